@@ -1,0 +1,34 @@
+"""The one exception for mistakes that a user can put right."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+FieldPath = tuple[str | int, ...]
+
+
+class InputError(Exception):
+    """A user's mistake. The message gives the cause and the remedy; `field` says which setting holds it."""
+
+    def __init__(self, message: str, field: FieldPath = ()) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@contextmanager
+def inside(*parents: str | int) -> Iterator[None]:
+    """Place any `InputError` raised in the block under these parent fields."""
+    try:
+        yield
+    except InputError as error:
+        error.field = (*parents, *error.field)
+        raise
+
+
+def unknown(kind: str, name: object, known: Iterable[str], field: FieldPath = ()) -> InputError:
+    """The error for a name that is not among the known ones, with the likeliest intended name."""
+    choices = list(known)
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" Did you mean '{close[0]}'?" if close else ""
+    remedy = f"Choose from: {', '.join(choices)}." if choices else "Remove it."
+    return InputError(f"unknown {kind} '{name}'.{hint} {remedy}", field)

@@ -1,0 +1,73 @@
+"""The index of a folder of shards: where each image lies, what it is, and which split holds it."""
+
+import hashlib
+from functools import cached_property
+from typing import Final, Literal, get_args
+
+import fsspec
+from pydantic import BaseModel, ValidationError
+
+from data_shards.errors import InputError
+
+FORMAT_VERSION: Final = 1
+MANIFEST_NAME = "manifest.json"
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = get_args(Split)
+
+
+class StoredImage(BaseModel):
+    path: str
+    """Where the file lay inside the dataset."""
+    shard: str
+    offset: int
+    length: int
+    height: int
+    """Of the decoded, upright image."""
+    width: int
+    sha256: str
+    perceptual_hash: str
+
+
+class Pair(BaseModel):
+    """A hazy image and its ground truth, which is centre-cropped to the hazy one's size when read."""
+
+    key: str
+    scene: str
+    split: Split
+    hazy: StoredImage
+    clear: StoredImage
+
+
+class ShardFile(BaseModel):
+    name: str
+    length: int
+    sha256: str
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = FORMAT_VERSION
+    shards: list[ShardFile]
+    pairs: list[Pair]
+
+    def split(self, split: Split | Literal["all"]) -> list[Pair]:
+        return [pair for pair in self.pairs if split in (pair.split, "all")]
+
+    @cached_property
+    def checksum(self) -> str:
+        """Identifies the images, their order, scenes and splits, wherever and however they are packed."""
+        lines = (f"{pair.hazy.sha256} {pair.clear.sha256} {pair.split} {pair.scene}" for pair in self.pairs)
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+
+
+def read_manifest(location: str) -> Manifest:
+    """The manifest of the shards in a folder or at an `s3://` URL."""
+    filesystem, root = fsspec.url_to_fs(location)
+    try:
+        return Manifest.model_validate_json(filesystem.cat_file(f"{root}/{MANIFEST_NAME}"))
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{location} holds no {MANIFEST_NAME}. Make shards with `hazesweep shard`.") from None
+    except ValidationError:
+        raise InputError(
+            f"{location}/{MANIFEST_NAME} is damaged, or is from a newer hazesweep. Shard the dataset again."
+        ) from None

@@ -1,0 +1,76 @@
+"""Components built by name from plain options: networks, losses, metrics and augmentations."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, create_model
+
+from data_shards.errors import unknown
+from data_shards.validation import validated
+
+Component = TypeVar("Component")
+Class = TypeVar("Class", bound=type)
+
+
+class Registry(Generic[Component]):
+    """Classes by name. A class's options are its annotated constructor arguments.
+
+    Every module of `package` is imported on first use, so a new component is one file and one decorator.
+    """
+
+    def __init__(self, kind: str, package: str) -> None:
+        self.kind = kind
+        self._package = package
+        self._classes: dict[str, type[Component]] = {}
+        self._imported = False
+
+    def register(self, name: str) -> Callable[[Class], Class]:
+        def add(component: Class) -> Class:
+            self._classes[name] = component
+            return component
+
+        return add
+
+    def names(self) -> list[str]:
+        if not self._imported:
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+            self._imported = True
+        return sorted(self._classes)
+
+    def __getitem__(self, name: str) -> type[Component]:
+        if name not in self.names():
+            raise unknown(self.kind, name, self.names())
+        return self._classes[name]
+
+    def option_names(self, name: str) -> list[str]:
+        return list(_options_model(self[name]).model_fields)
+
+    def resolve(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The options checked, with defaults filled in, as plain data."""
+        return self._validated(name, options).model_dump(mode="json")
+
+    def build(self, name: str, options: Mapping[str, Any] | None = None) -> Component:
+        return self[name](**dict(self._validated(name, options or {})))
+
+    def _validated(self, name: str, options: Mapping[str, Any]) -> BaseModel:
+        for option in options:
+            if option not in self.option_names(name):
+                raise unknown(f"{name} option", option, self.option_names(name), (option,))
+        return validated(_options_model(self[name]), options)
+
+
+@functools.cache
+def _options_model(component: Any) -> type[BaseModel]:
+    hints = get_type_hints(component.__init__, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(component).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
+    config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, validate_default=True)
+    return create_model(component.__name__, __config__=config, **fields)

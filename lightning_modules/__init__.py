@@ -1,0 +1,1 @@
+"""Networks, losses, metrics and the Lightning modules that train them."""

@@ -1,0 +1,58 @@
+"""What training and scoring need to know about a dehazer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torch import Tensor, nn
+
+Method = Literal["supervised", "teacher", "distilled", "adversarial", "classifier"]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Something in a dehazer that one stage trains."""
+
+    method: Method
+    network: nn.Module
+    """What the method is handed."""
+    loss: Mapping[str, float] | None = None
+    """Takes the place of the trial's loss, unless the stage sets its own."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A forward pass in training."""
+
+    image: Tensor
+    smaller: list[Tensor] = field(default_factory=list)
+    """Outputs at lower resolutions, which the loss also supervises."""
+    features: Tensor | None = None
+    """What a student learns to match in its teacher."""
+
+
+@dataclass(frozen=True)
+class TrainingShape:
+    """The smallest input that one forward pass will be given in training."""
+
+    height: int
+    width: int
+    batch: int
+    quarter_turns: bool
+
+
+class Dehazer(nn.Module):
+    """Maps N x 3 x H x W RGB in [0, 1] to the same, at any size. The output is clamped when scored."""
+
+    def predict(self, hazy: Tensor) -> Prediction:
+        return Prediction(self(hazy))
+
+    def parts(self) -> dict[str, Part]:
+        """What is trained, in order. Empty for a method that needs no training."""
+        return {"network": Part("supervised", self)}
+
+    def check_training(self, shape: TrainingShape) -> None:
+        """Raise `InputError`, with the trial's field at fault, if training on this shape cannot work."""
+
+    def load_pretrained(self) -> None:
+        """Fetch the pretrained backbones that the options ask for. Constructors download nothing."""
