@@ -1,0 +1,16 @@
+"""What scoring and ranking need to know about a metric."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+
+class Metric:
+    protocol: ClassVar[str]
+    """Names the convention. It is stored beside every score, so change it whenever the scores would."""
+    higher_is_better: ClassVar[bool] = True
+    smallest_side: ClassVar[int] = 1
+
+    def __call__(self, output: Tensor, clear: Tensor) -> float:
+        """Score one image: 3 x H x W float32 in [0, 1], on any device and in any memory layout."""
+        raise NotImplementedError
