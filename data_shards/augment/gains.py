@@ -1,0 +1,45 @@
+"""Changes of exposure and white balance.
+
+Haze follows I = J t + A (1 - t). One gain g on both images gives gI = gJ t + gA (1 - t): the same haze t
+under another light. Clipping would break that, as would gamma, or any change to one image alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from data_shards.augment import OPERATIONS
+from data_shards.augment.operation import OtherCrop, Photometric
+from data_shards.images import Image
+
+Strength = Annotated[float, Field(gt=0, lt=1)]
+
+
+@OPERATIONS.register("brightness")
+@dataclass
+class Brightness(Photometric):
+    """One gain within 1 +- `strength`, lowered as far as it takes for no pixel to clip."""
+
+    strength: Strength = 0.2
+    draws = 1
+
+    def apply(self, hazy: Image, clear: Image, uniforms: Sequence[float], other: OtherCrop) -> None:
+        gains = np.broadcast_to(1 + self.strength * (2 * np.array(uniforms) - 1), 3)
+        peaks = np.maximum(hazy.max(axis=0), clear.max(axis=0)).max(axis=0)
+        gains = gains / max(1, (gains * peaks).max() / 255)
+        table = (np.arange(256)[:, None, None] * gains).round().clip(max=255).astype(np.uint8)
+        for image in (hazy, clear):
+            cv2.LUT(image, table, dst=image)
+
+
+@OPERATIONS.register("colour")
+@dataclass
+class Colour(Brightness):
+    """The same with a gain of its own for each channel."""
+
+    strength: Strength = 0.1
+    draws = 3

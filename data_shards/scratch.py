@@ -1,0 +1,52 @@
+"""The default folder and budget for decoded images."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import psutil
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from data_shards.cache_folder import cache_root
+from data_shards.errors import InputError
+
+LARGEST_DEFAULT_BUDGET = 20 * 10**9
+SHARE_OF_FREE_SPACE = 0.25
+NETWORK_FILESYSTEMS = (
+    *("9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse.", "gpfs"),
+    *("lustre", "nfs", "panfs", "smb", "virtiofs", "wekafs"),
+)
+_BYTE_SIZE = TypeAdapter(ByteSize)
+
+
+def default_folder() -> Path:
+    scratch = os.environ.get("HAZESWEEP_SCRATCH")
+    folder = cache_root() / "images"
+    # A network home is slow to map, and reports the server's free space, not the user's quota.
+    if not scratch and not _is_on_network(folder):
+        return folder
+    folder = Path(scratch or tempfile.gettempdir()).expanduser() / f"hazesweep-images-{os.getuid()}"
+    if os.path.lexists(folder) and folder.lstat().st_uid != os.getuid():
+        raise InputError(f"{folder} belongs to another user. Set HAZESWEEP_SCRATCH to a folder of your own.")
+    return folder
+
+
+def default_budget(folder: Path, held: int) -> int:
+    """The budget in bytes for a cache in `folder` that now holds `held` bytes."""
+    if text := os.environ.get("HAZESWEEP_CACHE_BUDGET"):
+        try:
+            return int(_BYTE_SIZE.validate_python(text))
+        except ValidationError:
+            raise InputError(
+                f"HAZESWEEP_CACHE_BUDGET is '{text}'. Make it a size such as 20GB, or 0 for no cache."
+            ) from None
+    existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
+    return min(LARGEST_DEFAULT_BUDGET, int(SHARE_OF_FREE_SPACE * (shutil.disk_usage(existing).free + held)))
+
+
+def _is_on_network(folder: Path) -> bool:
+    folder = folder.resolve()
+    kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
+    mounted = (kinds[str(path)] for path in (folder, *folder.parents) if str(path) in kinds)
+    return next(mounted, "").startswith(NETWORK_FILESYSTEMS)
