@@ -1,0 +1,29 @@
+"""A trial's loss as written, checked and written out in full."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat
+
+from data_shards.errors import InputError, inside
+from data_shards.validation import validated
+from lightning_modules.losses import LOSSES
+
+
+class _Term(BaseModel):
+    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+    weight: NonNegativeFloat
+
+
+def resolve_terms(written: str | Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each term's weight and options. A term of weight 0 is checked and then left out, so it costs nothing."""
+    terms = {}
+    for name, settings in sorted(({written: 1} if isinstance(written, str) else written).items()):
+        with inside(name):
+            term = validated(_Term, settings if isinstance(settings, Mapping) else {"weight": settings})
+            options = LOSSES.resolve(name, term.model_extra or {})
+        if term.weight > 0:
+            terms[name] = {"weight": term.weight, **options}
+    if not terms:
+        raise InputError("no loss has a weight above 0, so nothing would be learnt. Add one, such as l1: 1.")
+    return terms

@@ -1,0 +1,27 @@
+"""Perceived colour difference (Sharma, Wu and Dalal, Color Research and Application 2005)."""
+
+from torch import Tensor
+
+from lightning_modules.metrics import METRICS
+from lightning_modules.metrics.base import Metric
+
+_PIXELS_AT_ONCE = 2**15
+
+
+@METRICS.register("ciede2000")
+class ColourDifference(Metric):
+    """The mean CIEDE2000 difference. About 1 is just noticeable."""
+
+    protocol = "sRGB to Lab under D65, kL = kC = kH = 1, mean over pixels"
+    higher_is_better = False
+
+    def __call__(self, output: Tensor, clear: Tensor) -> float:
+        from skimage.color import deltaE_ciede2000, rgb2lab
+
+        # In pieces, because the formula holds dozens of temporaries the size of its input.
+        pieces = (image.detach().cpu().flatten(1).T.split(_PIXELS_AT_ONCE) for image in (output, clear))
+        total = sum(
+            float(deltaE_ciede2000(rgb2lab(first.numpy()), rgb2lab(second.numpy())).sum())
+            for first, second in zip(*pieces, strict=True)
+        )
+        return total / output[0].numel()

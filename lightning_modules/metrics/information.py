@@ -1,0 +1,42 @@
+"""How much detail the output holds, once rounded to 8 bits. Noise counts as detail, and `clear` is ignored."""
+
+import io
+
+import cv2
+import PIL.Image
+import torch
+from torch import Tensor
+
+from data_shards.images import Image
+from lightning_modules.metrics import METRICS
+from lightning_modules.metrics.base import Metric
+
+
+@METRICS.register("entropy")
+class Entropy(Metric):
+    """Shannon entropy of the grey levels, from 0 to 8 bits."""
+
+    protocol = "8-bit BT.601 grey histogram, bits"
+
+    def __call__(self, output: Tensor, clear: Tensor) -> float:
+        grey = torch.from_numpy(cv2.cvtColor(_rounded(output), cv2.COLOR_RGB2GRAY))
+        counts = grey.flatten().bincount()
+        shares = counts[counts > 0] / grey.numel()
+        return (shares * shares.reciprocal().log2()).sum().item()
+
+
+@METRICS.register("compression_ratio")
+class CompressionRatio(Metric):
+    """Raw size over PNG size, which haze raises. The study does not define it, so this is our reading."""
+
+    protocol = "8-bit RGB bytes over PNG bytes, level 6"
+    higher_is_better = False
+
+    def __call__(self, output: Tensor, clear: Tensor) -> float:
+        file = io.BytesIO()
+        PIL.Image.fromarray(_rounded(output)).save(file, "png", compress_level=6)
+        return output.numel() / file.tell()
+
+
+def _rounded(image: Tensor) -> Image:
+    return image.mul(255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
