@@ -65,7 +65,7 @@ class Quotas:
                 heapq.heappush(waiting, priorities[upcoming])
                 upcoming += 1
             served.append(heapq.heappop(waiting))
-        sources = np.array(served) % self._sources
+        sources: NDArray[np.int64] = np.array(served) % self._sources
         if len(self._counts) == block + 1:
             self._counts.append(self._counts[block] + np.bincount(sources, minlength=self._sources))
         return sources

@@ -19,6 +19,9 @@ CHUNK_BYTES = 16 << 20
 
 Result = TypeVar("Result")
 
+# Kept alive on purpose: a forked worker that dropped its parent's client would close the parent's connections.
+_filesystems: set[Any] = set()
+
 
 class DamagedError(OSError):
     """The bytes read are not those that the manifest describes."""
@@ -66,6 +69,7 @@ def open_manifest(location: str) -> Manifest:
     name = f"{absolute(location)}/{MANIFEST_NAME}"
     with storage_errors(name):
         filesystem, path = _locate(name)
+        filesystem.invalidate_cache()
         return _parsed_manifest(absolute(location), filesystem.ukey(path))
 
 
@@ -73,7 +77,7 @@ def read_image(location: str, image: StoredImage) -> bytes:
     """The image file's original bytes."""
 
     def read(filesystem: Any, path: str) -> bytes:
-        data: bytes = filesystem.cat_file(path, image.offset, image.offset + image.length)
+        data: bytes = filesystem.cat_file(path, start=image.offset, end=image.offset + image.length)
         if hashlib.sha256(data).hexdigest() != image.sha256:
             raise DamagedError(f"the checksum of {image.path} is wrong")
         return data
@@ -101,7 +105,7 @@ def _verify(shard: ShardFile, filesystem: Any, path: str) -> None:
         raise DamagedError(f"it has {length} bytes and should have {shard.length}")
     digest = hashlib.sha256()
     for start in range(0, length, CHUNK_BYTES):
-        digest.update(filesystem.cat_file(path, start, min(start + CHUNK_BYTES, length)))
+        digest.update(filesystem.cat_file(path, start=start, end=min(start + CHUNK_BYTES, length)))
     if digest.hexdigest() != shard.sha256:
         raise DamagedError("its checksum is wrong")
 
@@ -120,7 +124,8 @@ def _retrying(read: Callable[[Any, str], Result], name: str) -> Result:
 
 def _locate(name: str) -> tuple[Any, str]:
     # fsspec keeps one connection per process, so asking at each read is cheap, and safe after a fork.
-    filesystem, path = fsspec.url_to_fs(name, use_listings_cache=False)
+    filesystem, path = fsspec.url_to_fs(name)
+    _filesystems.add(filesystem)
     return filesystem, path
 
 
