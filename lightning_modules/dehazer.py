@@ -56,3 +56,15 @@ class Dehazer(nn.Module):
 
     def load_pretrained(self) -> None:
         """Fetch the pretrained backbones that the options ask for. Constructors download nothing."""
+
+    def parameter_count(self) -> int:
+        """The size to report: what dehazing needs, without anything that only serves training."""
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def published_part(self) -> nn.Module:
+        """What the authors' checkpoint holds. Its state dict is in their order."""
+        return self
+
+    def convert_published(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The authors' tensors in the form of `published_part`, where the two differ."""
+        return tensors

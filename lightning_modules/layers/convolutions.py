@@ -1,10 +1,12 @@
 """Shorthands for convolutions, and their initialisations."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import nn
+
+Convolution = TypeVar("Convolution", bound=nn.Conv2d | nn.ConvTranspose2d)
 
 
 def conv(
@@ -33,7 +35,7 @@ def upsample(inputs: int, outputs: int) -> nn.Sequential:
 
 
 @torch.no_grad()
-def start_near(layer: nn.Conv2d, value: float = 0.0, scale: float = 0.01) -> nn.Conv2d:
+def start_near(layer: Convolution, value: float = 0.0, scale: float = 0.01) -> Convolution:
     """Make the output almost constant at first. Zero weights would keep gradients from earlier layers."""
     layer.weight.mul_(scale)
     if layer.bias is not None:

@@ -53,7 +53,7 @@ class FFANet(Dehazer):
 
     @torch.no_grad()
     def _start_as_identity(self) -> None:
-        """The skip adds the standardised input, seven times too strong. Three channels start by undoing that."""
+        """The skip adds the standardised input, seven times too strong: three channels undo that."""
         for layer in (self.group_gate.excite, self.pixel_gate.excite, self.output):
             start_near(layer)
         for layer in (self.head, self.tail):

@@ -1,0 +1,42 @@
+"""DEA-Net's detail-enhanced convolution."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lightning_modules.layers.convolutions import conv
+
+# For each tap of a 3 x 3 kernel, the tap that lands on it when the outer ring turns one place clockwise.
+CLOCKWISE = [3, 0, 1, 6, 4, 2, 7, 8, 5]
+
+
+class DetailConvolution(nn.Module):
+    """Four difference convolutions and a plain one, run as the single 3 x 3 convolution they add up to."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.differences = nn.ModuleDict(
+            {
+                "central": conv(width, width, 3),
+                "horizontal": nn.Conv1d(width, width, 3),
+                "vertical": nn.Conv1d(width, width, 3),
+                "angular": conv(width, width, 3),
+            }
+        )
+        self.plain = conv(width, width, 3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branches = [*self.differences.values(), self.plain]
+        central, horizontal, vertical, angular, plain = (
+            branch.get_parameter("weight") for branch in branches
+        )
+        sides = plain.new_tensor([1, 0, -1])
+        kernel = (
+            central - F.pad(central.sum((2, 3), keepdim=True), (1, 1, 1, 1))
+            + horizontal[:, :, :, None] * sides
+            + vertical[:, :, None, :] * sides[:, None]
+            + angular - angular.flatten(2)[:, :, CLOCKWISE].reshape(angular.shape)
+            + plain
+        )  # fmt: skip
+        bias = torch.stack([branch.get_parameter("bias") for branch in branches]).sum(0)
+        return F.conv2d(x, kernel, bias, padding=1)

@@ -1,0 +1,94 @@
+"""Cui et al., "Revitalizing Convolutional Network for Image Restoration" (TPAMI 2024)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from data_shards.errors import InputError
+from lightning_modules.dehazer import Dehazer, Prediction, TrainingShape
+from lightning_modules.layers.convolutions import conv, start_near
+from lightning_modules.layers.multi_scale import MultiScale
+from lightning_modules.layers.padding import SizeRule, crop_like
+from lightning_modules.layers.residual import Residual
+from lightning_modules.networks import NETWORKS
+
+DEPTHS = {"s": 4, "b": 8, "l": 16}
+WIDTHS = (32, 64, 128)
+SIZE = SizeRule(multiple=32, smallest=32)
+# Below this the dilated filters reach across their whole map, and would learn from its reflections.
+TRAINING_SIZE = SizeRule(multiple=32, smallest=256)
+
+
+def _activated(layer: nn.Module) -> nn.Sequential:
+    return nn.Sequential(layer, nn.GELU())
+
+
+def _stage(width: int, depth: int) -> nn.Sequential:
+    middles = [*(nn.Identity() for _ in range(depth - 1)), MultiScale(width)]
+    return nn.Sequential(
+        *(Residual(conv(width, width, 3), nn.GELU(), middle, conv(width, width, 3)) for middle in middles)
+    )
+
+
+class SideInput(nn.Module):
+    """Merges a reduced copy of the image into the features."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.merge = conv(2 * width, width, 3)
+        self.encode = nn.Sequential(
+            _activated(conv(3, width // 4, 3)),
+            _activated(conv(width // 4, width // 2)),
+            _activated(conv(width // 2, width // 2, 3)),
+            conv(width // 2, width),
+            nn.InstanceNorm2d(width, affine=True),
+        )
+
+    def forward(self, x: Tensor, image: Tensor) -> Tensor:
+        merged: Tensor = self.merge(torch.cat([x, self.encode(image)], 1))
+        return merged
+
+
+@NETWORKS.register("convir")
+class ConvIR(Dehazer):
+    """ConvIR: a convolutional U-Net with inputs and outputs at three scales."""
+
+    def __init__(self, variant: Literal["s", "b", "l"] = "s") -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(_stage(width, DEPTHS[variant]) for width in WIDTHS)
+        self.head = _activated(conv(3, 32, 3))
+        self.downs = nn.ModuleList(_activated(conv(width, 2 * width, 3, stride=2)) for width in (32, 64))
+        self.ups = nn.ModuleList(
+            _activated(nn.ConvTranspose2d(2 * width, width, 4, 2, 1)) for width in (64, 32)
+        )
+        self.output = start_near(conv(32, 3, 3))
+        self.decoders = nn.ModuleList(_stage(width, DEPTHS[variant]) for width in reversed(WIDTHS))
+        self.merges = nn.ModuleList(_activated(conv(2 * width, width)) for width in (64, 32))
+        self.small_outputs = nn.ModuleList(start_near(conv(width, 3, 3)) for width in (128, 64))
+        self.quarter_input = SideInput(128)
+        self.half_input = SideInput(64)
+
+    def forward(self, hazy: Tensor) -> Tensor:
+        return self.predict(hazy).image
+
+    def predict(self, hazy: Tensor) -> Prediction:
+        image = SIZE.pad(hazy)
+        full = self.encoders[0](self.head(image))
+        half = self.encoders[1](self.half_input(self.downs[0](full), image[..., ::2, ::2]))
+        x = self.decoders[0](self.encoders[2](self.quarter_input(self.downs[1](half), image[..., ::4, ::4])))
+        smaller = []
+        for level, (skip, step) in enumerate([(half, 4), (full, 2)]):
+            reduced = hazy[..., ::step, ::step]
+            smaller.append(reduced + crop_like(self.small_outputs[level](x), reduced))
+            x = self.decoders[level + 1](self.merges[level](torch.cat([self.ups[level](x), skip], 1)))
+        return Prediction(hazy + crop_like(self.output(x), hazy), smaller)
+
+    def check_training(self, shape: TrainingShape) -> None:
+        TRAINING_SIZE.check(shape)
+        if shape.batch < 2:
+            raise InputError(
+                "convir normalises one value per image across the batch. "
+                "Use a batch that gives each device at least 2 images at a time.",
+                ("batch",),
+            )

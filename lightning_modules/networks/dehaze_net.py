@@ -1,0 +1,68 @@
+"""Cai et al., "DehazeNet: An End-to-End System for Single Image Haze Removal" (TIP 2016).
+
+Its authors train on patches of known transmission. Here it learns from pairs, through the inversion.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from data_shards.errors import InputError
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.layers.convolutions import start_near
+from lightning_modules.layers.haze_physics import grey, guided_filter, highest, recover
+from lightning_modules.layers.padding import mirror
+from lightning_modules.networks import NETWORKS
+
+MATLAB_NAMES = ("conv1", "conv3x3", "conv5x5", "conv7x7", "ip")
+
+
+class SymmetricConvolution(nn.Conv2d):
+    """Pads as MATLAB does: the edge pixel repeats, and an even kernel reaches further forward."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        margin = self.kernel_size[0] - 1
+        for dim in (2, 3):
+            x = mirror(x, dim, margin // 2, x.shape[dim] + margin, repeat_edge=True)
+        return super().forward(x)
+
+
+@NETWORKS.register("dehaze_net")
+class DehazeNet(Dehazer):
+    """DehazeNet: a small network estimates transmission, and the scattering model is inverted."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = SymmetricConvolution(3, 16, 5)
+        # Pooled maxima are all positive. Were they large, one step could carry every pixel past the clamp.
+        self.scales = nn.ModuleList(
+            start_near(SymmetricConvolution(4, 16, kernel), scale=0.1) for kernel in (3, 5, 7)
+        )
+        self.output = start_near(SymmetricConvolution(48, 1, 6), 0.8)
+
+    def forward(self, hazy: Tensor) -> Tensor:
+        transmission = self.transmission(hazy)
+        candidates = highest(hazy, -transmission, 0.01)[..., None]
+        brightness = grey(candidates)
+        brightest = brightness == brightness.amax(2, keepdim=True)
+        light = (candidates * brightest).sum(2, keepdim=True) / brightest.sum(2, keepdim=True)
+        return recover(hazy, guided_filter(grey(hazy), transmission, radius=50, epsilon=1e-3), light)
+
+    def transmission(self, hazy: Tensor) -> Tensor:
+        """The network's own estimate, before the guided filter."""
+        x = self.features(hazy - 0.5).unflatten(1, (4, 4)).amax(2)
+        x = torch.cat([scale(x) for scale in self.scales], 1)
+        return torch.clamp(self.output(F.max_pool2d(x, 7, 1, 3)), 0, 1)
+
+    def convert_published(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """MATLAB stores a kernel as input x tap x output, with the taps column by column."""
+        converted = {}
+        for layer, own in zip(MATLAB_NAMES, (self.features, *self.scales, self.output), strict=True):
+            weights, biases = f"weights_{layer}", f"biases_{layer}"
+            outputs, inputs, side, _ = own.get_parameter("weight").shape
+            for name, shape in ((weights, (inputs, side * side, outputs)), (biases, (outputs,))):
+                if name not in tensors or tensors[name].squeeze().shape != torch.empty(shape).squeeze().shape:
+                    raise InputError(f"it lacks '{name}' of shape {shape}")
+            converted[weights] = tensors[weights].reshape(inputs, side, side, outputs).permute(3, 0, 2, 1)
+            converted[biases] = tensors[biases]
+        return converted

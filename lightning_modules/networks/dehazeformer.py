@@ -1,0 +1,107 @@
+"""Song et al., "Vision Transformers for Single Image Dehazing" (TIP 2023)."""
+
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from lightning_modules.layers.convolutions import conv, pointwise_mlp, scale_for_depth
+from lightning_modules.layers.five_stage_unet import STAGE_WIDTHS, FiveStageUNet
+from lightning_modules.layers.residual import Residual
+from lightning_modules.layers.window_attention import WindowAttention
+from lightning_modules.networks import NETWORKS
+
+
+class Variant(NamedTuple):
+    width: int
+    depths: tuple[int, ...]
+    attention_shares: tuple[float, ...] = (1 / 4, 1 / 2, 3 / 4, 0, 0)
+    dense: bool = False
+    """Two dense convolutions mix neighbouring pixels, in place of a depthwise one."""
+
+
+VARIANTS = {
+    "t": Variant(24, (4, 4, 4, 2, 2), attention_shares=(0, 1 / 2, 1, 0, 0)),
+    "s": Variant(24, (8, 8, 8, 4, 4)),
+    "b": Variant(24, (16, 16, 16, 8, 8)),
+    "d": Variant(24, (32, 32, 32, 16, 16)),
+    "w": Variant(48, (16, 16, 16, 8, 8)),
+    "m": Variant(24, (12, 12, 12, 6, 6), dense=True),
+    "l": Variant(48, (16, 16, 16, 12, 12), dense=True),
+}
+MLP_RATIOS = (2, 4, 4, 2, 2)
+HEADS = (2, 4, 6)
+
+
+def _local(width: int, dense: bool) -> nn.Module:
+    if not dense:
+        return conv(width, width, 5, groups=width, padding="reflect")
+    return nn.Sequential(
+        conv(width, width, 3, padding="reflect"), nn.ReLU(), conv(width, width, 3, padding="reflect")
+    )
+
+
+class LocalMixer(nn.Module):
+    def __init__(self, width: int, dense: bool, blocks: int) -> None:
+        super().__init__()
+        self.local = _local(width, dense)
+        self.value = nn.Identity() if dense else conv(width, width)
+        self.project = nn.Identity() if dense else conv(width, width)
+        scale_for_depth(self, blocks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.add(self.project(self.local(self.value(x))))
+
+
+class AttentionMixer(nn.Module):
+    """Normalises each image as a whole, and afterwards restores the brightness and contrast it took out."""
+
+    def __init__(self, width: int, dense: bool, blocks: int, attention: WindowAttention) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(1, width, 1, 1))
+        self.shift = nn.Parameter(torch.zeros(1, width, 1, 1))
+        self.rescale = conv(1, width)
+        self.reshift = conv(1, width)
+        self.local = _local(width, dense)
+        self.value = conv(width, width)
+        self.project = conv(width, width)
+        self.query_key = conv(width, 2 * width)
+        self.attention = attention
+        scale_for_depth(self, blocks)
+        scale_for_depth(self.query_key, None)
+        for layer, bias in ((self.rescale, 1), (self.reshift, 0)):
+            nn.init.trunc_normal_(layer.weight, std=0.02)
+            nn.init.constant_(layer.get_parameter("bias"), bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = x.mean((1, 2, 3), keepdim=True)
+        deviation = ((x - mean).square().mean((1, 2, 3), keepdim=True) + 1e-5).sqrt()
+        normed = torch.addcmul(self.shift, x - mean, self.scale / deviation)
+        value = self.value(normed)
+        mixed = self.project(
+            self.local(value) + self.attention(torch.cat([self.query_key(normed), value], 1))
+        )
+        return torch.addcmul(x + self.reshift(mean), mixed, self.rescale(deviation))
+
+
+def _stage(variant: Variant, stage: int) -> nn.Sequential:
+    width, depth, blocks = variant.width * STAGE_WIDTHS[stage], variant.depths[stage], sum(variant.depths)
+    layers = nn.Sequential()
+    for index in range(depth):
+        if index >= depth * (1 - variant.attention_shares[stage]):
+            attention = WindowAttention(HEADS[stage], shifted=index % 2 == 1)
+            layers.append(AttentionMixer(width, variant.dense, blocks, attention))
+        else:
+            layers.append(LocalMixer(width, variant.dense, blocks))
+        layers.append(Residual(*pointwise_mlp(width, MLP_RATIOS[stage] * width, width, nn.ReLU())))
+        scale_for_depth(layers[-1], blocks)
+    return layers
+
+
+@NETWORKS.register("dehazeformer")
+class DehazeFormer(FiveStageUNet):
+    """DehazeFormer: a U-Net of window attention beside convolutions."""
+
+    def __init__(self, variant: Literal["t", "s", "b", "d", "w", "m", "l"] = "t") -> None:
+        stages = [_stage(VARIANTS[variant], stage) for stage in range(len(STAGE_WIDTHS))]
+        super().__init__(VARIANTS[variant].width, stages, down_kernel=2, smallest=28)
