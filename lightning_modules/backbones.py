@@ -51,8 +51,8 @@ class FrozenFeatures:
     """
 
     def __init__(self, name: str, stages: int) -> None:
-        self._network: Any = pretrained(name, features_only=True, out_indices=tuple(range(stages)))
-        self._network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+        network: Any = pretrained(name, features_only=True, out_indices=tuple(range(stages)))
+        self._network = network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
         settings = self._network.pretrained_cfg
         self._statistics = torch.tensor([settings["mean"], settings["std"]])[..., None, None]
         self.smallest_side: int = max(self._network.feature_info.reduction())

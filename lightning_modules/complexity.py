@@ -23,4 +23,4 @@ def _count(network: nn.Module, height: int, width: int, device: str) -> int:
     # The counter has no formula for the CPU's fused attention.
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         network(image)
-    return counter.get_total_flops() // 2
+    return int(counter.get_total_flops()) // 2

@@ -16,7 +16,7 @@ class _Term(BaseModel):
 
 
 def resolve_terms(written: str | Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each term's weight and options. A term of weight 0 is checked and then left out, so it costs nothing."""
+    """Each term's weight and options. A term of weight 0 is checked, then left out, so it costs nothing."""
     terms = {}
     for name, settings in sorted(({written: 1} if isinstance(written, str) else written).items()):
         with inside(name):

@@ -4,18 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 from torch import Tensor, nn
 
-from data_shards.errors import InputError, inside
-from data_shards.validation import validated
+from data_shards.errors import inside
 from lightning_modules.losses import LOSSES
 from lightning_modules.losses.base import Comparison
-
-
-class _Term(BaseModel):
-    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
-    weight: NonNegativeFloat
+from lightning_modules.losses.terms import resolve_terms
 
 
 class WeightedLoss(nn.Module):
@@ -28,17 +22,10 @@ class WeightedLoss(nn.Module):
         super().__init__()
         self.weights: list[float] = []
         losses = []
-        for name, settings in terms.items():
+        for name, options in resolve_terms(terms).items():
+            self.weights.append(options.pop("weight"))
             with inside(name):
-                term = validated(_Term, settings)
-                LOSSES.resolve(name, term.model_extra or {})
-                if term.weight > 0:
-                    self.weights.append(term.weight)
-                    losses.append(LOSSES.build(name, term.model_extra))
-        if not losses:
-            raise InputError(
-                "no loss has a weight above 0, so nothing would be learnt. Add one, such as l1: 1."
-            )
+                losses.append(LOSSES.build(name, options))
         self.losses = nn.ModuleList(losses)
         self.smallest_side = max(loss.smallest_side for loss in losses)
         self.needs_teacher = any(loss.needs_teacher for loss in losses)

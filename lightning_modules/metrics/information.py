@@ -1,4 +1,4 @@
-"""How much detail the output holds, once rounded to 8 bits. Noise counts as detail, and `clear` is ignored."""
+"""How much detail the output holds at 8 bits. Noise counts as detail, and `clear` is ignored."""
 
 import io
 

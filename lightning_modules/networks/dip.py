@@ -54,18 +54,21 @@ class DeepImagePrior(Untrained):
             hazy, (max(2, round(shape[0] * scale)), max(2, round(shape[1] * scale)))
         )
         light = airlight(hazy, dark_channel(hazy))
-        rough = F.interpolate(self._fit_transmission(small, light), shape, mode="bilinear")
+        # On a GPU the gradient of bilinear enlarging is summed in no fixed order, and scores would vary.
+        fitted = self._fit_transmission(small.cpu(), light.cpu()).to(hazy.device)
+        rough = F.interpolate(fitted, shape, mode="bilinear")
         transmission = guided_filter(grey(hazy), rough, max(shape) // 16, 1e-3)
         return recover(hazy, transmission, light, _FLOOR).clamp(0, 1)
 
     def _fit_transmission(self, hazy: Tensor, light: Tensor) -> Tensor:
         generator = torch.Generator().manual_seed(0)
         draw_scene, draw_transmission = (
-            _Decoder(channels, self.width, hazy.shape[2:], generator).to(hazy.device) for channels in (3, 1)
+            _Decoder(channels, self.width, hazy.shape[2:], generator) for channels in (3, 1)
         )
         optimiser = torch.optim.Adam([*draw_scene.parameters(), *draw_transmission.parameters()], self.lr)
         for _ in range(self.iterations):
-            scene, transmission = draw_scene(), draw_transmission()
+            scene: Tensor = draw_scene()
+            transmission: Tensor = draw_transmission()
             roughness = sum(transmission.diff(dim=axis).square().mean() for axis in (2, 3))
             loss = (
                 F.mse_loss(torch.lerp(light, scene, transmission), hazy)

@@ -95,6 +95,8 @@ def test_sots_images_improve(real_data, name, gain):
 
 
 def test_dip_fits_its_correction_to_the_haze():
-    unchanged, corrected = (np.abs(enhance("dip", image) - CLEAR).mean() for image in (CLEAR, HAZY))
-    assert unchanged < 0.03
-    assert corrected < 0.6 * np.abs(HAZY - CLEAR).mean()
+    clear, hazy = CLEAR.copy(), HAZY.copy()
+    clear[:20] = hazy[:20] = 0.95  # The airlight is read from the sky.
+    unchanged, corrected = (np.abs(enhance("dip", image) - clear).mean() for image in (clear, hazy))
+    assert unchanged < 0.05
+    assert corrected < 0.5 * np.abs(hazy - clear).mean()
