@@ -27,6 +27,7 @@ class StoredImage(BaseModel):
     width: int
     sha256: str
     perceptual_hash: str
+    """Of the part that is trained on, so without a border that is cropped away."""
 
 
 class Pair(BaseModel):
@@ -49,6 +50,10 @@ class Manifest(BaseModel):
     format: Literal[1] = FORMAT_VERSION
     shards: list[ShardFile]
     pairs: list[Pair]
+    notes: list[str] = []
+    """What sharding inferred or did, for the user to read."""
+    origin: str = ""
+    """A fingerprint of the files and options that the shards were made from."""
 
     def split(self, split: Split | Literal["all"]) -> list[Pair]:
         return [pair for pair in self.pairs if split in (pair.split, "all")]
@@ -66,7 +71,9 @@ def read_manifest(location: str) -> Manifest:
     try:
         return Manifest.model_validate_json(filesystem.cat_file(f"{root}/{MANIFEST_NAME}"))
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{location} holds no {MANIFEST_NAME}. Make shards with `hazesweep shard`.") from None
+        raise InputError(
+            f"{location} holds no {MANIFEST_NAME}. Make shards with `hazesweep shard`."
+        ) from None
     except ValidationError:
         raise InputError(
             f"{location}/{MANIFEST_NAME} is damaged, or is from a newer hazesweep. Shard the dataset again."

@@ -1,0 +1,1 @@
+"""A dataset as it was downloaded, to shards."""

@@ -1,0 +1,72 @@
+"""What a user may say about how a dataset is sharded."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+Density = Literal["light", "medium", "dense"]
+Pattern = Literal["homogeneous", "patchy"]
+
+_STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Haze(BaseModel):
+    """Synthetic haze over clear photos."""
+
+    model_config = _STRICT
+
+    density: Density | list[Density] = Field(
+        default="medium", description="light, medium or dense, or a list of them to take in turn."
+    )
+    pattern: Pattern = Field(
+        default="homogeneous", description="homogeneous haze thickens with depth; patchy haze lies in banks."
+    )
+    copies: int = Field(default=1, ge=1, le=100, description="Hazy versions of each photo.")
+    seed: int = Field(default=0, ge=0, description="Another seed draws other haze.")
+
+    @field_validator("density")
+    @classmethod
+    def _not_empty(cls, density: Density | list[Density]) -> Density | list[Density]:
+        if not density:
+            raise ValueError("the list is empty. Name at least one of light, medium and dense.")
+        return density
+
+
+class ShardOptions(BaseModel):
+    """How a raw dataset becomes shards. The defaults infer everything."""
+
+    model_config = _STRICT
+
+    hazy: str | None = Field(
+        default=None, min_length=1, description="The hazy images: a folder inside the dataset, or a glob."
+    )
+    clear: str | None = Field(
+        default=None, min_length=1, description="The clear images: a folder inside the dataset, or a glob."
+    )
+    val: int | float | None = Field(
+        default=None, description="Scenes to hold out for validation: a count, or a share below 1."
+    )
+    test: int | float | None = Field(
+        default=None, description="Scenes to hold out for testing: a count, or a share below 1."
+    )
+    splits: str | None = Field(
+        default=None, min_length=1, description="A CSV with the columns image and split (train, val or test)."
+    )
+    skip_bad: bool = Field(
+        default=False, description="Leave out unpaired, damaged and mismatched images instead of stopping."
+    )
+    haze: Haze | None = Field(
+        default=None, description="Take the dataset as clear photos, and synthesise the hazy side."
+    )
+
+    @field_validator("val", "test")
+    @classmethod
+    def _count_or_share(cls, size: float | None) -> float | None:
+        if size is not None and (size < 0 or (isinstance(size, float) and size >= 1)):
+            raise ValueError(
+                f"{size} is not allowed. Give a count of scenes, such as 5, or a share, such as 0.1."
+            )
+        return size
+
+
+DEFAULTS = ShardOptions()

@@ -1,0 +1,118 @@
+"""Pairs into WebDataset tars, one run of shards for each split."""
+
+import hashlib
+import json
+import os
+import tarfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from data_shards.errors import InputError
+from data_shards.ingest.examination import Facts, SoundPair
+from data_shards.ingest.files import Files, suffix
+from data_shards.ingest.workers import in_parallel
+from data_shards.manifest import SPLITS, Pair, ShardFile, Split, StoredImage
+from data_shards.progress import Progress
+
+SHARD_BYTES = 128 * 2**20
+UNFINISHED = ".unfinished"
+"""Ends a shard's name until all are written."""
+
+
+class Sample(NamedTuple):
+    key: str
+    scene: str
+    split: Split
+    pair: SoundPair
+
+
+def pack(
+    files: Files, samples: Sequence[Sample], folder: Path, progress: Progress
+) -> tuple[list[ShardFile], list[Pair]]:
+    shards: list[ShardFile] = []
+    pairs: list[Pair] = []
+    with in_parallel(partial(_write_shard, files, folder), _plan(samples)) as outcomes:
+        for shard, stored in outcomes:
+            shards.append(shard)
+            pairs += stored
+            progress("Writing shards", len(pairs), len(samples))
+    return shards, sorted(pairs, key=lambda pair: pair.key)
+
+
+def _plan(samples: Sequence[Sample]) -> list[tuple[str, list[Sample]]]:
+    shards: dict[str, list[Sample]] = {}
+    for split in SPLITS:
+        number = filled = 0
+        for sample in samples:
+            if sample.split == split:
+                if filled >= SHARD_BYTES:
+                    number, filled = number + 1, 0
+                shards.setdefault(f"{split}-{number:06}.tar", []).append(sample)
+                filled += sample.pair.hazy.length + sample.pair.clear.length
+    return list(shards.items())
+
+
+def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> tuple[ShardFile, list[Pair]]:
+    from webdataset import TarWriter  # Here, because it imports torch.
+
+    name, samples = job
+    path = folder / (name + UNFINISHED)
+    with path.open("wb", buffering=2**20) as stream:
+        with TarWriter(stream, encoder=False, mtime=0) as writer:
+            for key, scene, split, (_, hazy, clear, _) in samples:
+                about = {"hazy": hazy.path, "clear": clear.path, "scene": scene, "split": split}
+                images = {
+                    _field("hazy", hazy): _reread(files, hazy),
+                    _field("clear", clear): _reread(files, clear),
+                }
+                writer.write({"__key__": key, "json": json.dumps(about).encode(), **images})
+        stream.flush()
+        os.fsync(stream.fileno())
+    return _read_back(path, name, samples)
+
+
+def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile, list[Pair]]:
+    """Take the offsets from the tar itself, and prove that each leads to the bytes that were checked."""
+    with path.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
+        stream.seek(0)
+        with tarfile.open(fileobj=stream, mode="r:") as tar:
+            offsets = {member.name: member.offset_data for member in tar}
+
+        def stored(key: str, side: str, facts: Facts) -> StoredImage:
+            offset = offsets[f"{key}.{_field(side, facts)}"]
+            stream.seek(offset)
+            if hashlib.sha256(stream.read(facts.length)).hexdigest() != facts.sha256:
+                raise _changed(facts)
+            return StoredImage(shard=name, offset=offset, **facts._asdict())
+
+        pairs = [
+            Pair(
+                key=key,
+                scene=scene,
+                split=split,
+                hazy=stored(key, "hazy", pair.hazy),
+                clear=stored(key, "clear", pair.clear),
+            )
+            for key, scene, split, pair in samples
+        ]
+    return ShardFile(name=name, length=path.stat().st_size, sha256=checksum), pairs
+
+
+def _field(side: str, facts: Facts) -> str:
+    return side + suffix(facts.path).replace("jpeg", "jpg")
+
+
+def _reread(files: Files, facts: Facts) -> bytes:
+    try:
+        return files[facts.path].read()
+    except InputError:
+        raise _changed(facts) from None
+
+
+def _changed(facts: Facts) -> InputError:
+    return InputError(
+        f"{facts.path} changed while it was being sharded. Run again once the dataset is at rest."
+    )

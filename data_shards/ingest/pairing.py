@@ -1,0 +1,117 @@
+"""The pairs in a tree of images, by rules that know no dataset's name."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
+
+from data_shards.errors import InputError
+from data_shards.ingest.layout import Candidate, Layout
+from data_shards.ingest.matching import Matches, identity, match
+from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, split_of, split_word, stem, words
+from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
+from data_shards.manifest import SPLITS, Split
+
+
+def find_pairs(images: Sequence[str], options: ShardOptions) -> Layout:
+    sides = find_sides(images, options)
+    hazy, clear = sides["hazy"], sides["clear"]
+    if not (hazy and clear):
+        missing = " or ".join(side for side, paths in (("hazy", hazy), ("clear", clear)) if not paths)
+        raise InputError(
+            f"no name says which images are {missing}. Found: {describe(images)}. Name the two sides with "
+            "--hazy and --clear (a folder or a glob each), or list the pairs in a CSV. "
+            "If these are all clear photos, the haze option synthesises the other side."
+        )
+    wrapper = shared_folder([*hazy, *clear])
+    markers = SIDE_WORDS | _glob_words(options.hazy) | _glob_words(options.clear)
+    matches: Matches = {}
+    expected = set() if options.hazy else set(clear)
+    for hazy_group, clear_group in groups(hazy, clear, wrapper):
+        matches |= match(hazy_group, clear_group, markers)
+        expected.update(clear_group)
+    _refuse_rivals(matches, options)
+
+    layout = Layout()
+    for path in hazy:
+        found = matches[path]
+        if len(found) == 1:
+            layout.candidates.append(Candidate(path, found[0], named_split(wrapper, path, found[0])))
+        else:
+            layout.problems[path] = f"it could belong to {some(found)}" if found else "it has no clear image"
+    if not layout.candidates:
+        raise InputError(
+            f"no hazy image ({describe(hazy)}) shares a name or an id with one clear image ({describe(clear)}): "
+            f"compare {hazy[0]} with {some(matches[hazy[0]] or clear[:1])}. "
+            "Name the right images with --hazy and --clear, or list the pairs in a CSV."
+        )
+    used = {path for found in matches.values() for path in found}
+    layout.problems |= dict.fromkeys(sorted(expected - used), "it has no hazy image")
+    example = layout.candidates[0]
+    layout.notes.append(
+        f"Paired hazy images ({describe(hazy)}) with clear ones ({describe(sorted(used))}) by name, "
+        f"such as {example.hazy} with {example.clear}."
+    )
+    if unused := sorted(set(images) - set(hazy) - expected):
+        layout.notes.append(f"Left out images that belong to neither side: {describe(unused)}.")
+    return layout
+
+
+def named_split(wrapper: str, *paths: str) -> Split | None:
+    """The split that the folders of these files name, below the folder that wraps the whole dataset."""
+    return next(
+        filter(None, (split_of(posixpath.dirname(path.removeprefix(wrapper))) for path in paths)), None
+    )
+
+
+def _glob_words(pattern: str | None) -> set[str]:
+    """In `*_a.png`, the `a` marks a side."""
+    name = stem(pattern or "")
+    return {word for word in words(name) if word.isalpha()} if "*" in name else set()
+
+
+def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tuple[list[str], list[str]]]:
+    """The hazy and clear files among which ids are unique, since they restart in `train` and `test`.
+
+    A folder's place is the words of its path that both sides use. Hazy files go with the clear files of the
+    same place, or else of the nearest place that contains it.
+    """
+    hazy_folders, clear_folders = by_folder(hazy), by_folder(clear)
+    place = {folder: _place(f"{folder}/".removeprefix(wrapper)) for folder in (*hazy_folders, *clear_folders)}
+    hazy_words, clear_words = (
+        {word for folder in folders for word in place[folder]} for folders in (hazy_folders, clear_folders)
+    )
+    shared = hazy_words & clear_words
+    if hazy_words & set(SPLITS) and clear_words & set(SPLITS):
+        shared.update(SPLITS)
+    clear_at, hazy_at = defaultdict(list), defaultdict(list)
+    for folder, paths in clear_folders.items():
+        clear_at[place[folder] & shared] += paths
+    for folder, paths in hazy_folders.items():
+        own = place[folder] & shared
+        around = [own] if own in clear_at else [other for other in clear_at if other < own]
+        nearest = max(map(len, around), default=0)
+        hazy_at[tuple(other for other in around if len(other) == nearest)] += paths
+    return [(paths, [path for at in places for path in clear_at[at]]) for places, paths in hazy_at.items()]
+
+
+def _place(folder: str) -> frozenset[str]:
+    return frozenset(
+        filter(None, (*(word for word in identity(folder) if not split_word(word)), split_of(folder)))
+    )
+
+
+def _refuse_rivals(matches: Matches, options: ShardOptions) -> None:
+    """Two folders with the same hazy names, such as `hazy` and `hazy_restored`, may not both be wanted."""
+    if options.hazy:
+        return
+    first_seen: dict[tuple[Words, str], tuple[str, str]] = {}
+    for folder, paths in by_folder(path for path in matches if matches[path]).items():
+        root = side_folder(folder) or folder
+        for path in paths:
+            rival_root, rival = first_seen.setdefault((identity(stem(path)), matches[path][0]), (root, path))
+            if rival_root != root:
+                raise InputError(
+                    f"both {rival} and {path} look like the hazy version of {matches[path][0]}. "
+                    "Choose with --hazy: one folder, or a glob that takes both."
+                )

@@ -1,0 +1,80 @@
+"""Which images are hazy, which are clear and which are neither."""
+
+import fnmatch
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from data_shards.errors import InputError
+from data_shards.ingest.matching import match
+from data_shards.ingest.names import Side, folded, shared_folder, side_of, some, stem
+from data_shards.ingest.options import ShardOptions
+
+Sides = dict[Side | None, list[str]]
+
+
+def find_sides(images: Sequence[str], options: ShardOptions) -> Sides:
+    """By the words in their paths, except for a side that the user has named."""
+    wrapper = shared_folder(images)
+    side_by_path: dict[str, Side | None] = {}
+    for folder, paths in by_folder(images).items():
+        side_by_path |= _sides_in_folder(f"{folder}/".removeprefix(wrapper), paths)
+    patterns: dict[Side, str | None] = {"hazy": options.hazy, "clear": options.clear}
+    chosen = {side: _selected(images, pattern, side) for side, pattern in patterns.items() if pattern}
+    if both := chosen.get("hazy", set()) & chosen.get("clear", set()):
+        raise InputError(f"--hazy and --clear both select {some(sorted(both))}. Narrow one.", ("hazy",))
+    sides: Sides = defaultdict(list)
+    for path in images:
+        inferred = None if side_by_path[path] in chosen else side_by_path[path]
+        sides[next((side for side in chosen if path in chosen[side]), inferred)].append(path)
+    return sides
+
+
+def side_folder(folder: str) -> str:
+    """The path down to the innermost folder that names a side: `OTS/haze` for `OTS/haze/part1`."""
+    parts = folder.split("/")
+    while parts and not side_of(parts[-1]):
+        parts.pop()
+    return "/".join(parts)
+
+
+def by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
+    for path in paths:
+        folders[posixpath.dirname(path)].append(path)
+    return folders
+
+
+def describe(paths: Iterable[str]) -> str:
+    counts = Counter(posixpath.dirname(path) for path in paths)
+    return some((f"{count} in {folder or '.'}/" for folder, count in counts.items()), 8)
+
+
+def _sides_in_folder(folder: str, paths: list[str]) -> dict[str, Side | None]:
+    by_name = {path: side_of(stem(path)) for path in paths}
+    hazy, clear, plain = (
+        [path for path in paths if by_name[path] == side] for side in ("hazy", "clear", None)
+    )
+    if hazy or clear:
+        # A folder that holds both sides may mark only one of them.
+        hazy, clear = hazy or plain, clear or plain
+        if 2 * sum(map(bool, match(hazy, clear).values())) > len(hazy):
+            return by_name | dict.fromkeys(hazy, "hazy") | dict.fromkeys(clear, "clear")
+    # Otherwise the folder outranks the names: rearranged copies have files such as GT/01_hazy.png.
+    side = side_of(posixpath.basename(side_folder(folder)))
+    return {path: "depth" if named == "depth" else side or named for path, named in by_name.items()}
+
+
+def _selected(images: Sequence[str], pattern: str, side: Side) -> set[str]:
+    """The images that a folder or glob names: from the top of the dataset, or failing that at any depth."""
+    glob = posixpath.normpath(folded(pattern)).replace("**/", "*")
+    for start in ("", folded(shared_folder(images)), "*/"):
+        if selected := {
+            path for path in images if fnmatch.fnmatchcase(f"{folded(path)}/", f"{start}{glob}/*")
+        }:
+            return selected
+    raise InputError(
+        f"--{side} '{pattern}' selects no image. Give a folder or a glob, relative to the dataset, "
+        f"whose images are: {describe(images)}.",
+        (side,),
+    )

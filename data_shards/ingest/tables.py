@@ -1,0 +1,130 @@
+"""The two CSV files a user may give: a list of pairs, and a list of splits."""
+
+import csv
+import posixpath
+from collections import defaultdict
+from pathlib import Path
+
+from data_shards.errors import InputError, unknown
+from data_shards.ingest.files import images_among
+from data_shards.ingest.layout import Candidate, Layout
+from data_shards.ingest.names import SIDE_WORDS, folded, shared_folder, side_of, some, split_word, words
+from data_shards.ingest.pairing import named_split
+from data_shards.manifest import SPLITS, Split
+
+Row = tuple[str, list[str]]
+"""Where it is, for messages, and its cells."""
+
+_PATH_WORDS = {"path", "file", "name", "filename", "filepath", "image", "img", "photo"}
+
+
+def read_pairs(table: Path) -> Layout:
+    """Columns for the hazy and the clear path, relative to the file, and optionally `split` and `scene`."""
+    rows = _rows(table)
+    header = next((index for index, (_, cells) in enumerate(rows) if _names_sides(cells)), None)
+    if header is None:
+        raise InputError(f"{table} names no hazy and clear columns. Make its first line `hazy,clear`.")
+    where, titles = rows[header]
+    columns = [_column(title) for title in titles]
+    for name in ("hazy", "clear", "split", "scene"):
+        if columns.count(name) > 1:
+            rivals = some(title for title in titles if _column(title) == name)
+            raise InputError(f"{where}: {rivals} could each be the {name} column. Keep one.")
+    # Without a header, the first row's paths say which side is which, and it is itself a pair.
+    first = header if images_among(titles) else header + 1
+    pairs: dict[str, Candidate] = {}
+    for where, cells in rows[first:]:
+        row = dict(zip(columns, cells, strict=False))
+        if not (row.get("hazy") and row.get("clear")):
+            raise InputError(f"{where}: a path is missing. Give both a hazy and a clear one.")
+        split = _split(row.get("split", ""), where) if "split" in columns else None
+        pair = Candidate(_path(row["hazy"]), _path(row["clear"]), split, row.get("scene", ""))
+        if pairs.setdefault(pair.hazy, pair) != pair:
+            raise InputError(f"{where}: {pair.hazy} is listed earlier with other values. Keep one row.")
+    if not pairs:
+        raise InputError(f"{table} lists no pairs. Add one row for each.")
+    wrapper = shared_folder(path for pair in pairs.values() for path in (pair.hazy, pair.clear))
+    candidates = [
+        pair._replace(split=pair.split or named_split(wrapper, pair.hazy, pair.clear))
+        for pair in sorted(pairs.values())
+    ]
+    return Layout(candidates, notes=[f"Took {len(candidates)} pairs from {table.name}."])
+
+
+def read_splits(table: Path, layout: Layout) -> list[Candidate]:
+    """The candidates with the splits that the file gives them, and with none where it is silent."""
+    rows = _rows(table)
+    header = next((index for index, (_, cells) in enumerate(rows) if "split" in map(_column, cells)), None)
+    if header is None or len(rows[header][1]) < 2:
+        raise InputError(f"{table} names no split column. Make its first line `image,split`.")
+    titles = rows[header][1]
+    split_column = [_column(title) for title in titles].index("split")
+    by_ending = defaultdict(list)
+    for pair in layout.candidates:
+        for ending in {*_endings(pair.hazy), *_endings(pair.clear)}:
+            by_ending[ending].append(pair)
+    unpaired = {ending for path in layout.problems for ending in _endings(path)}
+    splits: dict[Candidate, Split] = {}
+    for where, cells in rows[header + (split_word(folded(titles[split_column])) is None) :]:
+        name = next(iter(images_among(cells)), None)
+        if name is None:
+            raise InputError(f"{where}: no cell names an image. Give its path, with the extension.")
+        split = _split("".join(cells[split_column : split_column + 1]), where)
+        found = by_ending[folded(_path(name))]
+        if not found and folded(_path(name)) not in unpaired:
+            raise InputError(f"{where}: the dataset has no {name}. Give a path inside the dataset.")
+        if len({pair.clear for pair in found}) > 1:
+            raise InputError(
+                f"{where}: {name} could mean {some(pair.hazy for pair in found)}. Add its folder."
+            )
+        for pair in found:
+            if splits.setdefault(pair, split) != split:
+                raise InputError(f"{where}: {pair.hazy} is already in {splits[pair]}. Keep one row.")
+    if not splits:
+        raise InputError(f"{table} lists no images. Add a row for each one to hold out.")
+    return [pair._replace(split=splits.get(pair)) for pair in layout.candidates]
+
+
+def _rows(table: Path) -> list[Row]:
+    try:
+        lines = table.read_text(encoding="utf-8-sig").split("\n")
+        delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in lines))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [(f"{table}, line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader]
+    except OSError as error:
+        raise InputError(f"cannot read {table}: {error.strerror}. Check the path.") from None
+    except (UnicodeDecodeError, csv.Error):
+        raise InputError(f"{table} is not a CSV in UTF-8. Save it as 'CSV UTF-8'.") from None
+    return [(where, cells) for where, cells in rows if any(cells)]
+
+
+def _column(title: str) -> str | None:
+    """What a column holds, from its title, or from its first value where there is no header."""
+    if images_among([title]):
+        *folders, name = _path(title).split("/")
+        return next(filter(None, map(side_of, [*folders[-1:], name, *reversed(folders)])), None)
+    found = set(words(title))
+    if found & {"split", "subset", "set"} or split_word(folded(title)):
+        return "split"
+    if found <= {"scene", "id", "name"} and "scene" in found:
+        return "scene"
+    return side_of(title) if found <= SIDE_WORDS | _PATH_WORDS else None
+
+
+def _names_sides(cells: list[str]) -> bool:
+    return {"hazy", "clear"} <= set(map(_column, cells))
+
+
+def _split(cell: str, where: str) -> Split:
+    if split := split_word(folded(cell)):
+        return split
+    raise InputError(f"{where}: {unknown('split', cell, SPLITS)}")
+
+
+def _path(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def _endings(path: str) -> list[str]:
+    parts = folded(path).split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
