@@ -1,6 +1,7 @@
 """The default folder and budget for decoded images."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,7 +18,11 @@ NETWORK_FILESYSTEMS = (
     *("9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse.", "gpfs"),
     *("lustre", "nfs", "panfs", "smb", "virtiofs", "wekafs"),
 )
-_BYTE_SIZE = TypeAdapter(ByteSize)
+
+
+class _WholeByteSize(ByteSize):
+    # pydantic ignores whatever follows a match, and so would read "1,5GB" as one byte.
+    byte_string_re = re.compile(rf"{ByteSize.byte_string_pattern}\s*$", re.IGNORECASE)
 
 
 def default_folder() -> Path:
@@ -36,7 +41,7 @@ def default_budget(folder: Path, held: int) -> int:
     """The budget in bytes for a cache in `folder` that now holds `held` bytes."""
     if text := os.environ.get("HAZESWEEP_CACHE_BUDGET"):
         try:
-            return int(_BYTE_SIZE.validate_python(text))
+            return int(TypeAdapter(_WholeByteSize).validate_python(text))
         except ValidationError:
             raise InputError(
                 f"HAZESWEEP_CACHE_BUDGET is '{text}'. Make it a size such as 20GB, or 0 for no cache."

@@ -1,10 +1,11 @@
 """Checked range reads from shards, in a folder or on S3."""
 
+import errno
 import functools
 import hashlib
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import sleep
 from typing import Any, TypeVar
 
 import fsspec
@@ -19,7 +20,7 @@ CHUNK_BYTES = 16 << 20
 
 Result = TypeVar("Result")
 
-# Kept alive on purpose: a forked worker that dropped its parent's client would close the parent's connections.
+# Kept alive: a forked worker that dropped its parent's client would close the parent's connections.
 _filesystems: set[Any] = set()
 
 
@@ -77,7 +78,12 @@ def read_image(location: str, image: StoredImage) -> bytes:
     """The image file's original bytes."""
 
     def read(filesystem: Any, path: str) -> bytes:
-        data: bytes = filesystem.cat_file(path, start=image.offset, end=image.offset + image.length)
+        try:
+            data: bytes = filesystem.cat_file(path, start=image.offset, end=image.offset + image.length)
+        except OSError as error:
+            if error.errno == errno.EINVAL and filesystem.size(path) <= image.offset:  # S3 refuses the range.
+                raise DamagedError(f"it ends before {image.path}") from None
+            raise
         if hashlib.sha256(data).hexdigest() != image.sha256:
             raise DamagedError(f"the checksum of {image.path} is wrong")
         return data
@@ -118,7 +124,7 @@ def _retrying(read: Callable[[Any, str], Result], name: str) -> Result:
             except (FileNotFoundError, PermissionError):
                 raise
             except OSError:
-                time.sleep(pause)
+                sleep(pause)
         return read(*_locate(name))
 
 
