@@ -31,7 +31,9 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
         for error in errors
         if _written_path(error["loc"], values) == field
     )
-    remedy = f"Make it {', or '.join(expected)}" if first["msg"].startswith("Input should be ") else first["msg"]
+    remedy = (
+        f"Make it {', or '.join(expected)}" if first["msg"].startswith("Input should be ") else first["msg"]
+    )
     raise InputError(f"{first['input']!r:.80} is not allowed. {remedy}.", field)
 
 

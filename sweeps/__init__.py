@@ -1,0 +1,26 @@
+"""hazesweep's Python interface: one function per command, as in `sweeps.run("sweep.yaml")`.
+
+Each is imported on first use, so that reading results never waits for torch or Ray.
+"""
+
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sweeps.commands.cache import cache as cache
+    from sweeps.commands.check import check as check
+    from sweeps.commands.demo import demo as demo
+    from sweeps.commands.inspect import inspect as inspect
+    from sweeps.commands.leaderboard import leaderboard as leaderboard
+    from sweeps.commands.models import models as models
+    from sweeps.commands.run import run as run
+    from sweeps.commands.shard import shard as shard
+    from sweeps.commands.status import status as status
+    from sweeps.commands.train import train as train
+
+
+def __getattr__(name: str) -> Any:
+    module = f"sweeps.commands.{name}"
+    if name.startswith("_") or importlib.util.find_spec(module) is None:
+        raise AttributeError(f"module 'sweeps' has no attribute '{name}'")
+    return getattr(importlib.import_module(module), name)

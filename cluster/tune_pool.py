@@ -1,0 +1,94 @@
+"""Tasks as Ray Tune trials, in warm workers. Tune schedules; the queue keeps all state worth keeping."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.search import Searcher
+
+from cluster.environment import environment
+from cluster.tasks import TaskQueue, Work
+from cluster.tune_worker import Worker
+
+
+def run_with_tune(
+    queue: TaskQueue, work: Work, slots: int, resources: Mapping[str, float], scratch: Path
+) -> None:
+    """Empty the queue on the connected Ray, `slots` tasks at a time, each holding `resources`."""
+    feed = _Feed(queue, slots)
+    settings = {
+        "TUNE_DISABLE_AUTO_INIT": "1",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(slots),
+        "RAY_AIR_NEW_OUTPUT": "0",
+        "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    }
+    with environment(settings):
+        tune.Tuner(
+            tune.with_resources(tune.with_parameters(Worker, work=work), dict(resources)),
+            tune_config=tune.TuneConfig(
+                search_alg=feed,
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="tune",
+                storage_path=str(scratch),
+                verbose=0,
+                callbacks=[_Listener(feed)],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+
+
+class _Feed(Searcher):
+    def __init__(self, queue: TaskQueue, slots: int) -> None:
+        super().__init__()
+        self.queue = queue
+        self.unanswered: dict[str, str] = {}
+        self.occupied: set[str] = set()
+        self._slots = slots
+
+    def suggest(self, trial_id: str) -> Any:
+        # A task is asked for only when it can start, so a search decides as late as it can.
+        if len(self.occupied) >= self._slots:
+            return None
+        task = self.queue.take()
+        if task is None:
+            return None if self.occupied else Searcher.FINISHED
+        self.unanswered[trial_id] = task.id
+        self.occupied.add(trial_id)
+        return {"payload": task.payload}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        self.occupied.discard(trial_id)
+
+    def save(self, checkpoint_path: str) -> None:
+        Path(checkpoint_path).touch()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its configuration, but nothing is ever restored from that."""
+        return {}
+
+
+class _Listener(tune.Callback):
+    def __init__(self, feed: _Feed) -> None:
+        self._feed = feed
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        if "result" in result:
+            # Taken out, or Tune would keep every trial's result in memory.
+            self._feed.queue.finish(self._feed.unanswered.pop(trial.trial_id), result.pop("result"))
+        else:
+            self._feed.queue.hear(self._feed.unanswered[trial.trial_id], result.pop("news"))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        if task := self._feed.unanswered.pop(trial.trial_id, None):
+            self._feed.queue.lose(task, str(trial.get_error()))

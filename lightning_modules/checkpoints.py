@@ -1,0 +1,89 @@
+"""Saving and loading a job's weights, without ever running code from the file."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, cast
+
+import torch
+from torch import Tensor
+
+from data_shards.errors import InputError
+from data_shards.files import replacing
+from lightning_modules.chain import Chain
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.models import build_model
+from lightning_modules.published_weights import load_published
+from lightning_modules.settings import Options
+
+FORMAT_VERSION = 1
+_MARK = "hazesweep_format"
+
+
+class Checkpoint(TypedDict):
+    model: Options
+    weights: dict[str, Tensor]
+    """What is scored: the moving average where there is one."""
+    step: int
+    seconds: float
+    delivered: dict[str, int]
+    training: NotRequired[dict[str, Any]]
+    """What an unfinished stage needs to go on exactly where it stopped."""
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    with replacing(path) as file:
+        torch.save({_MARK: FORMAT_VERSION, **checkpoint}, file)
+
+
+def read_checkpoint(path: Path) -> Checkpoint | None:
+    """The checkpoint in `path`, or None if the file is not one of ours."""
+    if not zipfile.is_zipfile(path):
+        return None
+    try:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        return None
+    if not isinstance(stored, dict) or _MARK not in stored:
+        return None
+    if stored[_MARK] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a newer hazesweep. Upgrade to open it.")
+    return cast(Checkpoint, stored)
+
+
+def require_checkpoint(path: Path) -> Checkpoint:
+    checkpoint = read_checkpoint(path)
+    if checkpoint is None:
+        raise InputError(f"{path} is missing or is not a hazesweep checkpoint.")
+    return checkpoint
+
+
+def load_dehazer(path: Path) -> Dehazer:
+    """The trained dehazer in one of our checkpoints, ready to use."""
+    checkpoint = require_checkpoint(path)
+    dehazer = build_model(checkpoint["model"])
+    dehazer.load_state_dict(checkpoint["weights"])
+    return dehazer.eval()
+
+
+def load_weights(dehazer: Dehazer, path: Path) -> None:
+    """Load one of our checkpoints, or one that a network's authors published, strictly."""
+    network = _unchained(dehazer)
+    if read_checkpoint(path) is None:
+        load_published(network, path)
+        return
+    stored, wanted = _unchained(load_dehazer(path)).state_dict(), network.state_dict()
+    for name in [*wanted, *stored]:
+        found, needed = (
+            str(tuple(side[name].shape)) if name in side else "absent" for side in (stored, wanted)
+        )
+        if found != needed:
+            raise InputError(
+                f"{path} does not fit this model: {name} is {found} there and {needed} here. "
+                f"It was trained as {require_checkpoint(path)['model']}."
+            )
+    network.load_state_dict(stored)
+
+
+def _unchained(dehazer: Dehazer) -> Dehazer:
+    return dehazer.network if isinstance(dehazer, Chain) else dehazer

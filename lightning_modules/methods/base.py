@@ -1,0 +1,159 @@
+"""What every training method shares: the step count, the rate, the moving average and validation."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from data_shards.batch import Batch
+from data_shards.pairs import PairReader
+from lightning_modules.chain import Chain
+from lightning_modules.dehazer import Dehazer, Prediction
+from lightning_modules.losses.base import Comparison
+from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.schedules import build_optimizer, learning_rate
+from lightning_modules.scoring import Scored, score_sources
+from lightning_modules.settings import StageSettings
+from lightning_modules.tensors import Pairs, pieces
+
+
+class TrainingMethod(LightningModule):
+    """Trains one part of a dehazer for one stage. A subclass says what the loss of some pairs is."""
+
+    uses_image_loss: ClassVar[bool] = True
+    has_teacher: ClassVar[bool] = False
+
+    def __init__(self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str]) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.dehazer = dehazer.eval().requires_grad_(False)
+        self.stage = stage
+        self.image_loss = WeightedLoss(stage.loss) if self.uses_image_loss else None
+        self.network: Any = dehazer.parts()[stage.part].network
+        self.average = copy.deepcopy(dehazer) if stage.ema else None
+        self.learner().train().requires_grad_(True)
+        self.steps_done = 0
+        self.sources = list(sources)
+        self._crops = np.zeros(len(sources), np.int64)
+        self._losses: list[Tensor] = []
+        self._resumed_optimizers: list[dict[str, Any]] = []
+
+    def learner(self) -> nn.Module:
+        """The module whose weights this stage changes."""
+        network: nn.Module = self.network
+        return network
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        raise NotImplementedError
+
+    def build_optimizers(self) -> list[torch.optim.Optimizer]:
+        return [build_optimizer(self.stage, self.learner().parameters())]
+
+    def update(self, batch: list[Pairs]) -> Tensor:
+        """Take one optimiser step, and return the loss to report."""
+        return self.descend(self.trainer.optimizers[0], self.loss, batch)
+
+    def descend(
+        self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: Iterable[Pairs]
+    ) -> Tensor:
+        optimizer.zero_grad()
+        total = torch.zeros((), device=self.device)
+        for pairs in batch:
+            value = loss(pairs) * pairs.share
+            self.manual_backward(value)
+            total += value.detach()
+        for group in optimizer.param_groups:
+            group["lr"] = learning_rate(self.stage, self.steps_done)
+            if self.stage.clip:
+                nn.utils.clip_grad_norm_(group["params"], self.stage.clip)
+        optimizer.step()
+        return total
+
+    def autocast(self) -> torch.autocast:
+        """For the network's pass alone: SSIM and its kin go wrong in half precision."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.stage.precision == "bfloat16")
+
+    def compare(self, prediction: Prediction, pairs: Pairs, teacher_features: Tensor | None = None) -> Tensor:
+        """The stage's weighted loss, summed over every resolution that the network predicts."""
+        assert self.image_loss is not None
+        total: Tensor = self.image_loss(
+            Comparison(
+                prediction.image.float(), pairs.clear, pairs.hazy, prediction.features, teacher_features
+            )
+        )
+        for output in prediction.smaller:
+            clear, hazy = (
+                F.interpolate(side, output.shape[-2:], mode="bilinear") for side in (pairs.clear, pairs.hazy)
+            )
+            total = total + self.image_loss(Comparison(output.float(), clear, hazy))
+        return total
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        optimizers = self.build_optimizers()
+        for optimizer, state in zip(optimizers, self._resumed_optimizers, strict=False):
+            optimizer.load_state_dict(state)
+        return optimizers
+
+    def transfer_batch_to_device(
+        self, batch: Batch[Tensor], device: torch.device, dataloader_idx: int
+    ) -> Any:
+        # Counts and sizes stay on the host, where reading them does not wait for the GPU.
+        hazy, clear = (side.to(device, non_blocking=True) for side in (batch.hazy, batch.clear))
+        return batch._replace(hazy=hazy, clear=clear)
+
+    def training_step(self, batch: Batch[Tensor]) -> None:
+        parts = list(pieces(batch, self.stage.accumulate))
+        if isinstance(self.dehazer, Chain):
+            parts = [pairs._replace(hazy=self.dehazer.enhance_input(pairs.hazy)) for pairs in parts]
+        self._losses.append(self.update(parts))
+        self._crops += np.bincount(batch.source.numpy(), minlength=len(self.sources))
+        self.steps_done += 1
+        if self.average is not None:
+            self._update_average(self.average)
+
+    @torch.no_grad()
+    def _update_average(self, average: Dehazer) -> None:
+        # The decay starts low, or a short run would be scored mostly on its initial weights.
+        decay = min(self.stage.ema, self.steps_done / (self.steps_done + 9))
+        old, new = (
+            [tensor for tensor in (*side.parameters(), *side.buffers()) if tensor.is_floating_point()]
+            for side in (average, self.dehazer)
+        )
+        torch._foreach_lerp_(old, new, 1 - decay)
+
+    @property
+    def scored_dehazer(self) -> Dehazer:
+        return self.dehazer if self.average is None else self.average
+
+    @property
+    def crops(self) -> dict[str, int]:
+        """How many crops of each source have reached the model in this stage."""
+        return dict(zip(self.sources, self._crops.tolist(), strict=True))
+
+    def take_mean_loss(self) -> float:
+        """The mean loss since this was last asked."""
+        losses, self._losses = self._losses, []
+        return torch.stack(losses).mean().item()
+
+    def validate(self, readers: Mapping[str, PairReader], metrics: Sequence[str]) -> Scored:
+        return score_sources(self.scored_dehazer, readers, metrics, self.device)
+
+    def training_state(self) -> dict[str, Any]:
+        return {
+            "weights": self.dehazer.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in self.trainer.optimizers],
+            "crops": self.crops,
+            "step": self.steps_done,
+        }
+
+    def resume(self, state: Mapping[str, Any]) -> None:
+        """Go on from `training_state`. The dehazer came in with the averaged weights."""
+        self.dehazer.load_state_dict(state["weights"])
+        self._resumed_optimizers = state["optimizers"]
+        self._crops[:] = [state["crops"][source] for source in self.sources]
+        self.steps_done = state["step"]

@@ -1,0 +1,38 @@
+"""Knowledge transfer (Wu et al., CVPR Workshops 2020): a teacher on clear images, then its student."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_modules.methods import METHODS
+from lightning_modules.methods.base import TrainingMethod
+from lightning_modules.tensors import Pairs
+
+
+@METHODS.register("teacher")
+class Teacher(TrainingMethod):
+    """Learns to reproduce clear images."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        with self.autocast():
+            prediction = self.network.predict(pairs.clear)
+        return self.compare(prediction, pairs)
+
+
+@METHODS.register("distilled")
+class Distilled(TrainingMethod):
+    """The student sees the hazy image, and can be held to the frozen teacher's features of the clear one."""
+
+    has_teacher = True
+
+    def learner(self) -> nn.Module:
+        student: nn.Module = self.network.student
+        return student
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        features = None
+        with self.autocast():
+            prediction = self.network.student.predict(pairs.hazy)
+            if self.image_loss is not None and self.image_loss.needs_teacher:
+                with torch.no_grad():
+                    features = self.network.teacher.predict(pairs.clear).features
+        return self.compare(prediction, pairs, features)

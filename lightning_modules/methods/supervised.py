@@ -1,0 +1,17 @@
+"""Learning from pairs."""
+
+from torch import Tensor
+
+from lightning_modules.methods import METHODS
+from lightning_modules.methods.base import TrainingMethod
+from lightning_modules.tensors import Pairs
+
+
+@METHODS.register("supervised")
+class Supervised(TrainingMethod):
+    """The output for the hazy image is compared with the clear one."""
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        with self.autocast():
+            prediction = self.network.predict(pairs.hazy)
+        return self.compare(prediction, pairs)

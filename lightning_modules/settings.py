@@ -1,0 +1,118 @@
+"""What one training job is told and what it reports back, as plain data. Imports no torch."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+Options = dict[str, Any]
+ImageScores = dict[str, dict[str, list[float]]]
+"""Source, then metric, then one score per image in the manifest's order."""
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Optimisation(Strict):
+    steps: PositiveInt = 20_000
+    """Optimiser steps."""
+    crop: PositiveInt | Literal["full"] = 240
+    """Side of the square training crops, or `full` for whole images."""
+    batch: PositiveInt = 2
+    """Crops per step, over all devices together."""
+    lr: PositiveFloat = 1e-4
+    """Peak learning rate."""
+    schedule: Literal["cosine", "constant", "linear", "final_quarter"] = "cosine"
+    """How the rate falls to zero. `final_quarter` holds it for three quarters of the steps."""
+    warmup: NonNegativeInt = 0
+    """Steps over which the rate rises from zero."""
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """`sgd` has momentum 0.9."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled under `adamw`, an L2 penalty otherwise."""
+    clip: NonNegativeFloat = 0.0
+    """Largest gradient norm; 0 turns clipping off."""
+    ema: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Decay of an average of the weights, which is then what is scored and kept; 0 turns it off."""
+    accumulate: PositiveInt = 1
+    """Compute each batch in this many pieces, to save memory. The batch stays the same size."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the network's training pass. Losses and scoring always use float32."""
+
+
+class StageSettings(Optimisation):
+    """One stage with every shorthand written out, so that equal stages compare equal."""
+
+    part: str
+    mixture: dict[int, dict[str, float]]
+    augment: dict[str, dict[str, Options]]
+    loss: dict[str, Options]
+
+
+class Job(BaseModel):
+    """One stage of one trial. Without a stage, the model is scored as it is."""
+
+    id: str
+    model: Options
+    stage: StageSettings | None
+    seed: int
+    parent: str | None = None
+    """The job whose weights this one starts from."""
+    weights: Path | None = None
+    """Where a job without a parent starts, if not from random weights."""
+
+
+class SourceData(BaseModel):
+    location: str
+    scored: Literal["val", "all"]
+    masked: list[str] = []
+    """Keys of training pairs whose photo is held out somewhere."""
+
+
+class Workplace(BaseModel):
+    """Everything a job needs that does not change what it means."""
+
+    sources: dict[str, SourceData]
+    metrics: list[str]
+    resize: int | None = None
+    checkpoints: Path
+    checkpoint_seconds: float = 300
+    validate_every: int | None = None
+    gpu_share: float = 0
+    threads: int = 1
+    loader_workers: int = 0
+
+    def checkpoint(self, job: str) -> Path:
+        return self.checkpoints / f"{job}.pt"
+
+
+class Update(BaseModel):
+    """News from a running job. `step` counts within its stage."""
+
+    step: int
+    loss: float | None = None
+    means: dict[str, dict[str, float]] | None = None
+    """Per source and metric, if this step was validated."""
+
+
+class Outcome(BaseModel):
+    status: Literal["finished", "diverged", "out_of_memory", "failed"]
+    step: int = 0
+    loss: float | None = None
+    seconds: float = 0
+    delivered: dict[str, int] = {}
+    """Crops of each source that reached the model, earlier stages included."""
+    scores: ImageScores = {}
+    seconds_per_image: float = 0
+    labels: dict[str, list[dict[str, str]]] = {}
+    """Per source and image, what a classifying model called it and what it was."""
+    message: str = ""

@@ -1,0 +1,45 @@
+"""The one number that ranks a trial."""
+
+from statistics import fmean
+
+from lightning_modules.settings import ImageScores
+from sweeps.record.entries import Header
+from sweeps.record.record import Record
+
+
+def sign(header: Header) -> int:
+    """Multiplied by a score, this makes higher better."""
+    return 1 if header.protocol.metrics[header.objective.metric].higher_is_better else -1
+
+
+def source_weights(header: Header, scores: ImageScores) -> dict[str, float]:
+    """Each source's weight in the objective. Under `worst`, all of it lies on these scores' worst source."""
+    objective = header.objective
+    sources = [name for name, source in header.sources.items() if source.role == "train"]
+    if objective.across == "worst":
+        return {min(sources, key=lambda name: sign(header) * fmean(scores[name][objective.metric])): 1.0}
+    weights = objective.across if isinstance(objective.across, dict) else dict.fromkeys(sources, 1.0)
+    return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight}
+
+
+def objective_value(header: Header, scores: ImageScores) -> float:
+    weights = source_weights(header, scores)
+    return sum(weight * fmean(scores[name][header.objective.metric]) for name, weight in weights.items())
+
+
+def row_score(record: Record, number: int) -> float | None:
+    """The mean over the row's seeds, once all have finished."""
+    if record.status(number) != "finished":
+        return None
+    return fmean(
+        objective_value(record.header, outcome.scores) for outcome in record.results(number).values()
+    )
+
+
+def describe_objective(header: Header) -> str:
+    across = header.objective.across
+    if isinstance(across, dict):
+        how = "weighted " + ", ".join(f"{name} {weight:g}" for name, weight in across.items())
+    else:
+        how = {"mean": "mean over sources", "worst": "worst source"}[across]
+    return f"validation {header.objective.metric}, {how}"

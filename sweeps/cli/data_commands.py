@@ -1,0 +1,138 @@
+"""Commands about datasets, shards and the cache."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+import sweeps
+from data_shards.errors import InputError
+from sweeps.cli.arguments import Format
+from sweeps.cli.output import print_json, print_table
+from sweeps.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from sweeps.commands.inspect import ShardSummary
+
+MOST_SIZES = 4
+
+app = typer.Typer()
+
+
+def _option(help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
+
+
+@app.command()
+def shard(
+    source: Annotated[Path, typer.Argument(help="A dataset folder or zip as downloaded, or a CSV of pairs.")],
+    out: Annotated[Path, typer.Argument(help="A new folder for the shards.")],
+    hazy: Annotated[
+        str | None, _option("The hazy images: a folder in the dataset, or a glob.", "WHERE")
+    ] = None,
+    clear: Annotated[str | None, _option("The clear images, likewise.", "WHERE")] = None,
+    val: Annotated[float | None, _option("Scenes for validation: a count, or a share below 1.", "N")] = None,
+    test: Annotated[float | None, _option("Scenes for testing, likewise.", "N")] = None,
+    splits: Annotated[
+        str | None, _option("Your own split: a CSV with columns image and split.", "CSV")
+    ] = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Leave out unpaired and damaged images.")
+    ] = False,
+    haze: Annotated[
+        str | None, _option("Synthesise haze on clear photos: light,medium,dense.", "DENSITIES")
+    ] = None,
+    pattern: Annotated[
+        str | None, _option("Of synthetic haze: homogeneous (default) or patchy.", "NAME")
+    ] = None,
+    copies: Annotated[int | None, _option("Synthetic versions of each photo (default 1).", "N")] = None,
+    seed: Annotated[int | None, _option("Of synthetic haze (default 0).", "N")] = None,
+    format: Format = "table",
+) -> None:
+    """Pack a dataset, as downloaded, into WebDataset shards."""
+    from data_shards.ingest.options import ShardOptions
+    from data_shards.validation import validated
+
+    synthesis = {"density": haze and haze.split(","), "pattern": pattern, "copies": copies, "seed": seed}
+    written: dict[str, Any] = {"hazy": hazy, "clear": clear, "splits": splits, "skip_bad": skip_bad}
+    written |= {
+        name: int(size) if size and size % 1 == 0 else size for name, size in [("val", val), ("test", test)]
+    }
+    written["haze"] = {name: value for name, value in synthesis.items() if value is not None} or None
+    if written["haze"] and not haze:
+        raise InputError("--pattern, --copies and --seed describe synthetic haze. Add --haze medium.")
+    try:
+        options = validated(ShardOptions, written)
+    except InputError as error:
+        flag = error.field[1] if error.field[1:2] not in [(), ("density",)] else error.field[0]
+        raise InputError(f"--{flag}: {error}") from None
+    with reporting() as progress:
+        summary = sweeps.shard(source, out, options, progress)
+    _print_summary(summary, format)
+
+
+@app.command()
+def inspect(
+    shards: Annotated[str, typer.Argument(help="A folder of shards, or an s3:// URL.")],
+    pairs: Annotated[bool, typer.Option("--pairs", help="List every pair and its split.")] = False,
+    sheet: Annotated[
+        Path | None, _option("The contact sheet. By default it goes in the cache.", "PNG")
+    ] = None,
+    verify: Annotated[bool, typer.Option(help="Read every shard and check its checksum.")] = True,
+    format: Format = "table",
+) -> None:
+    """Counts, splits, sizes, checksums and a contact sheet."""
+    with reporting() as progress:
+        summary = sweeps.inspect(shards, sheet, verify, progress)
+    if not pairs:
+        _print_summary(summary, format)
+    elif format == "json":
+        print_json(summary.listing)
+    else:
+        print_table(
+            ["hazy", "clear", "split"], ([p.hazy, p.clear, p.split] for p in summary.listing), range(3)
+        )
+
+
+def _print_summary(summary: "ShardSummary", format: str) -> None:
+    if format == "json":
+        print_json(summary.model_dump(exclude={"listing"}))
+        return
+    sizes = [f"{size} ({count:,})" for size, count in summary.sizes.items()]
+    others = f" and {len(sizes) - MOST_SIZES} more" if len(sizes) > MOST_SIZES else ""
+    print(f"{summary.location}: {summary.pairs:,} pairs in {summary.shards} shard(s)\n")
+    rows = ([split, f"{count:,}", f"{summary.scenes[split]:,}"] for split, count in summary.splits.items())
+    print_table(["split", "pairs", "scenes"], rows)
+    print(f"\nSizes: {', '.join(sizes[:MOST_SIZES])}{others}")
+    print(f"Space: {decimal(summary.bytes)} as shards, {decimal(summary.decoded_bytes)} decoded")
+    print(f"Checksum: {summary.checksum}")
+    for line in [*summary.notes, *([f"Contact sheet: {summary.sheet}"] if summary.sheet else [])]:
+        print(line)
+
+
+@app.command()
+def cache(
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Remove decoded images that are not in use.")
+    ] = False,
+    shards: Annotated[
+        bool, typer.Option("--shards", help="With --clear, also shards made on first use.")
+    ] = False,
+    format: Format = "table",
+) -> None:
+    """Show or clear the decoded images and the shards made on first use."""
+    report = sweeps.cache(clear, shards)
+    if format == "json":
+        print_json(report)
+        return
+    if clear:
+        print(f"Freed {decimal(report.freed)}.")
+    used = sum(entry.bytes for entry in report.entries)
+    print(f"Decoded images in {report.folder}: {decimal(used)} of a budget of {decimal(report.budget)}")
+    for entry in report.entries:
+        when = "in use" if entry.in_use else f"last used {entry.last_used.astimezone():%Y-%m-%d %H:%M}"
+        print(f"  {entry.name}  {decimal(entry.bytes)}, {when}")
+    print(f"Shards in {report.shards_folder}: {decimal(sum(report.shards.values()))}")
+    for name, size in report.shards.items():
+        print(f"  {name}  {decimal(size)}")

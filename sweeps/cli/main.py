@@ -1,0 +1,47 @@
+"""The `hazesweep` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from cluster.errors import ClusterError
+from data_shards.errors import InputError
+from sweeps.cli import data_commands, model_commands, result_commands, sweep_commands
+
+app = typer.Typer(
+    help="Find the mixture, augmentation, loss weights and grid size to train an image dehazer with.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (sweep_commands, result_commands, data_commands, model_commands):
+    app.add_typer(commands.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(version("hazesweep"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="hazesweep")
+    except (InputError, ClusterError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        sys.exit(2)

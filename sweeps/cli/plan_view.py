@@ -1,0 +1,63 @@
+"""What `check` found, for reading."""
+
+from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
+
+from sweeps.cli.output import duration, print_table, setting
+
+if TYPE_CHECKING:
+    from sweeps.execution.checking import Checked
+
+MOST_LISTED = 30
+
+
+def print_plan(checked: "Checked") -> None:
+    sources = checked.sources
+    print_table(
+        [
+            "source",
+            "role",
+            "train",
+            "val",
+            "test",
+            "masked",
+            "weight in\nobjective",
+            "draws of\neach image",
+            "shards",
+            "decoded",
+        ],
+        [
+            [
+                name,
+                source.role,
+                *(f"{count:,}" for count in [*source.splits.values(), source.masked]),
+                "if worst" if source.objective_weight is None else f"{source.objective_weight:.2f}",
+                " to ".join(dict.fromkeys(f"{count:,.{int(0 < count < 10)}f}" for count in source.repeats)),
+                decimal(source.shard_bytes),
+                decimal(source.decoded_bytes),
+            ]
+            for name, source in sources.items()
+        ],
+        text_columns=(0, 1),
+    )
+    if sum(source.decoded_bytes for source in sources.values()) > checked.cache_budget:
+        print(f"\nThe cache's budget is {decimal(checked.cache_budget)}. The rest is read from its shards.")
+    if paths := list(dict.fromkeys(path for params in checked.configurations for path in params)):
+        print()
+        listed = checked.configurations[:MOST_LISTED]
+        print_table(
+            paths, ([setting(params.get(path, "")) for path in paths] for params in listed), range(len(paths))
+        )
+        if checked.trials > MOST_LISTED:
+            print(f"and {checked.trials - MOST_LISTED:,} more")
+    each = checked.allocation
+    gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus else ""
+    repeats = f"{checked.trials:,} configuration(s) on {len(checked.seeds)} seed(s)"
+    slots = f"{each.slots} trial(s) at a time on {each.device}, {each.cpus} core(s) each"
+    print(f"\nPlan: {checked.method}, {repeats}, {checked.steps:,} steps in all.")
+    print(f"Cost: about {duration(checked.seconds)}{gpu_hours}; {slots}.")
+    if checked.finished:
+        print(f"{checked.out} already holds {checked.finished} finished configuration(s), which are kept.")
+    if checked.picture:
+        print(f"Augmented crops: {checked.picture}")

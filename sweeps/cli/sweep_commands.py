@@ -1,0 +1,83 @@
+"""Commands that take a sweep file."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+import sweeps
+from data_shards.progress import Progress
+from sweeps.cli.arguments import Format, Out, Overrides, SweepPath
+from sweeps.cli.output import print_json
+from sweeps.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from sweeps.analysis.leaderboard import Leaderboard
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(out: Out = None, format: Format = "table") -> None:
+    """The whole job on built-in data, with no download, account or GPU."""
+    print("The demo trains for real, on photos under synthetic haze.", file=sys.stderr)
+    with _resumable() as progress:
+        board = sweeps.demo(out or Path("runs/demo"), progress)
+    _conclude(board, format)
+    if format == "table":
+        print(
+            "\nThis haze is synthetic, so these scores say nothing about real haze. Next, on your own data:"
+        )
+        print(
+            "  hazesweep init mixing_ratio   # writes mixing_ratio.yaml: point its sources at your datasets"
+        )
+        print("  hazesweep check mixing_ratio.yaml && hazesweep run mixing_ratio.yaml")
+
+
+@app.command()
+def check(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
+    """Find now what would fail later; show the plan, its cost and a picture of augmented batches."""
+    from sweeps.cli.plan_view import print_plan
+
+    with reporting() as progress:
+        checked = sweeps.check(sweep, out, overrides or (), progress)
+    (print_json if format == "json" else print_plan)(checked)
+
+
+@app.command()
+def train(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
+    """One training run of the `trial` section, without Ray."""
+    with _resumable() as progress:
+        board = sweeps.train(sweep, out, overrides or (), progress)
+    _conclude(board, format)
+
+
+@app.command()
+def run(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
+    """Start the sweep, or continue it."""
+    with _resumable() as progress:
+        board = sweeps.run(sweep, out, overrides or (), progress)
+    _conclude(board, format)
+
+
+@contextmanager
+def _resumable() -> Iterator[Progress]:
+    try:
+        with reporting() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        print("Stopped. The same command continues from the last checkpoints.", file=sys.stderr)
+        raise typer.Exit(130) from None
+
+
+def _conclude(board: "Leaderboard", format: str) -> None:
+    from sweeps.cli.leaderboard_view import print_leaderboard
+
+    print_leaderboard(board, format)
+    print(f"Run folder: {board.folder}", file=sys.stderr)
+    if not any(row.status == "finished" for row in board.rows):
+        print("error: no trial finished.", file=sys.stderr)
+        raise typer.Exit(1)

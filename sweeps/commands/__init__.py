@@ -1,0 +1,5 @@
+"""One typed function per command."""
+
+import os
+
+PathLike = str | os.PathLike[str]

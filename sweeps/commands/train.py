@@ -1,0 +1,17 @@
+from collections.abc import Sequence
+
+from data_shards.progress import Progress, silent
+from sweeps.analysis.leaderboard import Leaderboard, rank
+from sweeps.commands import PathLike
+from sweeps.config.sweep_file import SweepFile
+
+
+def train(
+    sweep: PathLike, out: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
+) -> Leaderboard:
+    """Train the sweep file's `trial` section once, in this process and without Ray."""
+    file = SweepFile(sweep, overrides)
+    from sweeps.execution.driver import carry_out, in_this_process
+    from sweeps.execution.plan import make_plan
+
+    return rank(carry_out(make_plan(file, out, progress, single=True), in_this_process, progress))

@@ -1,0 +1,219 @@
+"""The one strict model of a sweep file. The reference page and the JSON Schema are made from it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from data_shards.errors import InputError
+from data_shards.ingest.options import ShardOptions
+from lightning_modules.settings import Optimisation, Options, Strict
+
+MOST_SOURCES = 10
+MOST_TRIALS = 100_000
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+def _folder_name(name: str) -> str:
+    if not name.strip(". ") or len(name) > 100 or "/" in name or "\\" in name or not name.isprintable():
+        raise ValueError("this names a folder. Use up to 100 printable characters, without slashes.")
+    return name
+
+
+Name = Annotated[
+    str,
+    BeforeValidator(lambda name: str(name) if isinstance(name, int | float) else name),
+    AfterValidator(_folder_name),
+]
+
+
+class Source(ShardOptions, Strict):
+    path: str
+    """Shards (a folder or an `s3://` URL) or a raw dataset, relative to the sweep file."""
+    role: Literal["train", "test"] = "train"
+    """A `test` source is scored whole, and is in no mixture and no objective."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, written: Any) -> Any:
+        return {"path": written} if isinstance(written, str) else written
+
+
+class _Stageable(Optimisation):
+    mixture: str | float | list[float] | Options = "equal"
+    """A ratio (`5:1:0`), weights by source, one source, `equal`, `natural`, a temperature or a schedule."""
+    augment: str | Options = "upright"
+    """A policy for every source, or one per source."""
+    loss: str | Options = {"l1": 1}
+    """Weights by loss. A loss with options is a mapping that holds its `weight`."""
+
+
+class Stage(_Stageable):
+    """Takes from `trial` whatever it does not set."""
+
+    part: str | None = None
+    """Which part of the model to train, such as `teacher`. By default, each in turn."""
+
+
+class Trial(_Stageable):
+    model: str | Options = "ffa_net"
+    """A name from `hazesweep models`, or a mapping of `name` and that model's options."""
+    weights: str | None = None
+    """A checkpoint to start from, ours or published, relative to the sweep file."""
+    seed: Seed = 0
+    """Of the initial weights and the crops."""
+    stages: Annotated[list[Stage], Field(max_length=20)] = []
+    """Trained one after another, each with a fresh optimiser."""
+
+    @field_serializer("stages")
+    def _as_written(self, stages: list[Stage]) -> list[Options]:
+        return [stage.model_dump(exclude_unset=True) for stage in stages]
+
+
+class Range(Strict):
+    low: int | float
+    """Smallest value. Values are whole if the field takes only whole numbers."""
+    high: int | float
+    """Largest value."""
+    log: bool = False
+    """Sample evenly on a logarithmic scale."""
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError(f"low ({self.low}) is not below high ({self.high}). Swap or widen them.")
+        if self.log and self.low <= 0:
+            raise ValueError("a log range cannot reach zero. Make low positive, or remove `log`.")
+        return self
+
+
+Dimension = Annotated[list[Any], Field(min_length=1)] | Range | Literal["simplex"]
+
+
+class Search(Strict):
+    method: Literal["grid", "random", "tpe"] | None = None
+    """By default `grid` if `space` holds only lists, else `tpe`."""
+    trials: Annotated[int, Field(gt=0, le=MOST_TRIALS)] | None = None
+    """Configurations to train. By default the whole grid, or 20."""
+    seeds: (
+        Annotated[int, Field(gt=0, le=100)] | Annotated[list[Seed], Field(min_length=1, max_length=100)]
+    ) = 1
+    """Repeat every configuration: on this many seeds from `trial.seed` up, or on these seeds."""
+    confirm: Literal[0] = 0
+    """Fresh seeds for the finalists."""
+    seed: Seed = 0
+    """Of the search's own choices."""
+
+
+class Objective(Strict):
+    metric: str = "psnr"
+    """The metric that ranks trials."""
+    across: Literal["mean", "worst"] | dict[str, NonNegativeFloat] = "mean"
+    """How the sources' validation means combine: equally, by the worst, or by these weights."""
+
+
+class Resources(Strict):
+    gpus_per_trial: NonNegativeFloat | None = None
+    """By default 1 where there is a GPU. A fraction shares a card, and 0 trains on the CPU."""
+    cpus_per_trial: PositiveInt | None = None
+    """By default the cores are shared out among the trials that run at once."""
+    concurrent_trials: PositiveInt | None = None
+    """By default as many as the devices and the memory allow."""
+    loader_workers: NonNegativeInt | None = None
+    """Processes that prepare batches for one trial. By default none on the CPU, and up to 4 on a GPU."""
+    checkpoint_seconds: PositiveFloat = 300
+    """Time between checkpoints, which is the most that a kill can cost."""
+
+
+class Wandb(Strict):
+    project: str = "hazesweep"
+    """The W&B project."""
+    entity: str | None = None
+    """The team or user that owns the project."""
+    mode: Literal["online", "offline", "disabled"] | None = None
+    """By default `WANDB_MODE`, else `online` if you are logged in, else `offline`."""
+    tags: list[str] = []
+    """Put on every run."""
+
+
+class Sweep(Strict):
+    name: Name
+    """Names the run folder and the W&B group. By default the file's name."""
+    sources: Annotated[dict[str, Source], Field(min_length=1)]
+    """Datasets by name: a path, or a mapping that holds one."""
+    trial: Trial = Trial()
+    """What all trials share."""
+    space: dict[str, Dimension] = {}
+    """Fields of `trial` by dotted path, each with a list, a range or (for a mixture) `simplex`."""
+    rows: dict[Name, Options] | list[Options] = {}
+    """Named sets of overrides by dotted path: a mapping by name, or a list whose items hold a `name`."""
+    search: Search = Search()
+    """How the space is explored."""
+    objective: Objective = Objective()
+    """What is ranked."""
+    metrics: list[str] = []
+    """Scored beside PSNR, SSIM and the objective's metric."""
+    resize: Annotated[int, Field(ge=16)] | None = None
+    """Shrink every image to this longest side, for training and scoring. It is part of the protocol."""
+    validate_every: PositiveInt | None = None
+    """Steps between validations. By default a tenth of the steps, and at least 1,000."""
+    resources: Resources = Resources()
+    """What one trial gets."""
+    wandb: Wandb | None = None
+    """Mirror the trials to Weights & Biases."""
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _holds_dimensions(cls, space: Any) -> Any:
+        for path, written in space.items() if isinstance(space, dict) else ():
+            is_range = isinstance(written, dict) and bool({"low", "high"} & set(written))
+            if not (is_range or written == "simplex" or (isinstance(written, list) and written)):
+                raise InputError(
+                    "this must be a list of values, a range like {low: 0, high: 1}, or `simplex`. "
+                    "Name an inner field with dots, as in `loss.ssim: [0, 0.2]`.",
+                    ("space", path),
+                )
+        return space
+
+    @model_validator(mode="after")
+    def _sources_are_usable(self) -> Self:
+        for name in self.sources:
+            if name in ("equal", "natural", "temperature", "schedule", "policy") or set(name) & set(".:[]"):
+                raise InputError(
+                    "this name could be misread in a mixture or a path. Rename it.", ("sources", name)
+                )
+        if not 0 < len(self.training_sources) <= MOST_SOURCES:
+            raise InputError(f"between 1 and {MOST_SOURCES} sources must have `role: train`.", ("sources",))
+        return self
+
+    @property
+    def training_sources(self) -> list[str]:
+        return [name for name, source in self.sources.items() if source.role == "train"]
+
+    @property
+    def method(self) -> str:
+        only_lists = all(isinstance(dimension, list) for dimension in self.space.values())
+        return self.search.method or ("grid" if only_lists else "tpe")
+
+    @property
+    def seeds(self) -> list[int]:
+        seeds = self.search.seeds
+        return (
+            list(dict.fromkeys(seeds))
+            if isinstance(seeds, list)
+            else [self.trial.seed + n for n in range(seeds)]
+        )
+
+    @property
+    def metric_names(self) -> list[str]:
+        return list(dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics]))

@@ -1,0 +1,93 @@
+"""Setting a field of `trial` by its dotted path, through whatever shorthand it was written in."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from data_shards.errors import FieldPath, InputError
+from lightning_modules.settings import Options
+from sweeps.config.mixtures import written_weights
+from sweeps.config.model import Sweep
+
+Expand = Callable[[FieldPath, Any], Any]
+"""Given a path and the single value that it holds, the same value as a mapping."""
+
+
+def split_path(dotted: str) -> FieldPath:
+    """`stages.1.lr` or `stages[1].lr` as ("stages", 1, "lr")."""
+    parts = re.sub(r"\[(\d+)]", r".\1", dotted).split(".")
+    if not all(parts):
+        raise InputError(f"'{dotted}' is not a path. Write it like `loss.ssim`.")
+    return tuple(
+        int(part) if part.isdecimal() and parts[index - 1] in ("stages", "rows") else part
+        for index, part in enumerate(parts)
+    )
+
+
+def put(tree: Any, path: FieldPath, value: Any, expand: Expand) -> None:
+    for depth, key in enumerate(path):
+        if isinstance(key, int) and not (isinstance(tree, list) and key < len(tree)):
+            raise InputError(f"there is no item {key} here. Items count from 0.", path[: depth + 1])
+        if not isinstance(key, int) and not isinstance(tree, dict):
+            raise InputError(
+                f"'{path[depth - 1]}' has no field '{key}'. Set it as a whole.", path[: depth + 1]
+            )
+        held = tree[key] if isinstance(tree, list) else tree.get(key)
+        if depth == len(path) - 1:
+            tree[key] = copy.deepcopy(value)
+        else:
+            tree[key] = (
+                {} if held is None else held if isinstance(held, dict) else expand(path[: depth + 1], held)
+            )
+            tree = tree[key]
+
+
+def override_trial(sweep: Sweep, overrides: Mapping[FieldPath, Any]) -> Options:
+    """The sweep's `trial` as plain data, with these fields set."""
+    trial = sweep.trial.model_dump()
+    # Whole values before their parts, and the trial's before those of stages, which inherit them.
+    for path in sorted(overrides, key=lambda path: (path[0] == "stages", len(path))):
+        _put_setting(trial, path, overrides[path], sweep.training_sources)
+    return trial
+
+
+def _put_setting(trial: Options, path: FieldPath, value: Any, sources: list[str]) -> None:
+    section, inner = trial, path
+    if path[0] == "stages" and len(path) > 2 and isinstance(path[1], int) and path[1] < len(trial["stages"]):
+        section, inner = trial["stages"][path[1]], path[2:]
+        if len(inner) > 1 and inner[0] in trial:
+            section.setdefault(str(inner[0]), copy.deepcopy(trial[str(inner[0])]))
+
+    def expand(at: FieldPath, held: Any) -> Any:
+        match at[len(path) - len(inner) :]:
+            case ("mixture",):
+                return written_weights(held, sources)
+            case ("loss",):
+                return {held: 1}
+            case ("loss", _):
+                return {"weight": held}
+            case ("model", *_) if isinstance(held, str):
+                return {"name": held}
+            case ("augment", *_):
+                return {"policy": held} if isinstance(held, str) else {"p": held}
+        return held
+
+    match inner:
+        case ("augment", str(source), _, *_) if source in sources:
+            # Changing one operation for one source must not cost that source the rest of its policy.
+            policies = section["augment"]
+            policies = section["augment"] = policies if isinstance(policies, dict) else {"policy": policies}
+            policies.setdefault(source, shared_policy(policies, sources))
+        case ("loss", str(term)) if not isinstance(value, dict) and isinstance(section["loss"], dict):
+            if isinstance(section["loss"].get(term), dict):
+                put(section, (*inner, "weight"), value, expand)
+                return
+    put(trial, path, value, expand)
+
+
+def shared_policy(augment: str | Options, sources: list[str]) -> str | Options:
+    """The policy of the sources that `augment` does not name."""
+    if isinstance(augment, str):
+        return augment
+    return {key: copy.deepcopy(value) for key, value in augment.items() if key not in sources} or "upright"

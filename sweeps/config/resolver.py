@@ -1,0 +1,186 @@
+"""From a trial as written to what it means, checked against the registries and the data."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_shards.augment.policies import resolve_policy
+from data_shards.errors import InputError, inside, unknown
+from lightning_modules.checkpoints import load_weights
+from lightning_modules.dehazer import Dehazer, TrainingShape
+from lightning_modules.losses import LOSSES
+from lightning_modules.losses.terms import resolve_terms
+from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.methods import METHODS
+from lightning_modules.models import build_model, resolve_model
+from lightning_modules.networks import NETWORKS
+from lightning_modules.settings import Optimisation, Options, StageSettings
+from sweeps.config.configuration import Settings
+from sweeps.config.mixtures import resolve_mixture
+from sweeps.config.model import Stage, Trial
+from sweeps.config.overrides import shared_policy
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    pairs: int
+    sizes: frozenset[tuple[int, int]]
+
+
+UNREAD = TrainingSet(1, frozenset({(4096, 4096)}))
+"""Stands in for data that is not sharded yet, so that a typing mistake is reported without that wait."""
+
+
+class Resolver:
+    def __init__(self, sources: Mapping[str, TrainingSet], locate: Callable[[str], str]) -> None:
+        self._sources = sources
+        self._locate = locate
+        self._checksums: dict[tuple[str, Path], str] = {}
+
+    def weights_path(self, trial: Trial) -> Path | None:
+        return None if trial.weights is None else Path(self._locate(trial.weights))
+
+    def resolve(self, trial: Trial, other_models: Collection[str] = ()) -> Settings:
+        """Options that belong to one of the sweep's `other_models` are left out, and not refused."""
+        with inside("model"):
+            model = resolve_model(own_options(trial.model, other_models))
+            dehazer = _built(json.dumps(model))
+        stages: list[StageSettings] = []
+        parts = dehazer.parts()
+        for index, stage in enumerate(trial.stages or [Stage()]):
+            with _blaming_stage(stage, index):
+                if parts and stage.part not in (None, *parts):
+                    raise unknown(f"part of {model['name']}", stage.part, parts, ("part",))
+                for part in parts if stage.part is None or not parts else [stage.part]:
+                    stages.append(self._stage(trial, stage, dehazer, part))
+                    _check_teacher(stages, dehazer, trial)
+        with inside("weights"):
+            checksum = self._check_weights(model, self.weights_path(trial))
+        return Settings(model=model, weights_sha256=checksum, stages=stages)
+
+    def _stage(self, trial: Trial, stage: Stage, dehazer: Dehazer, part: str) -> StageSettings:
+        own_loss = dehazer.parts()[part].loss
+        written = {
+            **dict(trial),
+            **({"loss": dict(own_loss)} if own_loss else {}),
+            **stage.model_dump(exclude_unset=True),
+        }
+        with inside("mixture"):
+            sizes = {name: source.pairs for name, source in self._sources.items()}
+            mixture = resolve_mixture(written["mixture"], sizes, written["steps"])
+        with inside("augment"):
+            policies = self._policies(written["augment"])
+        with inside("loss"):
+            takes_loss = METHODS[dehazer.parts()[part].method].uses_image_loss
+            loss = resolve_terms(written["loss"]) if takes_loss else {}
+        settings = StageSettings(
+            **{field: written[field] for field in Optimisation.model_fields},
+            part=part,
+            mixture=mixture,
+            augment={
+                name: policies[name]
+                for name in policies
+                if any(name in shares for shares in mixture.values())
+            },
+            loss=loss,
+        )
+        self._check_shape(settings, dehazer)
+        return settings
+
+    def _policies(self, augment: str | Options) -> dict[str, dict[str, Options]]:
+        names = list(self._sources)
+        try:
+            policies = dict.fromkeys(names, resolve_policy(shared_policy(augment, names)))
+        except InputError as error:
+            if isinstance(augment, str) or len(error.field) != 1:
+                raise
+            raise InputError(f"{error} Or name a training source: {', '.join(names)}.", error.field) from None
+        for name, policy in augment.items() if isinstance(augment, dict) else ():
+            if name in names:
+                with inside(name):
+                    policies[name] = resolve_policy(policy)
+        return policies
+
+    def _check_shape(self, stage: StageSettings, dehazer: Dehazer) -> None:
+        if stage.accumulate > stage.batch:
+            raise InputError(
+                f"a batch of {stage.batch} has fewer crops than pieces. Lower it.", ("accumulate",)
+            )
+        if stage.warmup >= stage.steps:
+            raise InputError(f"it would last all {stage.steps} steps. Shorten it.", ("warmup",))
+        if stage.crop == "full":
+            sizes = {size for name in stage.augment for size in self._sources[name].sizes}
+        else:
+            sizes = {(stage.crop, stage.crop)}
+        height, width = map(min, zip(*sizes, strict=True))
+        turns = any("quarter_turns" in policy for policy in stage.augment.values())
+        # Images of different sizes go through the network apart.
+        together = (
+            stage.batch // stage.accumulate if len(sizes) == 1 and (height == width or not turns) else 1
+        )
+        dehazer.check_training(TrainingShape(height, width, together, turns))
+        if stage.loss:
+            with inside("loss"):
+                smallest = WeightedLoss(stage.loss).smallest_side
+            if min(height, width) < smallest:
+                raise InputError(f"this loss needs at least {smallest} pixels a side. Enlarge it.", ("crop",))
+
+    def _check_weights(self, model: Options, path: Path | None) -> str | None:
+        if path is None:
+            return None
+        key = (json.dumps(model), path)
+        if key not in self._checksums:
+            if not path.is_file():
+                raise InputError(f"there is no file {path}. Paths are relative to the sweep file.")
+            load_weights(build_model(model), path)
+            with path.open("rb") as file:
+                self._checksums[key] = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._checksums[key]
+
+
+def own_options(model: str | Options, other_models: Collection[str]) -> str | Options:
+    """The description without what is meant for other models, and with what sits under its own name."""
+    if isinstance(model, str) or model.get("name") not in NETWORKS.names():
+        return model
+    name = model["name"]
+    others = [other for other in other_models if other != name and other in NETWORKS.names()]
+    foreign = {option for other in others for option in (other, *NETWORKS.option_names(other))}
+    foreign -= set(NETWORKS.option_names(name))
+    options = {key: value for key, value in model.items() if key not in foreign}
+    scoped = options.pop(name) if isinstance(options.get(name), dict) else {}
+    return {**options, **scoped}
+
+
+@functools.lru_cache(maxsize=4)
+def _built(model: str) -> Dehazer:
+    dehazer = build_model(json.loads(model))
+    # Fetched now, so that a backbone that cannot be had stops the sweep before it starts.
+    dehazer.load_pretrained()
+    return dehazer
+
+
+def _check_teacher(stages: list[StageSettings], dehazer: Dehazer, trial: Trial) -> None:
+    methods = [dehazer.parts()[stage.part].method for stage in stages]
+    for name in stages[-1].loss:
+        if LOSSES[name].needs_teacher and not METHODS[methods[-1]].has_teacher:
+            raise InputError(
+                "only a student, such as ktdn's, has a teacher. Remove this loss.", ("loss", name)
+            )
+        if LOSSES[name].needs_teacher and "teacher" not in methods and trial.weights is None:
+            raise InputError(
+                "the teacher is untrained. Put a stage with `part: teacher` first.", ("loss", name)
+            )
+
+
+@contextmanager
+def _blaming_stage(stage: Stage, index: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if error.field and error.field[0] in stage.model_fields_set:
+            error.field = ("stages", index, *error.field)
+        raise

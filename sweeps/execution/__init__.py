@@ -1,0 +1,1 @@
+"""From a search to running jobs."""

@@ -1,0 +1,67 @@
+"""How this machine is shared out among trials."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from cluster.machine import usable_cpus
+from data_shards.errors import InputError
+from sweeps.config.model import Resources
+
+# A worker with torch loaded, and a full-size validation image passing through a network.
+MEMORY_PER_CPU_TRIAL = 3 * 2**30
+
+
+@dataclass(frozen=True)
+class Allocation:
+    device: str
+    slots: int
+    """Trials at once."""
+    cpus: int
+    """Per trial, as are the rest."""
+    threads: int
+    gpus: float
+    loader_workers: int
+
+
+def check_resources(resources: Resources) -> None:
+    gpus, asked = torch.cuda.device_count(), resources.gpus_per_trial or 0
+    field = ("resources", "gpus_per_trial")
+    if asked and not gpus:
+        raise InputError(
+            f"it asks for {asked:g}, and this machine has no GPU. Remove it to use the CPU.", field
+        )
+    if asked > gpus:
+        raise InputError(f"it asks for {asked:g} GPUs, and this machine has {gpus}. Lower it.", field)
+    if asked > 1:
+        raise InputError(
+            "a trial trains on one GPU. Set 1, and trials run side by side on the others.", field
+        )
+    if (resources.cpus_per_trial or 0) > usable_cpus():
+        raise InputError(
+            f"this machine has {usable_cpus()} cores. Lower it.", ("resources", "cpus_per_trial")
+        )
+
+
+def allocate(resources: Resources, trials: int) -> Allocation:
+    cards, cores = torch.cuda.device_count(), usable_cpus()
+    gpus = min(1, cards) if resources.gpus_per_trial is None else resources.gpus_per_trial
+    if gpus:
+        room = cards * int(1 / gpus + 1e-9)
+    else:
+        room = resources.concurrent_trials or psutil.virtual_memory().total // MEMORY_PER_CPU_TRIAL
+    slots = max(
+        1, min(room, trials, resources.concurrent_trials or trials, cores // (resources.cpus_per_trial or 1))
+    )
+    cpus = resources.cpus_per_trial or cores // slots
+    workers = min(4, cpus - 1) if gpus else 0
+    return Allocation(
+        device=torch.cuda.get_device_name() if gpus else "CPU",
+        slots=slots,
+        cpus=cpus,
+        # torch counts physical cores, and honours OMP_NUM_THREADS.
+        threads=min(cpus, torch.get_num_threads()),
+        gpus=gpus,
+        loader_workers=workers if resources.loader_workers is None else resources.loader_workers,
+    )

@@ -1,0 +1,79 @@
+"""Whether a run folder is this sweep's. More of the same continues; a change of meaning is refused."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from data_shards.errors import InputError
+from lightning_modules.metrics import METRICS
+from sweeps.execution.plan import Plan
+from sweeps.record.entries import MetricRecord, Protocol
+from sweeps.record.record import HEADER_NAME, Record, read_record
+
+BATCHES_PICTURE = "batches.png"
+
+
+def scoring_protocol(plan: Plan) -> Protocol:
+    metrics = {
+        name: MetricRecord(convention=METRICS[name].protocol, higher_is_better=METRICS[name].higher_is_better)
+        for name in plan.workplace.metrics
+    }
+    return Protocol(metrics=metrics, resize=plan.workplace.resize)
+
+
+def earlier_record(plan: Plan) -> Record | None:
+    """The record to continue, or None if the run folder is free."""
+    if not (plan.out / HEADER_NAME).exists():
+        if plan.out.is_file() or any(path.name != BATCHES_PICTURE for path in plan.out.glob("[!.]*")):
+            raise InputError(f"{plan.out} exists and is not a run folder. Name another with --out.")
+        return None
+    record = read_record(plan.out)
+    if difference := next(_differences(plan, record), None):
+        raise InputError(
+            f"{plan.out} holds a different sweep from {plan.file.path}: {difference}. "
+            "Nothing was changed. Undo that, or name another run folder with --out."
+        )
+    return record
+
+
+def _differences(plan: Plan, record: Record) -> Iterator[str]:
+    header, sweep = record.header, plan.file.sweep
+    yield from _changes("name", header.name, sweep.name)
+    yield from _changes("sources", sorted(header.sources), sorted(plan.sources))
+    for name, source in plan.sources.items():
+        yield from _changes(f"sources.{name}.role", header.sources[name].role, source.role)
+        if header.sources[name].checksum != source.manifest.checksum:
+            yield f"the images or splits of sources.{name} have changed"
+    yield from _changes("objective", header.objective.model_dump(), sweep.objective.model_dump())
+    yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    for number, row in record.rows.items():
+        point, origin = row.configuration.point, row.configuration.origin
+        if origin == "external":
+            continue
+        if origin == "search" and (path := plan.space.excludes(point)) is not None:
+            was = (
+                f"with {path} = {point[path]}, which is no longer"
+                if path in point
+                else f"without {path}, which is now"
+            )
+            yield f"{row.label} was run {was} in the sweep"
+        with plan.file.located():
+            now = plan.space.configuration(point).settings
+        for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
+            yield f"in {row.label}, {change}"
+        if dropped := set(record.trials[number]) - {sweep.trial.seed, *sweep.seeds}:
+            yield f"{row.label} was run on seed {min(dropped)}, which is no longer in the sweep"
+
+
+def _changes(path: str, before: Any, now: Any) -> Iterator[str]:
+    if before == now:
+        return
+    if path == "stages" and len(before) == len(now):
+        for index, stages in enumerate(zip(before, now, strict=True)):
+            yield from _changes(f"stages[{index}]" if len(now) > 1 else "", *stages)
+    elif path == "stages":
+        yield f"there were {len(before)} stage(s) and there are now {len(now)}"
+    elif isinstance(before, dict) and isinstance(now, dict) and not path.endswith("mixture"):
+        for key in {**before, **now}:
+            yield from _changes(f"{path}.{key}".lstrip("."), before.get(key, "unset"), now.get(key, "unset"))
+    else:
+        yield f"{path} was {before} and is now {now}"

@@ -1,0 +1,76 @@
+"""What a plan will cost, from rehearsing its kinds of job on this machine."""
+
+import json
+import math
+from statistics import fmean
+
+from data_shards.errors import InputError
+from data_shards.pairs import read_size
+from data_shards.progress import Progress
+from lightning_modules.devices import is_out_of_memory
+from lightning_modules.rehearsal import Speed, rehearse
+from lightning_modules.settings import Job
+from lightning_modules.supervision import validation_interval
+from sweeps.execution.plan import Plan
+
+MOST_REHEARSALS = 24
+
+
+def planned_jobs(plan: Plan) -> tuple[list[Job], float]:
+    """The distinct jobs of the search's examples, and how many real jobs each stands for."""
+    examples = plan.search.examples
+    jobs = {job.id: job for example in examples for seed in plan.seeds for job in example.settings.jobs(seed)}
+    return list(jobs.values()), plan.search.planned / len(examples)
+
+
+def estimate_seconds(plan: Plan, progress: Progress) -> float:
+    """Seconds of all jobs added up. Raises `InputError` if a job cannot run."""
+    jobs, scale = planned_jobs(plan)
+    sizes = {
+        name: [read_size(pair, plan.workplace.resize) for pair in source.scored_pairs]
+        for name, source in plan.sources.items()
+    }
+    largest = max((size for each in sizes.values() for size in each), key=math.prod)
+    pixels = {name: sum(map(math.prod, each)) for name, each in sizes.items()}
+    validated = sum(pixels[name] for name in plan.file.sweep.training_sources)
+    # One of each model first, in case there are more kinds than rehearsals.
+    by_model = {job.model["name"]: job for job in jobs}
+    kinds = list({_kind(job): job for job in [*by_model.values(), *jobs]}.items())[:MOST_REHEARSALS]
+    speeds: dict[str, Speed] = {}
+    for kind, job in kinds:
+        progress("Rehearsing", len(speeds), len(kinds))
+        speeds[kind] = _rehearse(plan, job, largest)
+    progress("Rehearsing", len(kinds), len(kinds))
+    typical = Speed(
+        *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
+    )
+    total = 0.0
+    for job in jobs:
+        speed, steps = speeds.get(_kind(job), typical), job.stage.steps if job.stage else 0
+        on_the_way = max(0, steps - 1) // validation_interval(steps, plan.workplace.validate_every)
+        total += (
+            steps * speed.seconds_per_step
+            + (on_the_way * validated + sum(pixels.values())) * speed.seconds_per_scored_pixel
+        )
+    return total * scale
+
+
+def _kind(job: Job) -> str:
+    """Jobs of one kind take the same time and memory per step."""
+    stage = (
+        job.stage.model_dump(include={"part", "crop", "batch", "accumulate", "precision"})
+        if job.stage
+        else {}
+    )
+    return json.dumps([job.model, stage, list(job.stage.loss) if job.stage else []])
+
+
+def _rehearse(plan: Plan, job: Job, largest: tuple[int, int]) -> Speed:
+    try:
+        return rehearse(job, plan.workplace, largest)
+    except (RuntimeError, ValueError, MemoryError) as error:
+        cause = f"fails ({error}). Change its options, or the crop, batch or loss"
+        if is_out_of_memory(error):
+            cause = "runs out of memory. Lower the crop or batch, raise `accumulate`, or set `resize`"
+        with plan.file.located("trial", "model"):
+            raise InputError(f"{job.model} {cause}.") from None

@@ -1,0 +1,131 @@
+"""Carrying out a plan: begin or continue the record, and work until no job is left."""
+
+import logging
+import platform
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+
+from cluster.inline_pool import run_inline
+from cluster.local import local_ray
+from cluster.tasks import TaskQueue, Work
+from data_shards.progress import Progress
+from lightning_modules.data import scored_readers, training_reader
+from lightning_modules.models import build_model
+from lightning_modules.scoring import score_sources
+from lightning_modules.settings import ImageScores, Options
+from sweeps.execution.continuation import earlier_record, scoring_protocol
+from sweeps.execution.job_queue import JobQueue
+from sweeps.execution.plan import Plan
+from sweeps.execution.worker import work
+from sweeps.record.entries import Completed, Header, Launched
+from sweeps.record.record import Record
+from sweeps.record.writer import locked, writing
+from sweeps.tracking.wandb_mirror import mirrored
+
+RECORDED_PACKAGES = (
+    "hazesweep",
+    "torch",
+    "pytorch-lightning",
+    "numpy",
+    "ray",
+    "optuna",
+    "opencv-python-headless",
+)
+
+logger = logging.getLogger(__name__)
+
+Pool = Callable[[Plan, TaskQueue, Work], None]
+
+
+def in_this_process(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
+    run_inline(queue, job_work)
+
+
+def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
+    each = plan.allocation
+    logger.info("Starting Ray for %d trial(s) at a time on %s.", each.slots, each.device)
+    with local_ray(each.slots * each.cpus, torch.cuda.device_count() if each.gpus else 0) as scratch:
+        from cluster.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
+
+        run_with_tune(queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch)
+
+
+def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
+    earlier_record(plan)  # A folder that is someone else's gets not even a lock file.
+    with ExitStack() as stack:
+        stack.enter_context(locked(plan.out))
+        writer = stack.enter_context(writing(plan.out, _header(plan, earlier_record(plan), progress)))
+        writer.append(_launch(plan, writer.record))
+        queue = JobQueue(plan, writer, progress)
+        if queue.has_work:
+            _fill_cache(plan, progress)
+            stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
+            pool(plan, queue, partial(work, plan.workplace))
+        else:
+            logger.info("Every trial in %s has already ended.", plan.out)
+        writer.append(Completed(time=time.time()))
+        return writer.record
+
+
+def _header(plan: Plan, earlier: Record | None, progress: Progress) -> Header:
+    return Header(
+        id=earlier.header.id if earlier else uuid.uuid4().hex[:12],
+        name=plan.file.sweep.name,
+        sweep=_resolved_sweep(plan),
+        objective=plan.file.sweep.objective,
+        sources={name: source.record() for name, source in plan.sources.items()},
+        protocol=scoring_protocol(plan),
+        hazy=earlier.header.hazy if earlier else _hazy_scores(plan, progress),
+    )
+
+
+def _resolved_sweep(plan: Plan) -> Options:
+    file = plan.file
+    resolved = file.sweep.model_dump(mode="json")
+    for holder, field in [(resolved["trial"], "weights")] + [
+        (source, field) for source in resolved["sources"].values() for field in ("path", "splits")
+    ]:
+        holder[field] = holder[field] and file.locate(holder[field])
+    return resolved
+
+
+def _hazy_scores(plan: Plan, progress: Progress) -> ImageScores:
+    readers = scored_readers(plan.workplace, progress)
+    identity = build_model({"name": "identity"})
+    return score_sources(identity, readers, plan.workplace.metrics, torch.device("cpu"), progress).scores
+
+
+def _launch(plan: Plan, record: Record) -> Launched:
+    return Launched(
+        time=time.time(),
+        versions={"python": platform.python_version(), **installed_versions()},
+        device=plan.allocation.device,
+        gpus_per_trial=plan.allocation.gpus,
+        planned=plan.search.planned,
+        # Divergence would happen again. A crash may have been the machine's fault.
+        retried=[
+            job for job, outcome in record.outcomes.items() if outcome.status in ("failed", "out_of_memory")
+        ],
+    )
+
+
+def installed_versions() -> dict[str, str]:
+    """`train` also runs where Ray and Optuna are not installed."""
+    found = {}
+    for package in RECORDED_PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def _fill_cache(plan: Plan, progress: Progress) -> None:
+    """Here, on every core and in sight, and not in the first trial while the others wait."""
+    stages = (stage for example in plan.search.examples for stage in example.settings.stages)
+    for source in sorted({source for stage in stages for source in stage.augment}):
+        training_reader(source, plan.workplace, progress)

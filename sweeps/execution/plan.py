@@ -1,0 +1,100 @@
+"""Everything that is settled, and can be refused, before a trial starts."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from data_shards.errors import InputError, inside, unknown
+from data_shards.pairs import read_size
+from data_shards.progress import Progress
+from lightning_modules.metrics import METRICS
+from lightning_modules.settings import Workplace
+from sweeps.config.model import Sweep
+from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
+from sweeps.config.space import Space
+from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.allocation import Allocation, allocate, check_resources
+from sweeps.execution.sources import OpenSource, check_paths, open_sources
+from sweeps.record.record import CHECKPOINTS_NAME
+from sweeps.search.base import Search
+from sweeps.search.grid import Listed, grid_search
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SweepFile
+    out: Path
+    sources: dict[str, OpenSource]
+    space: Space
+    search: Search
+    seeds: list[int]
+    allocation: Allocation
+    workplace: Workplace
+
+
+def make_plan(
+    file: SweepFile, out: str | os.PathLike[str] | None, progress: Progress, single: bool = False
+) -> Plan:
+    """The plan for the sweep or, if `single`, for one run of its `trial` section."""
+    sweep, out = file.sweep, Path(out or Path("runs", file.sweep.name))
+    with file.located():
+        check_paths(file, out)
+        check_resources(sweep.resources)
+        _check_objective(sweep)
+        _space_and_search(file, dict.fromkeys(sweep.training_sources, UNREAD), single)
+        sources = open_sources(file, progress)
+        _check_image_sizes(sweep, sources)
+        sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
+        space, search = _space_and_search(file, sets, single)
+    seeds = [sweep.trial.seed] if single else sweep.seeds
+    allocation = allocate(sweep.resources, search.planned * len(seeds))
+    workplace = Workplace(
+        sources={name: source.data for name, source in sources.items()},
+        metrics=sweep.metric_names,
+        resize=sweep.resize,
+        checkpoints=out.resolve() / CHECKPOINTS_NAME,
+        checkpoint_seconds=sweep.resources.checkpoint_seconds,
+        validate_every=sweep.validate_every,
+        gpu_share=allocation.gpus,
+        threads=allocation.threads,
+        loader_workers=allocation.loader_workers,
+    )
+    return Plan(file, out, sources, space, search, seeds, allocation, workplace)
+
+
+def _space_and_search(file: SweepFile, sets: Mapping[str, TrainingSet], single: bool) -> tuple[Space, Search]:
+    space = Space(file.sweep, Resolver(sets, file.locate))
+    if single:
+        return space, Listed([space.configuration({}).model_copy(update={"origin": "train"})])
+    if file.sweep.method == "grid":
+        return space, grid_search(space)
+    from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
+
+    return space, Sampled(space)
+
+
+def _check_objective(sweep: Sweep) -> None:
+    with inside("objective", "metric"):
+        METRICS[sweep.objective.metric]
+    for index, name in enumerate(sweep.metrics):
+        with inside("metrics", index):
+            METRICS[name]
+    if isinstance(weights := sweep.objective.across, dict):
+        for name in weights:
+            if name not in sweep.training_sources:
+                raise unknown("training source", name, sweep.training_sources, ("objective", "across", name))
+        if not any(weights.values()):
+            raise InputError("every weight is 0. Give at least one source a weight.", ("objective", "across"))
+
+
+def _check_image_sizes(sweep: Sweep, sources: Mapping[str, OpenSource]) -> None:
+    metric = max(sweep.metric_names, key=lambda name: METRICS[name].smallest_side)
+    for name, source in sources.items():
+        for pair in source.scored_pairs:
+            if min(read_size(pair, sweep.resize)) < METRICS[metric].smallest_side:
+                raise InputError(
+                    f"{pair.hazy.path} is too small for {metric}, which needs "
+                    f"{METRICS[metric].smallest_side} pixels a side. Remove it, or raise `resize`.",
+                    ("sources", name),
+                )

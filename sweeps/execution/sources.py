@@ -1,0 +1,114 @@
+"""A sweep's sources as shards, with what the record and the trials need to know about them."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from data_shards.cache_folder import cache_root
+from data_shards.errors import InputError, inside
+from data_shards.ingest.first_use import ensure_shards
+from data_shards.ingest.options import ShardOptions
+from data_shards.manifest import SPLITS, Manifest, Pair
+from data_shards.overlap import masked_keys
+from data_shards.pairs import read_size
+from data_shards.progress import Progress
+from data_shards.shard_reader import open_manifest
+from lightning_modules.settings import SourceData
+from sweeps.config.resolver import TrainingSet
+from sweeps.config.sweep_file import SweepFile
+from sweeps.record.entries import SourceRecord
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class OpenSource:
+    location: str
+    manifest: Manifest
+    role: Literal["train", "test"]
+    masked: set[str]
+
+    @property
+    def data(self) -> SourceData:
+        scored: Literal["val", "all"] = "val" if self.role == "train" else "all"
+        return SourceData(location=self.location, scored=scored, masked=sorted(self.masked))
+
+    @property
+    def scored_pairs(self) -> list[Pair]:
+        return self.manifest.split(self.data.scored)
+
+    @property
+    def training_pairs(self) -> list[Pair]:
+        pairs = self.manifest.split("train") if self.role == "train" else []
+        return [pair for pair in pairs if pair.key not in self.masked]
+
+    def training_set(self, resize: int | None) -> TrainingSet:
+        pairs = self.training_pairs
+        return TrainingSet(len(pairs), frozenset(read_size(pair, resize) for pair in pairs))
+
+    def record(self) -> SourceRecord:
+        scenes: dict[str, str] = {}
+        for pair in sorted(self.scored_pairs, key=lambda pair: pair.clear.sha256):
+            scenes.setdefault(pair.scene, pair.clear.sha256[:12])
+        return SourceRecord(
+            location=self.location,
+            checksum=self.manifest.checksum,
+            role=self.role,
+            splits={split: len(self.manifest.split(split)) for split in SPLITS},
+            masked=len(self.masked),
+            images=[pair.hazy.path for pair in self.scored_pairs],
+            scenes=[scenes[pair.scene] for pair in self.scored_pairs],
+        )
+
+
+def check_paths(file: SweepFile, out: Path) -> None:
+    for name, source in file.sweep.sources.items():
+        location = file.locate(source.path)
+        if "://" not in location and not Path(location).exists():
+            raise InputError(
+                f"{location} does not exist. Paths are relative to the sweep file.", ("sources", name)
+            )
+        if out.resolve().is_relative_to(location):
+            raise InputError(
+                f"the run folder {out} would be inside this dataset. Use --out.", ("sources", name)
+            )
+
+
+def open_sources(file: SweepFile, progress: Progress) -> dict[str, OpenSource]:
+    """Shard what is raw, and mask training photos that any source holds out."""
+    sources = {}
+    for name, source in file.sweep.sources.items():
+        options = ShardOptions(**{field: getattr(source, field) for field in ShardOptions.model_fields})
+        if options.splits is not None:
+            options = options.model_copy(update={"splits": file.locate(options.splits)})
+        with inside("sources", name):
+            location = ensure_shards(
+                file.locate(source.path), options, cache_root() / "shards", _about(name, progress)
+            )
+            sources[name] = OpenSource(location, open_manifest(location), source.role, set())
+            if not sources[name].scored_pairs:
+                raise InputError(
+                    "it has no validation pairs to rank trials on. Set `val` to a number of scenes."
+                )
+    held_out = [
+        pair
+        for source in sources.values()
+        for pair in source.manifest.pairs
+        if source.role == "test" or pair.split != "train"
+    ]
+    for name, keys in masked_keys(
+        {name: source.training_pairs for name, source in sources.items()}, held_out
+    ).items():
+        sources[name].masked = keys
+        if keys:
+            logger.warning(
+                "%s: %d training pair(s) show a photo that is held out, and are not trained on.",
+                name,
+                len(keys),
+            )
+    return sources
+
+
+def _about(name: str, progress: Progress) -> Progress:
+    return lambda activity, done, total: progress(f"{name}: {activity}", done, total)

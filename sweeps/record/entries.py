@@ -1,0 +1,106 @@
+"""What a run folder stores: one header, and a log of entries."""
+
+from typing import Annotated, Final, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from lightning_modules.settings import ImageScores, Options, Outcome, Update
+from sweeps.config.configuration import Configuration
+from sweeps.config.model import Objective
+
+FORMAT_VERSION: Final = 1
+
+
+class SourceRecord(BaseModel):
+    location: str
+    checksum: str
+    role: Literal["train", "test"]
+    splits: dict[str, int]
+    masked: int
+    """Training pairs left out because their photo is held out somewhere."""
+    images: list[str]
+    """The scored hazy images, in the order of their scores."""
+    scenes: list[str]
+    """Each scored image's scene. Sources that share a clear image share its scene."""
+
+
+class MetricRecord(BaseModel):
+    convention: str
+    higher_is_better: bool
+
+
+class Protocol(BaseModel):
+    metrics: dict[str, MetricRecord]
+    resize: int | None
+
+
+class Header(BaseModel):
+    format: Literal[1] = FORMAT_VERSION
+    id: str
+    name: str
+    sweep: Options
+    """The sweep file with every default filled in."""
+    objective: Objective
+    sources: dict[str, SourceRecord]
+    protocol: Protocol
+    hazy: ImageScores
+    """What the untouched input scores."""
+
+
+class Launched(BaseModel):
+    entry: Literal["launched"] = "launched"
+    time: float
+    versions: dict[str, str]
+    device: str
+    gpus_per_trial: float
+    planned: int
+    """Configurations that the search means to train."""
+    retried: list[str]
+    """Jobs that crashed earlier and get another try."""
+
+
+class Proposed(BaseModel):
+    entry: Literal["proposed"] = "proposed"
+    number: int
+    key: str
+    label: str
+    configuration: Configuration
+
+
+class Queued(BaseModel):
+    """A trial: one configuration on one seed."""
+
+    entry: Literal["queued"] = "queued"
+    number: int
+    seed: int
+    jobs: list[str]
+
+
+class Started(BaseModel):
+    entry: Literal["started"] = "started"
+    job: str
+    time: float
+
+
+class Validated(BaseModel):
+    entry: Literal["validated"] = "validated"
+    job: str
+    update: Update
+
+
+class Ended(BaseModel):
+    entry: Literal["ended"] = "ended"
+    job: str
+    time: float
+    outcome: Outcome
+
+
+class Completed(BaseModel):
+    """The search had nothing more to propose, and no job was left."""
+
+    entry: Literal["completed"] = "completed"
+    time: float
+
+
+Entry = Launched | Proposed | Queued | Started | Validated | Ended | Completed
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])

@@ -1,0 +1,84 @@
+"""The one process that may write a run folder."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+from ruamel.yaml import YAML
+
+from data_shards.errors import InputError
+from data_shards.files import replacing
+from sweeps.record.entries import Ended, Entry, Header
+from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, Record, read_record
+
+LOCK_NAME = ".lock"
+STEPS_NAME = ".steps.json"
+_STEPS = TypeAdapter(dict[str, int])
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        # The wait covers a `status`, which takes the lock for an instant.
+        held = FileLock(folder / LOCK_NAME).acquire(timeout=2)
+    except Timeout:
+        raise InputError(f"another hazesweep is running in {folder}. Wait for it, or use --out.") from None
+    with held:
+        yield
+
+
+def live_steps(folder: Path) -> dict[str, int] | None:
+    """The step that each running job has reached, or None if no driver is at work in the folder."""
+    try:
+        steps = _STEPS.validate_json((folder / STEPS_NAME).read_bytes())
+        with FileLock(folder / LOCK_NAME, blocking=False):
+            return None
+    except Timeout:
+        return steps
+    except OSError:
+        return None
+
+
+class RecordWriter:
+    def __init__(self, record: Record, log: BinaryIO) -> None:
+        self.record = record
+        self.listeners: list[Callable[[Entry], None]] = []
+        self._log = log
+
+    def append(self, entry: Entry) -> None:
+        self._log.write(entry.model_dump_json().encode() + b"\n")
+        self._log.flush()
+        if isinstance(entry, Ended):
+            os.fsync(self._log.fileno())
+        self.record.apply(entry)
+        for listener in self.listeners:
+            listener(entry)
+
+    def show_steps(self, steps: dict[str, int]) -> None:
+        """For `status`. This changes every second, so it is kept out of the log."""
+        with replacing(self.record.folder / STEPS_NAME, durable=False) as file:
+            file.write(_STEPS.dump_json(steps))
+
+
+@contextmanager
+def writing(folder: Path, header: Header) -> Iterator[RecordWriter]:
+    """Begin or continue the record in a folder that the caller has locked."""
+    with replacing(folder / HEADER_NAME) as file:
+        file.write(header.model_dump_json(indent=1).encode())
+    with replacing(folder / "sweep.resolved.yaml") as file:
+        YAML().dump(header.sweep, file)
+    (folder / CHECKPOINTS_NAME).mkdir(exist_ok=True)
+    with (folder / LOG_NAME).open("a+b") as log:
+        log.seek(0)
+        log.truncate(sum(len(line) for line in log if line.endswith(b"\n")))
+        writer = RecordWriter(read_record(folder), log)
+        writer.show_steps({})
+        try:
+            yield writer
+        finally:
+            (folder / STEPS_NAME).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Searches: functions from the record to the next configuration to train."""
