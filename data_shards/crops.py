@@ -10,8 +10,8 @@ from data_shards.augment import OPERATIONS
 from data_shards.augment.operation import Floats, Geometric, Photometric
 from data_shards.augment.policies import PolicySpec, resolve_policy
 from data_shards.images import Image
-from data_shards.pairs import PairReader, read_size
-from data_shards.window import Matrix, cut, is_sideways
+from data_shards.pairs import PairReader
+from data_shards.window import Matrix, exact_window, is_sideways, orient, resample
 
 BLOCK = 512
 """Crops planned at once, since a call into NumPy costs as much as hundreds of its random numbers."""
@@ -48,14 +48,18 @@ class CropSequence:
 
     def whole_size(self, plan: CropPlan) -> tuple[int, int]:
         """The height and width of the planned pair, when all of it is taken."""
-        height, width = read_size(self._reader.pairs[plan.pair], self._reader.resize)
+        height, width = self._reader.size(plan.pair)
         return (width, height) if is_sideways(plan.matrix) else (height, width)
 
     def render(self, plan: CropPlan, hazy: Image, clear: Image) -> None:
         """Write the planned crop into these two arrays, at their size."""
-        whole_hazy, whole_clear = self._reader[plan.pair]
-        cut(whole_hazy, plan.matrix, plan.down, plan.across, hazy)
-        cut(whole_clear, plan.matrix, plan.down, plan.across, clear)
+        placement = plan.matrix, plan.down, plan.across
+        if window := exact_window(self._reader.size(plan.pair), *placement, hazy.shape[:2]):
+            for image, out in zip(self._reader.window(plan.pair, *window), (hazy, clear), strict=True):
+                orient(image, plan.matrix, out)
+        else:
+            for image, out in zip(self._reader[plan.pair], (hazy, clear), strict=True):
+                resample(image, *placement, out)
 
         def other(pair: float, down: float, across: float) -> tuple[Image, Image]:
             images = np.empty_like(hazy), np.empty_like(clear)

@@ -16,6 +16,7 @@ import numpy as np
 from data_shards.cache import ImageCache
 from data_shards.images import Image, centre_crop, decode
 from data_shards.manifest import Pair, Split, StoredImage
+from data_shards.png_rows import top_rows
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import absolute, open_manifest, read_image
 
@@ -114,6 +115,18 @@ class PairReader:
             shape, np.uint8, self._pixels, clear
         )
 
+    def size(self, index: int) -> tuple[int, int]:
+        return self._places[index][0][:2]
+
+    def window(self, index: int, rows: slice, columns: slice) -> tuple[Image, Image]:
+        """These rows and columns of `reader[index]`. From the shards, that is less to decode."""
+        if self._pixels is None:
+            pair = self.pairs[index]
+            hazy, clear = (self._decode(pair, image, rows.stop) for image in (pair.hazy, pair.clear))
+        else:
+            hazy, clear = self[index]
+        return hazy[rows, columns], clear[rows, columns]
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pixels": None}
 
@@ -121,9 +134,13 @@ class PairReader:
         vars(self).update(state)
         self._pixels = self._cache.open(*self._entry)
 
-    def _decode(self, pair: Pair, stored: StoredImage) -> Image:
-        image = centre_crop(decode(read_image(self.location, stored)), pair.hazy.height, pair.hazy.width)
+    def _decode(self, pair: Pair, stored: StoredImage, rows: int | None = None) -> Image:
+        """One side of the pair. With `rows`, only that many from the top are sure to be there."""
+        data = read_image(self.location, stored)
         height, width = read_size(pair, self.resize)
+        if (stored.height, stored.width) == (height, width):
+            return decode(top_rows(data, rows) if rows else data)
+        image = centre_crop(decode(data), pair.hazy.height, pair.hazy.width)
         if image.shape[:2] == (height, width):
             return image
         return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

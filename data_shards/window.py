@@ -7,6 +7,8 @@ import numpy as np
 
 from data_shards.images import Image
 
+Size = tuple[int, ...]
+Window = tuple[slice, slice]
 Matrix = Sequence[float]
 """Row by row, the 2 x 2 map from an offset (x, y) in the crop to one in the image."""
 
@@ -15,19 +17,25 @@ def is_sideways(matrix: Matrix) -> bool:
     return abs(matrix[1]) > abs(matrix[0])
 
 
-def cut(image: Image, matrix: Matrix, down: float, across: float, out: Image) -> None:
-    """Fill `out` from the image. `down` and `across`, in [0, 1), place the window within the room it has."""
-    xx, xy, yx, yy = matrix
-    straight = xy == yx == 0 and abs(xx) == abs(yy) == 1
-    sideways = xx == yy == 0 and abs(xy) == abs(yx) == 1
-    height, width = out.shape[1::-1] if sideways else out.shape[:2]
-    spare_rows, spare_columns = image.shape[0] - height, image.shape[1] - width
-    if not (straight or sideways) or spare_rows < 0 or spare_columns < 0:
-        _resample(image, matrix, down, across, out)
-        return
+def exact_window(size: Size, matrix: Matrix, down: float, across: float, crop: Size) -> Window | None:
+    """The rows and columns that make the crop, if they need only be flipped or turned.
+
+    `down` and `across`, in [0, 1), place the window within the room that an image of `size` leaves it.
+    """
+    if (abs(matrix[0]), abs(matrix[1]), abs(matrix[2]), abs(matrix[3])) not in ((1, 0, 0, 1), (0, 1, 1, 0)):
+        return None
+    height, width = crop[::-1] if matrix[1] else crop
+    spare_rows, spare_columns = size[0] - height, size[1] - width
+    if spare_rows < 0 or spare_columns < 0:
+        return None
     top, left = int(down * (spare_rows + 1)), int(across * (spare_columns + 1))
-    window = image[top : top + height, left : left + width]
-    if straight:
+    return slice(top, top + height), slice(left, left + width)
+
+
+def orient(window: Image, matrix: Matrix, out: Image) -> None:
+    """Copy an exact window's pixels into `out`, flipped and turned."""
+    xx, xy, yx, yy = matrix
+    if xx:
         _flip(window, xx, yy, out)
     else:
         cv2.transpose(window, dst=out)
@@ -45,7 +53,8 @@ def _flip(image: Image, x_sign: float, y_sign: float, out: Image) -> None:
         out[...] = image
 
 
-def _resample(image: Image, matrix: Matrix, down: float, across: float, out: Image) -> None:
+def resample(image: Image, matrix: Matrix, down: float, across: float, out: Image) -> None:
+    """Fill `out` from any window of the image, bilinearly."""
     linear = np.reshape(matrix, (2, 2))
     image_span, crop_span = np.array(image.shape[1::-1]) - 1, np.array(out.shape[1::-1]) - 1
     extent = np.abs(linear) @ crop_span

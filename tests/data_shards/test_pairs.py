@@ -54,6 +54,8 @@ def test_a_shared_clear_image_is_cropped_to_match_and_stored_once(tmp_path, cach
     assert cache.entries()[0].bytes == decoded_bytes(reader.pairs, None) == (12 + 3) * 116 * 136 * 3
     for index, pair in enumerate(reader.pairs):
         assert np.array_equal(reader[index][1], clears[int(pair.clear.path[-5])][2:-2, 2:-2])
+    window = slice(5, 30), slice(7, 20)
+    assert same(uncached(reader.location).window(0, *window), (image[window] for image in reader[0]))
 
 
 def test_resize_averages_areas_and_never_enlarges(shards, cache):
