@@ -67,7 +67,7 @@ def plain_webdataset(shards: Path, decoder: Callable[[bytes], Image]) -> Iterato
 
     tars = [str(path) for path in sorted(shards.glob("*.tar"))]
     dataset = webdataset.WebDataset(tars, shardshuffle=False, resampled=True)
-    return iter(dataset.shuffle(16, initial=16).map(crop_pair).batched(BATCH))
+    yield from dataset.shuffle(16, initial=16).map(crop_pair).batched(BATCH)
 
 
 def hazesweep(shards: Path, cache: ImageCache) -> Iterator[Any]:
@@ -86,7 +86,7 @@ def rate(batches: Iterator[Any], seconds: float) -> float:
     return crops / spent
 
 
-def compare(shards: Path, cache: Path, seconds: float, rounds: int) -> dict[str, float]:
+def compare(shards: Path, cache: Path, seconds: float, rounds: int, stores: bool) -> dict[str, float]:
     """Median rates. The readers take turns, so that a busy spell slows them all alike."""
     readers = {
         "WebDataset, Pillow": plain_webdataset(shards, with_pillow),
@@ -94,8 +94,14 @@ def compare(shards: Path, cache: Path, seconds: float, rounds: int) -> dict[str,
         "hazesweep, over budget": hazesweep(shards, ImageCache(cache, 0)),
         "hazesweep, cached": hazesweep(shards, ImageCache(cache, 10**12)),
     }
-    for batches in readers.values():
+    if stores:
+        from benchmarks import patch_stores
+
+        pairs = PairReader(str(shards), "all", cache=ImageCache(cache, 10**12))
+        readers |= patch_stores.readers(pairs, cache, BATCH, CROP)
+    for batches in readers.values():  # Build the store, then touch its pages.
         next(batches)
+        rate(batches, seconds)
     rates = [{name: rate(batches, seconds) for name, batches in readers.items()} for _ in range(rounds)]
     return {name: statistics.median(turn[name] for turn in rates) for name in readers}
 
@@ -106,12 +112,13 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=45, help="size of the temporary set")
     parser.add_argument("--seconds", type=float, default=1, help="CPU seconds per reader and round")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--stores", action="store_true", help="add LMDB and LitData, which you install")
     options = parser.parse_args()
     for data in options.data:
         with tempfile.TemporaryDirectory() as name:
             shards = enlarge(data, Path(name), options.pairs)
             image = read_manifest(str(shards)).pairs[0].hazy
-            rates = compare(shards, Path(name) / "cache", options.seconds, options.rounds)
+            rates = compare(shards, Path(name) / "cache", options.seconds, options.rounds, options.stores)
         print(f"{image.width}x{image.height}, {options.pairs} pairs: {CROP}-pixel crop pairs per core-second")
         for reader, crops in rates.items():
             print(f"  {reader:24}{crops:10,.1f}{crops / rates['WebDataset, Pillow']:10,.2f}x")
