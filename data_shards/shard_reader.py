@@ -14,7 +14,7 @@ from data_shards.errors import InputError
 from data_shards.manifest import MANIFEST_NAME, Manifest, ShardFile, StoredImage, read_manifest
 from data_shards.progress import Progress, silent
 
-RETRY_PAUSES = (0.1, 0.5)
+RETRY_PAUSES = (0.2, 1.0)
 """Seconds before each further attempt. s3fs retries dropped connections itself, but knows no checksums."""
 CHUNK_BYTES = 16 << 20
 
@@ -67,11 +67,12 @@ def absolute(location: str) -> str:
 
 def open_manifest(location: str) -> Manifest:
     """`read_manifest`, parsed once per process while the file stays the same. Do not change the result."""
-    name = f"{absolute(location)}/{MANIFEST_NAME}"
-    with storage_errors(name):
-        filesystem, path = _locate(name)
+
+    def read(filesystem: Any, path: str) -> Manifest:
         filesystem.invalidate_cache()
         return _parsed_manifest(absolute(location), filesystem.ukey(path))
+
+    return _retrying(read, f"{absolute(location)}/{MANIFEST_NAME}")
 
 
 def read_image(location: str, image: StoredImage) -> bytes:
@@ -121,7 +122,7 @@ def _retrying(read: Callable[[Any, str], Result], name: str) -> Result:
         for pause in RETRY_PAUSES:
             try:
                 return read(*_locate(name))
-            except (FileNotFoundError, PermissionError):
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
                 raise
             except OSError:
                 sleep(pause)
