@@ -81,7 +81,7 @@ def _read(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} cannot be read as weights ({error!r:.120}). Download it again.") from None
     if isinstance(content, Mapping):
         content = next((content[key] for key in WRAPPERS if key in content), content)
-    if not (content and isinstance(content, Mapping) and all(map(torch.is_tensor, content.values()))):
+    if not (isinstance(content, Mapping) and content and all(map(torch.is_tensor, content.values()))):
         raise InputError(
             f"{path} holds no state dict. Give a file with one, bare or under a key: {', '.join(WRAPPERS)}."
         )

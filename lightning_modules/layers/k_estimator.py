@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.layers.convolutions import conv, start_near
+from lightning_modules.layers.inward_clamp import inward_clamp
 
 
 class Layer(NamedTuple):
@@ -25,8 +25,8 @@ class KEstimator(Dehazer):
         super().__init__()
         widths = [3, *(layer.width for layer in layers)]
         convolutions = [conv(sum(widths[i] for i in reads), width, kernel) for reads, kernel, width in layers]
-        # Every input is positive, so a random filter is often negative everywhere, and its ReLU is then
-        # dead for good. Small filters that pass a channel on start alive, and K = 1 is the identity.
+        # Every input is positive, so a random filter is often negative everywhere, and its channel is
+        # then dead. Small filters that pass a channel on start alive, and K = 1 is the identity.
         with torch.no_grad():
             for hidden in convolutions[:-1]:
                 start_near(hidden, 0.1, scale=0.3)
@@ -39,5 +39,5 @@ class KEstimator(Dehazer):
     def forward(self, hazy: Tensor) -> Tensor:
         results = [hazy]
         for reads, layer in zip(self.reads, self.layers, strict=True):
-            results.append(F.relu(layer(torch.cat([results[index] for index in reads], 1))))
-        return F.relu(results[-1] * (hazy - 1) + 1)
+            results.append(inward_clamp(layer(torch.cat([results[index] for index in reads], 1)), 0))
+        return inward_clamp(results[-1] * (hazy - 1) + 1, 0)

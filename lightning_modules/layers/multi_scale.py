@@ -44,7 +44,9 @@ class DynamicFilter(nn.Module):
             for axis, step in zip(self.axes, steps, strict=True):
                 shifted = shifted.narrow(axis, step * self.dilation, x.shape[axis])
             filtered = torch.addcmul(filtered, shifted.unflatten(1, (GROUPS, -1)), taps[:, :, :, tap])
-        low = (1 + self.contrast) * filtered.flatten(1, 2) - self.contrast * x.mean(self.axes, keepdim=True)
+        low: Tensor = (1 + self.contrast) * filtered.flatten(1, 2) - self.contrast * x.mean(
+            self.axes, keepdim=True
+        )
         return self.low * low + (1 + self.high) * x
 
 

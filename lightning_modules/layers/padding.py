@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ def mirror(x: Tensor, dim: int, before: int, length: int, *, repeat_edge: bool =
     Unlike `F.pad` it reflects as often as it takes, so the padding may be longer than the image.
     """
     edge = int(repeat_edge)
-    period = torch.sym_max(2 * (x.shape[dim] - 1 + edge), 1)
+    period = torch.full((), 2 * (x.shape[dim] - 1 + edge), dtype=torch.long, device=x.device).clamp(min=1)
     position = (torch.arange(length, device=x.device) - before) % period
     return x.index_select(dim, torch.minimum(position, period - edge - position))
 
@@ -40,9 +41,9 @@ class SizeRule:
         """Mirrored at the right and bottom, as the authors' test scripts do."""
         for dim in (2, 3):
             cells = round_up(image.shape[dim], self.multiple) // self.multiple
-            image = mirror(
-                image, dim, 0, torch.sym_max(cells, self.smallest // self.multiple) * self.multiple
-            )
+            # Unlike `max`, this stays symbolic in an export with free height and width.
+            cells = cast(int, torch.sym_max(cells, self.smallest // self.multiple))
+            image = mirror(image, dim, 0, cells * self.multiple)
         return image
 
     def apply(self, layers: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:

@@ -5,4 +5,7 @@ from torch import Tensor, nn
 
 class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
-        return x.add(super().forward(x))
+        branch = x
+        for layer in self:
+            branch = layer(branch)
+        return x + branch

@@ -26,7 +26,7 @@ class SelectiveFusion(nn.Module):
         summary = self.squeeze(torch.stack([global_mean(branch) for branch in branches]).sum(0))
         logits = torch.cat([layer(summary) for layer in self.excite], 1)
         weights = logits.unflatten(1, (len(branches), -1)).softmax(1)
-        fused = branches[0] * weights[:, 0]
+        fused: Tensor = branches[0] * weights[:, 0]
         for index, branch in enumerate(branches[1:], 1):
             fused = torch.addcmul(fused, branch, weights[:, index])
         return fused

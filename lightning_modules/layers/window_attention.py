@@ -24,7 +24,7 @@ class WindowAttention(nn.Module):
     def forward(self, query_key_value: Tensor) -> Tensor:
         batch, _, height, width = query_key_value.shape
         rows, columns = (round_up(side + self.shift, WINDOW) // WINDOW for side in (height, width))
-        x = query_key_value.permute(0, 2, 3, 1)
+        x: Tensor = query_key_value.permute(0, 2, 3, 1)
         x = mirror(mirror(x, 1, self.shift, rows * WINDOW), 2, self.shift, columns * WINDOW)
         x = x.reshape(batch, rows, WINDOW, columns, WINDOW, 3, self.heads, -1).permute(5, 0, 1, 3, 6, 2, 4, 7)
         query, key, value = x.flatten(5, 6).flatten(1, 3)  # Each: window, head, token, channel.

@@ -27,7 +27,10 @@ def _activated(layer: nn.Module) -> nn.Sequential:
 def _stage(width: int, depth: int) -> nn.Sequential:
     middles = [*(nn.Identity() for _ in range(depth - 1)), MultiScale(width)]
     return nn.Sequential(
-        *(Residual(conv(width, width, 3), nn.GELU(), middle, conv(width, width, 3)) for middle in middles)
+        *(
+            Residual(conv(width, width, 3), nn.GELU(), middle, start_near(conv(width, width, 3)))
+            for middle in middles
+        )
     )
 
 

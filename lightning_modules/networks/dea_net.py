@@ -93,7 +93,7 @@ class DEANet(Dehazer):
 
     @torch.no_grad()
     def _start_as_identity(self) -> None:
-        """No skip spans this network, so twelve channels start by carrying each 2 x 2 of pixels through it."""
+        """No skip spans the network, so twelve channels start by carrying each 2 x 2 of pixels through."""
         carriers = (
             self.head,
             self.full_down,

@@ -46,8 +46,11 @@ class Enhancer(nn.Module):
             nn.Sequential(nn.AvgPool2d(pool), conv(20, 1), nn.LeakyReLU(0.2)) for pool in POOLS
         )
         self.output = conv(20 + len(POOLS), width, 3)
-        # Never called, but part of the authors' checkpoint and count. Frozen, so that DDP does not wait for it.
-        self.unused = nn.InstanceNorm2d(100, affine=True).requires_grad_(False)
+        # The authors' checkpoint and count include a norm that is never called. As parameters, its tensors
+        # would make distributed training wait for their gradients.
+        self.unused = nn.Module()
+        self.unused.register_buffer("weight", torch.ones(100))
+        self.unused.register_buffer("bias", torch.zeros(100))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.refine(x)
@@ -129,7 +132,8 @@ class KTDN(Dehazer):
             encoder.load_state_dict({name: weights[name] for name in encoder.state_dict()})
 
     def parameter_count(self) -> int:
-        return self.student.parameter_count()
+        unused = sum(tensor.numel() for tensor in self.student.enhancer.unused.buffers())
+        return self.student.parameter_count() + unused
 
     def published_part(self) -> nn.Module:
         return self.student

@@ -32,7 +32,7 @@ class MixBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         entered = self.entry(self.kernel_norm(x))
-        x = x + self.kernel_mlp(torch.cat([kernel(entered) for kernel in self.kernels], 1))
+        x = x.add(self.kernel_mlp(torch.cat([kernel(entered) for kernel in self.kernels], 1)))
         normed = self.attention_norm(x)
         summary = global_mean(normed)
         branches = [
