@@ -14,7 +14,7 @@ from data_shards.ingest.names import some
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.pairing import find_pairs
 from data_shards.ingest.photos import add_hazy_side
-from data_shards.ingest.tables import read_pairs, read_splits
+from data_shards.ingest.tables import apply_splits, read_pairs
 from data_shards.manifest import FORMAT_VERSION
 
 
@@ -50,13 +50,14 @@ class Dataset:
             layout = find_pairs(images_among(self.files), self.options)
         if self.options.splits:
             with inside("splits"):
-                layout.candidates = read_splits(Path(self.options.splits), layout)
+                apply_splits(Path(self.options.splits), layout)
         return layout
 
     def refuse_inside(self, out: Path) -> None:
         if out.resolve().is_relative_to(self.source.resolve()):
             raise InputError(
-                f"{out} is inside the dataset {self.source}, which is never written to. Put the shards elsewhere."
+                f"{out} is inside the dataset {self.source}, which is never written to. "
+                "Put the shards elsewhere."
             )
 
 
@@ -82,7 +83,8 @@ def open_dataset(source: Path, options: ShardOptions) -> Iterator[Dataset]:
             ) from None
         if not images_among(files):
             raise InputError(
-                f"{source} holds no images ({' '.join(sorted(SUFFIXES))}). Found: {some(sorted(files)) or 'nothing'}. "
+                f"{source} holds no images ({' '.join(sorted(SUFFIXES))}). "
+                f"Found: {some(sorted(files)) or 'nothing'}. "
                 "Name the dataset's own folder or zip, and unpack any archive inside it."
             )
         yield Dataset(source, options, files)

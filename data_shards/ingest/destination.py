@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
@@ -33,18 +33,20 @@ def finished_shards(out: Path, origin: str) -> Manifest | None:
             if not (out / shard.name).is_file() or (out / shard.name).stat().st_size != shard.length:
                 raise InputError(f"{out / shard.name} is missing or cut short. Delete {out} and run again.")
         return manifest
-    if out.exists() and (not out.is_dir() or _strangers(out)):
+    if out.exists() and (
+        not out.is_dir() or {path.name for path in out.iterdir()} - {_LOCK, _STAGE, "lost+found"}
+    ):
         raise InputError(f"{out} exists and is not an empty folder. Choose another place for the shards.")
     return None
 
 
 def require_space(out: Path, needed: int) -> None:
     existing = next(folder for folder in (out.resolve(), *out.resolve().parents) if folder.exists())
-    free = shutil.disk_usage(existing).free + sum(path.stat().st_size for path in out.glob(f"{_STAGE}/*"))
+    free = shutil.disk_usage(existing).free
     if needed > free:
         raise InputError(
-            f"the shards need {needed / 2**20:,.0f} MiB, but the disk of {out} has {free / 2**20:,.0f} MiB free. "
-            "Make room, or put them on another disk."
+            f"the shards need {needed / 2**20:,.0f} MiB, but the disk of {out} has "
+            f"{free / 2**20:,.0f} MiB free. Make room, or put them on another disk."
         )
 
 
@@ -57,16 +59,31 @@ def locked(lock: Path) -> Iterator[None]:
             yield
     except OSError as error:
         raise InputError(
-            f"cannot write shards in {lock.parent}: {error.strerror or error}. Make room, or choose another folder."
+            f"cannot write shards in {lock.parent}: {error.strerror or error}. "
+            "Make room, or choose another folder."
         ) from None
+
+
+def settle(out: Path) -> None:
+    """Wait for a run that is writing here, or remove what a killed one left."""
+    if (out / _STAGE).exists():
+        with locked(out / _LOCK):
+            _clear_leftovers(out)
+
+
+def clear_abandoned(storage: Path) -> None:
+    """Remove what killed runs left in any folder of `storage`, whose dataset may never be named again."""
+    for stage in list(storage.glob(f"*/{_STAGE}")):
+        with suppress(Timeout, PermissionError), FileLock(stage.parent / _LOCK, timeout=0):
+            _clear_leftovers(stage.parent)
 
 
 def write_once(out: Path, origin: str, write: Callable[[Path], Manifest]) -> Manifest:
     """Have `write` fill a hidden folder, then move its shards into `out`, unless another process has."""
     with locked(out / _LOCK):
+        _clear_leftovers(out)
         if manifest := finished_shards(out, origin):
             return manifest
-        _clear_leftovers(out)
         stage = out / _STAGE
         stage.mkdir()
         try:
@@ -83,21 +100,10 @@ def write_once(out: Path, origin: str, write: Callable[[Path], Manifest]) -> Man
         return manifest
 
 
-def _orphans(out: Path) -> list[Path]:
-    """Shards that a run had moved in when it died, which the staged manifest proves to be ours."""
-    if not (out / _STAGE / UNFINISHED).exists():
-        return []
-    return [path for split in SPLITS for path in out.glob(f"{split}-{'[0-9]' * 6}.tar")]
-
-
-def _strangers(out: Path) -> set[Path]:
-    return {path for path in out.iterdir() if path.name not in (_LOCK, _STAGE, "lost+found")} - set(
-        _orphans(out)
-    )
-
-
 def _clear_leftovers(out: Path) -> None:
-    for path in _orphans(out):
-        path.unlink()
+    # A manifest still in the stage means that the run died while moving shards in, so those are ours.
+    if (out / _STAGE / UNFINISHED).exists():
+        for path in [path for split in SPLITS for path in out.glob(f"{split}-{'[0-9]' * 6}.tar")]:
+            path.unlink()
     with suppress(FileNotFoundError):
         shutil.rmtree(out / _STAGE)

@@ -1,6 +1,7 @@
 """Reading every image once, to prove it sound and to learn its size and hashes."""
 
 import hashlib
+import statistics
 from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
@@ -13,10 +14,11 @@ from data_shards.ingest.files import Files
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.names import some
 from data_shards.ingest.workers import in_parallel
-from data_shards.overlap import HASH_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
+from data_shards.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
 from data_shards.progress import Progress
 
 WIDEST_BORDER = 16
+_UNRELATED_BITS = 104  # Two different scenes differ in about 128 bits of their hashes, give or take 8.
 
 
 class Facts(NamedTuple):
@@ -55,21 +57,17 @@ def remarks(pairs: list[SoundPair]) -> list[str]:
     notes = []
     if cropped := dict.fromkeys(pair.clear.path for pair in pairs if pair.clear.width != pair.hazy.width):
         notes.append(f"Clear images with a border are centre-cropped to their hazy image: {some(cropped)}.")
-    # One pair in thick haze may share nothing visible, so only the run of them is judged.
-    unlike = [
-        f"{pair.hazy.path} with {pair.clear.path}"
-        for pair in pairs
-        if hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) > 0.44 * HASH_BITS
-    ]
-    if 4 * len(unlike) > len(pairs):
+    # Thick haze can leave a true pair with nothing in common, so a few such pairs count only among thin haze.
+    distances = [hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) for pair in pairs]
+    unlike = [pair for pair, distance in zip(pairs, distances, strict=True) if distance > _UNRELATED_BITS]
+    if unlike and (4 * len(unlike) > len(pairs) or statistics.median(distances) <= SAME_PHOTO_BITS):
+        named = some(f"{pair.hazy.path} with {pair.clear.path}" for pair in unlike)
         notes.append(
-            f"Warning: {len(unlike)} of {len(pairs)} pairs seem to show two different scenes, such as "
-            f"{some(unlike, 2)}. Look at them with `hazesweep inspect`."
+            f"Warning: {len(unlike)} of {len(pairs)} pairs seem to show two different scenes: {named}. "
+            "Look at them before training."
         )
-    elif 4 * sum(pair.contrast_falls for pair in pairs) < len(pairs):
-        notes.append(
-            "Warning: most hazy images have more contrast than their clear ones. Are the sides swapped?"
-        )
+    if 4 * sum(pair.contrast_falls for pair in pairs) < len(pairs):
+        notes.append("Warning: most hazy images have more contrast than the clear. Are the sides swapped?")
     return notes
 
 
@@ -105,9 +103,8 @@ def _compared(
 ) -> SoundPair:
     hazy_small = thumbnail(hazy)
     if hazy.shape != clear.shape and not _has_border(clear, hazy, hazy_small):
-        raise InputError(
-            f"it is {hazy.shape[1]}x{hazy.shape[0]}, but {candidate.clear} is {clear.shape[1]}x{clear.shape[0]}"
-        )
+        sizes = [f"{facts.width}x{facts.height}" for facts in (hazy_facts, clear_facts)]
+        raise InputError(f"it is {sizes[0]}, but {candidate.clear} is {sizes[1]}")
     clear_small = thumbnail(centre_crop(clear, *hazy.shape[:2]))
     # Within a grey level, so that a copy saved in another format is caught too.
     if cv2.norm(hazy_small, clear_small, cv2.NORM_L1) < hazy_small.size:

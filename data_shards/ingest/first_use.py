@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_shards.errors import InputError
 from data_shards.ingest.dataset import open_dataset
-from data_shards.ingest.destination import holds_shards, locked
+from data_shards.ingest.destination import clear_abandoned, holds_shards, locked
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.sharding import shard_dataset
 from data_shards.progress import Progress, silent
@@ -29,5 +29,6 @@ def ensure_shards(location: str, options: ShardOptions, storage: Path, progress:
         if not holds_shards(out):
             # Held while checking too, so that a second process waits instead of decoding everything again.
             with locked(storage / f".{out.name}.lock"):
+                clear_abandoned(storage)
                 shard_dataset(dataset, out, progress)
     return str(out)

@@ -23,3 +23,5 @@ class Layout:
     problems: dict[str, str] = field(default_factory=dict)
     """What is wrong with each bad file."""
     notes: list[str] = field(default_factory=list)
+    splits_from: str = ""
+    """The CSV that states the splits, if one does."""

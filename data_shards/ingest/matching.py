@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from data_shards.ingest.names import SIDE_WORDS, Words, stem, words
+from data_shards.ingest.names import SIDE_WORDS, Words, folded, stem, words
 
 Matches = dict[str, list[str]]
 """The clear files that each hazy file could belong to. Exactly one makes a pair."""
@@ -23,10 +23,12 @@ def match(
     """
     by_stem, by_identity = defaultdict(list), defaultdict(list)
     for path in clear:
-        by_stem[stem(path)].append(path)
+        by_stem[folded(stem(path))].append(path)
         by_identity[identity(stem(path), markers)].append(path)
     names = {path: identity(stem(path), markers) for path in hazy}
-    same = {path: by_stem.get(stem(path)) or by_identity.get(name, []) for path, name in names.items()}
+    same = {
+        path: by_stem.get(folded(stem(path))) or by_identity.get(name, []) for path, name in names.items()
+    }
     if not by_id:
         return same
 
@@ -38,9 +40,15 @@ def match(
             for path, name in names.items()
         }
 
-    readings = [
-        by_part(lambda name: [name[:end] for end in range(len(name))]),
-        by_part(lambda name: [name[start + 1 :] for start in range(len(name))]),
-        {path: by_identity.get(identity(path.split("/")[-2:][0], markers), []) for path in hazy},
-    ]
-    return max(readings, key=lambda matches: len({path for found in matches.values() for path in found}))
+    by_start = by_part(lambda name: [name[:end] for end in range(len(name))])
+    by_end = by_part(lambda name: [name[start + 1 :] for start in range(len(name))])
+    by_folder = {path: by_identity.get(identity(path.split("/")[-2:][0], markers), []) for path in hazy}
+    best = max(by_start, by_end, by_folder, key=lambda reading: len(matched(reading)))
+    if best is by_end and all(by_start.values()):
+        # `1_1`, `1_2` and `1_3` may be three scenes, or one scene whose neighbours have lost their haze.
+        return {path: sorted({*by_start[path], *by_end[path]}) for path in hazy}
+    return best
+
+
+def matched(matches: Matches) -> set[str]:
+    return {path for found in matches.values() for path in found}

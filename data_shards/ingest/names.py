@@ -14,7 +14,7 @@ Words = tuple[str, ...]
 
 # In order of precedence: `NH-HAZE-GT` is clear, and `hazy_depth` is depth.
 _SIDE_WORDS: dict[Side, str] = {
-    "other": "trans transmission dehazed",
+    "other": "trans transmission mask masks dehazed",
     "depth": "depth depths dmap",
     "clear": "gt gts clear clean ground truth groundtruth hazefree target targets reference lima",
     "hazy": "hazy haze hazed fog foggy in input inputs",
@@ -40,7 +40,7 @@ def stem(path: str) -> str:
 
 def words(name: str) -> Words:
     """Runs of letters, and numbers without zero padding. A decimal such as 0.08 is one word."""
-    text = folded(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name))
+    text = folded(re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name))
     text = re.sub(r"(?:haze|fog)[ _-]?free|(?<![a-z])(?:no|non)[ _-]?(?:haz[ey]|fog)", "hazefree", text)
     return tuple(re.findall(r"(?:0*(?=\d))?(\d+(?:\.\d+)*|[^\W\d_]+)", text))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from data_shards.errors import InputError
 from data_shards.ingest.layout import Candidate, Layout
-from data_shards.ingest.matching import Matches, identity, match
+from data_shards.ingest.matching import Matches, identity, match, matched
 from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, split_of, split_word, stem, words
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
@@ -41,11 +41,11 @@ def find_pairs(images: Sequence[str], options: ShardOptions) -> Layout:
             layout.problems[path] = f"it could belong to {some(found)}" if found else "it has no clear image"
     if not layout.candidates:
         raise InputError(
-            f"no hazy image ({describe(hazy)}) shares a name or an id with one clear image ({describe(clear)}): "
-            f"compare {hazy[0]} with {some(matches[hazy[0]] or clear[:1])}. "
+            f"no hazy image ({describe(hazy)}) shares a name or an id with one clear image "
+            f"({describe(clear)}): compare {hazy[0]} with {some(matches[hazy[0]] or clear[:1])}. "
             "Name the right images with --hazy and --clear, or list the pairs in a CSV."
         )
-    used = {path for found in matches.values() for path in found}
+    used = matched(matches)
     layout.problems |= dict.fromkeys(sorted(expected - used), "it has no hazy image")
     example = layout.candidates[0]
     layout.notes.append(
@@ -84,7 +84,8 @@ def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tupl
     shared = hazy_words & clear_words
     if hazy_words & set(SPLITS) and clear_words & set(SPLITS):
         shared.update(SPLITS)
-    clear_at, hazy_at = defaultdict(list), defaultdict(list)
+    clear_at: dict[frozenset[str], list[str]] = defaultdict(list)
+    hazy_at: dict[tuple[frozenset[str], ...], list[str]] = defaultdict(list)
     for folder, paths in clear_folders.items():
         clear_at[place[folder] & shared] += paths
     for folder, paths in hazy_folders.items():

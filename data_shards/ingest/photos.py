@@ -11,7 +11,7 @@ from data_shards.errors import InputError
 from data_shards.images import decode, decode_depth, encode_png
 from data_shards.ingest.files import File, Files, images_among, suffix
 from data_shards.ingest.layout import Candidate, Layout
-from data_shards.ingest.matching import match
+from data_shards.ingest.matching import Matches, match, matched
 from data_shards.ingest.names import shared_folder, some
 from data_shards.ingest.options import Density, Haze, ShardOptions
 from data_shards.ingest.pairing import groups, named_split
@@ -22,20 +22,18 @@ from data_shards.synthetic import Field, add_haze
 def add_hazy_side(files: Files, haze: Haze, options: ShardOptions) -> Layout:
     """Pair each photo with its hazy versions, which are added to `files`."""
     images = images_among(files)
-    sides = find_sides(
-        sorted([*images, *(path for path in files if suffix(path) in (".npy", ".mat"))]), options
-    )
-    photos = images_among(sides["clear"])
+    sides = find_sides(images, options)
+    photos = sides["clear"]
     # A paired dataset offers its clear side. In an album, a photo called foggy_morning is still a photo.
     if not options.clear and len(photos) <= len(sides[None]):
-        photos = images_among([*photos, *sides[None], *sides["hazy"]])
+        photos = sorted([*photos, *sides[None], *sides["hazy"]])
     if not photos:
         raise InputError(
             f"no image looks like a clear photo. Found: {describe(images)}. Name them with --clear."
         )
     wrapper = shared_folder(photos)
-    depth_maps = [path for path in sides["depth"] if suffix(path) != ".mat"]
-    depths = {}
+    depth_maps = [*sides["depth"], *sorted(path for path in files if suffix(path) == ".npy")]
+    depths: Matches = {}
     for photo_group, depth_group in groups(photos, depth_maps, shared_folder([*photos, *depth_maps])):
         depths |= match(photo_group, depth_group, by_id=False)
 
@@ -57,10 +55,10 @@ def add_hazy_side(files: Files, haze: Haze, options: ShardOptions) -> Layout:
         f"{describe(photos)}. {with_depth} of the {len(photos)} photos have a depth map"
         + ("." if with_depth == len(photos) else "; without one, a scene recedes from bottom to top.")
     )
-    used = {*photos, *(path for found in depths.values() for path in found)}
-    if unused := sorted({*images, *sides["depth"]} - used):
+    matlab = (path for path in files if suffix(path) == ".mat")
+    if unused := sorted({*images, *depth_maps, *matlab} - {*photos, *matched(depths)}):
         layout.notes.append(
-            f"Left out files that are neither a clear photo nor its depth map (an image or .npy): {describe(unused)}."
+            f"Left out what is not a clear photo or its depth map (an image or .npy): {describe(unused)}."
         )
     return layout
 

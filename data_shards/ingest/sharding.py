@@ -5,7 +5,7 @@ from pathlib import Path
 
 from data_shards.errors import InputError
 from data_shards.ingest.dataset import Dataset, open_dataset
-from data_shards.ingest.destination import finished_shards, require_space, write_once
+from data_shards.ingest.destination import finished_shards, require_space, settle, write_once
 from data_shards.ingest.examination import examine, remarks
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.packing import Sample, pack
@@ -28,6 +28,7 @@ def write_shards(
 def shard_dataset(dataset: Dataset, out: Path, progress: Progress) -> Manifest:
     dataset.refuse_inside(out)
     origin = dataset.fingerprint()
+    settle(out)
     if manifest := finished_shards(out, origin):
         return manifest
     files, layout = dataset.files, dataset.layout()
@@ -47,6 +48,8 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress) -> Manifest:
                 f"(skip_bad: true in a sweep file):{listing}"
             )
         layout.notes.append(f"Skipped bad files, with their pairs:{listing}")
+    # Again, because the size of synthetic haze is known only now.
+    require_space(out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in sound))
     layout.notes += remarks(sound)
     scenes = find_scenes(sound)
     splits = assign_splits(sound, scenes, layout, dataset.options)

@@ -1,6 +1,8 @@
 """Which images are hazy, which are clear and which are neither."""
 
 import fnmatch
+import glob
+import itertools
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -59,19 +61,22 @@ def _sides_in_folder(folder: str, paths: list[str]) -> dict[str, Side | None]:
         # A folder that holds both sides may mark only one of them.
         hazy, clear = hazy or plain, clear or plain
         if 2 * sum(map(bool, match(hazy, clear).values())) > len(hazy):
-            return by_name | dict.fromkeys(hazy, "hazy") | dict.fromkeys(clear, "clear")
+            by_name.update((path, "hazy") for path in hazy)
+            by_name.update((path, "clear") for path in clear)
+            return by_name
     # Otherwise the folder outranks the names: rearranged copies have files such as GT/01_hazy.png.
     side = side_of(posixpath.basename(side_folder(folder)))
-    return {path: "depth" if named == "depth" else side or named for path, named in by_name.items()}
+    return {path: named if named in ("depth", "other") else side or named for path, named in by_name.items()}
 
 
 def _selected(images: Sequence[str], pattern: str, side: Side) -> set[str]:
     """The images that a folder or glob names: from the top of the dataset, or failing that at any depth."""
-    glob = posixpath.normpath(folded(pattern)).replace("**/", "*")
-    for start in ("", folded(shared_folder(images)), "*/"):
-        if selected := {
-            path for path in images if fnmatch.fnmatchcase(f"{folded(path)}/", f"{start}{glob}/*")
-        }:
+    written = posixpath.normpath(folded(pattern))
+    paths = {path: f"{folded(path)}/" for path in images}
+    starts = ("", glob.escape(folded(shared_folder(images))), "*/")
+    # Literally first, since a folder's name may hold brackets.
+    for start, rest in itertools.product(starts, (glob.escape(written), written.replace("**/", "*"))):
+        if selected := {path for path in images if fnmatch.fnmatchcase(paths[path], f"{start}{rest}/*")}:
             return selected
     raise InputError(
         f"--{side} '{pattern}' selects no image. Give a folder or a glob, relative to the dataset, "

@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -51,9 +50,9 @@ def assign_splits(
     """Each pair's split. The layout's notes say how it came about."""
     sizes: dict[Split, float | None] = {"test": options.test, "val": options.val}
     given = [pair.candidate.split for pair in pairs]
-    has_own = len(set(given)) > 1 or bool(options.splits)
+    has_own = len(set(given)) > 1 or bool(layout.splits_from)
     if has_own:
-        owner = Path(options.splits).name if options.splits else "the dataset"
+        owner = layout.splits_from or "the dataset"
         for split, size in sizes.items():
             if size is not None and split in given:
                 raise InputError(
@@ -146,8 +145,8 @@ def _remarks(pairs: Sequence[SoundPair], scenes: Sequence[str], splits: Sequence
     if leaks := [found for found in sides.values() if len(found) > 1]:
         example = " and ".join(f"{path} ({split})" for split, path in leaks[0].items())
         notes.append(
-            f"Warning: the given splits put {len(leaks)} of {len(files)} scenes on two sides, such as {example}. "
-            "A sweep does not train on a photo that is held out."
+            f"Warning: the given splits put {len(leaks)} of {len(files)} scenes on two sides, "
+            f"such as {example}. A sweep does not train on a photo that is held out."
         )
     notes += [f"There is no {split} split." for split in SPLITS if split not in splits]
     return notes

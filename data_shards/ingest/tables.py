@@ -48,11 +48,14 @@ def read_pairs(table: Path) -> Layout:
         pair._replace(split=pair.split or named_split(wrapper, pair.hazy, pair.clear))
         for pair in sorted(pairs.values())
     ]
-    return Layout(candidates, notes=[f"Took {len(candidates)} pairs from {table.name}."])
+    notes = [f"Took {len(candidates)} pairs from {table.name}."]
+    if ignored := [title for title, column in zip(titles, columns, strict=True) if title and not column]:
+        notes.append(f"Ignored its columns {some(ignored)}: only hazy, clear, split and scene are read.")
+    return Layout(candidates, notes=notes, splits_from=table.name if "split" in columns else "")
 
 
-def read_splits(table: Path, layout: Layout) -> list[Candidate]:
-    """The candidates with the splits that the file gives them, and with none where it is silent."""
+def apply_splits(table: Path, layout: Layout) -> None:
+    """Give the candidates the splits that the file states, and none where it is silent."""
     rows = _rows(table)
     header = next((index for index, (_, cells) in enumerate(rows) if "split" in map(_column, cells)), None)
     if header is None or len(rows[header][1]) < 2:
@@ -82,7 +85,8 @@ def read_splits(table: Path, layout: Layout) -> list[Candidate]:
                 raise InputError(f"{where}: {pair.hazy} is already in {splits[pair]}. Keep one row.")
     if not splits:
         raise InputError(f"{table} lists no images. Add a row for each one to hold out.")
-    return [pair._replace(split=splits.get(pair)) for pair in layout.candidates]
+    layout.candidates = [pair._replace(split=splits.get(pair)) for pair in layout.candidates]
+    layout.splits_from = table.name
 
 
 def _rows(table: Path) -> list[Row]:
@@ -104,7 +108,7 @@ def _column(title: str) -> str | None:
         *folders, name = _path(title).split("/")
         return next(filter(None, map(side_of, [*folders[-1:], name, *reversed(folders)])), None)
     found = set(words(title))
-    if found & {"split", "subset", "set"} or split_word(folded(title)):
+    if found & {"split", "subset", "set", "phase", "partition"} or split_word(folded(title)):
         return "split"
     if found <= {"scene", "id", "name"} and "scene" in found:
         return "scene"

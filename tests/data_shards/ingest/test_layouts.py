@@ -62,6 +62,7 @@ LAYOUTS = {
     "side above split": official("hazy/@/{}.png", "clean/@/{}.png"),
     "side beside split": official("@_hazy/{}.png", "@_gt/{}.png"),
     "zero padding dropped": named("HAZY/{}.PNG", "ground/{:04}.jpeg", (1, 2, 10, 100)),
+    "camel case": named("hazyImages/myPhoto{}.png", "GTImages/myphoto{}.png"),
     "haze-free": named("haze/{}.png", "haze-free/{}.png"),
     "hazy names on both sides": named("input/{}_hazy.png", "target/{}_hazy.png"),
     "only one side marked": named("{}_hazy.png", "{}.png"),
@@ -124,6 +125,7 @@ def test_linked_folders_are_followed_but_not_in_a_circle(tmp_path):
     ("pairs", "options"),
     [
         (named("A/{}.png", "B/{}.png"), {"hazy": "A", "clear": "./B/"}),
+        (named("shots [1]/{}.png", "shots 1/{}.png"), {"hazy": "shots [1]", "clear": "shots 1"}),
         (named("images/{}.png", "gt/{}.png"), {"hazy": "images"}),
         (named("{}_a.png", "{}_b.png"), {"hazy": "*_a.png", "clear": "*_b.png"}),
         (official("@/foo/{}.png", "@/bar/{}.png"), {"hazy": "*/foo", "clear": "bar"}),
