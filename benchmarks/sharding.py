@@ -16,8 +16,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import PIL.Image
 
-from data_shards.images import encode_png
 from data_shards.ingest.sharding import write_shards
 from data_shards.ingest.workers import in_parallel, thread_count
 from data_shards.synthetic import add_haze
@@ -37,7 +37,7 @@ def write_pair(root: Path, pairs: int, number: int) -> None:
     folder = root / ("train" if number < 0.75 * pairs else "test")
     for name, image in ((f"gt/{number}.png", clear), (f"haze/{number}_0.74_1.6.png", hazy)):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(encode_png(image))
+        PIL.Image.fromarray(image).save(folder / name, compress_level=1)
 
 
 def decode_all(root: Path) -> None:

@@ -55,9 +55,14 @@ def file_at(path: Path) -> File:
         status = path.stat()
     except OSError:
         return File(0, 0, path.read_bytes)
-    return File(
-        status.st_size, status.st_mtime_ns, path.read_bytes if stat.S_ISREG(status.st_mode) else bytes
-    )
+
+    def load() -> bytes:
+        data = path.read_bytes() if stat.S_ISREG(status.st_mode) else b""
+        if path.stat().st_mtime_ns != status.st_mtime_ns:
+            raise InputError("it changed after it was listed")
+        return data
+
+    return File(status.st_size, status.st_mtime_ns, load)
 
 
 @contextmanager

@@ -57,10 +57,16 @@ def _plan(samples: Sequence[Sample]) -> list[tuple[str, list[Sample]]]:
 def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> tuple[ShardFile, list[Pair]]:
     from webdataset import TarWriter  # Here, because it imports torch.
 
+    class FileTarWriter(TarWriter):  # type: ignore[misc]
+        @staticmethod
+        def tarmode(*_: object) -> str:
+            return "w"  # The same tar as the stock mode for pipes, which copies everything 10 KiB at a time.
+
     name, samples = job
     path = folder / (name + UNFINISHED)
-    with path.open("wb", buffering=2**20) as stream:
-        with TarWriter(stream, encoder=False, mtime=0) as writer:
+    with path.open("wb") as stream:
+        with FileTarWriter(stream, encoder=False, mtime=0) as writer:
+            writer.tarstream.copybufsize = SHARD_BYTES
             for key, scene, split, (_, hazy, clear, _) in samples:
                 about = {"hazy": hazy.path, "clear": clear.path, "scene": scene, "split": split}
                 images = {
@@ -74,30 +80,29 @@ def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> t
 
 
 def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile, list[Pair]]:
-    """Take the offsets from the tar itself, and prove that each leads to the bytes that were checked."""
+    """Take the offsets from the tar itself, which also proves that every image is there in full."""
     with path.open("rb") as stream:
         checksum = hashlib.file_digest(stream, "sha256").hexdigest()
         stream.seek(0)
         with tarfile.open(fileobj=stream, mode="r:") as tar:
-            offsets = {member.name: member.offset_data for member in tar}
+            members = {member.name: member for member in tar}
 
-        def stored(key: str, side: str, facts: Facts) -> StoredImage:
-            offset = offsets[f"{key}.{_field(side, facts)}"]
-            stream.seek(offset)
-            if hashlib.sha256(stream.read(facts.length)).hexdigest() != facts.sha256:
-                raise _changed(facts)
-            return StoredImage(shard=name, offset=offset, **facts._asdict())
+    def stored(key: str, side: str, facts: Facts) -> StoredImage:
+        member = members[f"{key}.{_field(side, facts)}"]
+        if member.size != facts.length:
+            raise _changed(facts)
+        return StoredImage(shard=name, offset=member.offset_data, **facts._asdict())
 
-        pairs = [
-            Pair(
-                key=key,
-                scene=scene,
-                split=split,
-                hazy=stored(key, "hazy", pair.hazy),
-                clear=stored(key, "clear", pair.clear),
-            )
-            for key, scene, split, pair in samples
-        ]
+    pairs = [
+        Pair(
+            key=key,
+            scene=scene,
+            split=split,
+            hazy=stored(key, "hazy", pair.hazy),
+            clear=stored(key, "clear", pair.clear),
+        )
+        for key, scene, split, pair in samples
+    ]
     return ShardFile(name=name, length=path.stat().st_size, sha256=checksum), pairs
 
 
