@@ -48,7 +48,7 @@ class Registry(Generic[Component]):
         return self._classes[name]
 
     def option_names(self, name: str) -> list[str]:
-        return list(_options_model(self[name]).model_fields)
+        return list(self._options(name).model_fields)
 
     def resolve(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options checked, with defaults filled in, as plain data."""
@@ -61,7 +61,11 @@ class Registry(Generic[Component]):
         for option in options:
             if option not in self.option_names(name):
                 raise unknown(f"{name} option", option, self.option_names(name), (option,))
-        return validated(_options_model(self[name]), options)
+        return validated(self._options(name), options)
+
+    def _options(self, name: str) -> type[BaseModel]:
+        component: Any = self[name]
+        return _options_model(component)
 
 
 @functools.cache

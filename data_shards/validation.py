@@ -17,7 +17,9 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
     except ValidationError as failure:
         errors = failure.errors()
     # A misspelt key also shows up as a missing one, and the misspelling is the cause.
-    first = min(errors, key=lambda error: (error["type"] != "extra_forbidden", -len(error["loc"])))
+    first = min(
+        errors, key=lambda e: (e["type"] != "extra_forbidden", -len(e["loc"]), e["type"] != "value_error")
+    )
     field = _written_path(first["loc"], values)
     if first["type"] == "extra_forbidden":
         raise unknown("key", field[-1], _sibling_fields(model, first["loc"]), field)
@@ -41,10 +43,9 @@ def _written_path(location: FieldPath, values: Any) -> FieldPath:
     """The location without the labels that pydantic inserts for the members of a union."""
     path = []
     for part in location:
-        if (isinstance(values, Mapping) and part in values) or (
-            isinstance(values, list) and isinstance(part, int)
-        ):
-            values = values[part]
+        held = dict(enumerate(values)) if isinstance(values, list) else values
+        if isinstance(held, Mapping) and part in held:
+            values = held[part]
             path.append(part)
     return tuple(path)
 

@@ -33,7 +33,7 @@ class _Stopwatch(Callback):
     def __init__(self) -> None:
         self.ends: list[float] = []
 
-    def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, *_: object) -> None:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         self.ends.append(time.perf_counter())

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
 )
@@ -16,6 +16,8 @@ from pydantic import (
 Options = dict[str, Any]
 ImageScores = dict[str, dict[str, list[float]]]
 """Source, then metric, then one score per image in the manifest's order."""
+Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
+"""YAML reads 5e5 as a float."""
 
 
 class Strict(BaseModel):
@@ -23,7 +25,7 @@ class Strict(BaseModel):
 
 
 class Optimisation(Strict):
-    steps: PositiveInt = 20_000
+    steps: Annotated[Steps, Field(gt=0)] = 20_000
     """Optimiser steps."""
     crop: PositiveInt | Literal["full"] = 240
     """Side of the square training crops, or `full` for whole images."""
@@ -33,7 +35,7 @@ class Optimisation(Strict):
     """Peak learning rate."""
     schedule: Literal["cosine", "constant", "linear", "final_quarter"] = "cosine"
     """How the rate falls to zero. `final_quarter` holds it for three quarters of the steps."""
-    warmup: NonNegativeInt = 0
+    warmup: Annotated[Steps, Field(ge=0)] = 0
     """Steps over which the rate rises from zero."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     """`sgd` has momentum 0.9."""

@@ -36,7 +36,7 @@ class Supervisor(Callback):
         self._reported = self._saved = time.monotonic()
         self.last_loss: float | None = None
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
         step, steps, now = self._method.steps_done, self._method.stage.steps, time.monotonic()
         validating = step % validation_interval(steps, self._workplace.validate_every) == 0
         saving = now - self._saved >= self._workplace.checkpoint_seconds

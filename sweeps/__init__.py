@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sweeps.commands.cache import cache as cache
     from sweeps.commands.check import check as check
     from sweeps.commands.demo import demo as demo
+    from sweeps.commands.evaluate import evaluate as evaluate
     from sweeps.commands.init import init as init
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard

@@ -1,6 +1,13 @@
+import json
 import os
+import sys
+import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
+import cv2
+import numpy as np
+import psutil
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -20,3 +27,67 @@ def private_cache(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def isolated_network():
+    """Ray is started only where there is nothing to reach."""
+    if any(name != "lo" and stats.isup for name, stats in psutil.net_if_stats().items()):
+        pytest.skip("Ray runs only in a network namespace with nothing but loopback; `make test` makes one")
+
+
+@pytest.fixture(scope="session")
+def tiny_sources(tmp_path_factory):
+    """Three raw datasets of twelve 40 x 48 pairs, each under a veil of its own colour."""
+    root = tmp_path_factory.mktemp("tiny")
+    random = np.random.default_rng(0)
+    for name, veil in {"a": (230, 230, 230), "b": (240, 170, 90), "c": (90, 170, 240)}.items():
+        for side in ("hazy", "gt"):
+            (root / name / side).mkdir(parents=True)
+        for index in range(12):
+            clear = cv2.resize(random.integers(0, 200, (5, 6, 3), np.uint8), (48, 40))
+            hazy = 0.55 * clear + 0.45 * np.array(veil)
+            cv2.imwrite(str(root / name / "gt" / f"{index}.png"), clear)
+            cv2.imwrite(str(root / name / "hazy" / f"{index}.png"), hazy.astype(np.uint8))
+    return {name: {"path": str(root / name), "val": 3, "test": 2} for name in "abc"}
+
+
+@pytest.fixture
+def sweep_file(tmp_path, tiny_sources, monkeypatch):
+    """Writes a quick sweep on the tiny sources, in a new working folder. `trial` is merged; `text` is YAML."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(text="", **trial):
+        shared = {"model": "aod_net", "crop": 16, "batch": 6, "steps": 5, "lr": 0.003, **trial}
+        path = tmp_path / "tiny.yaml"
+        path.write_text(
+            f"sources: {json.dumps(tiny_sources)}\ntrial: {json.dumps(shared)}\n{textwrap.dedent(text)}"
+        )
+        return path
+
+    return write
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Makes `sweeps.run` do its jobs in this process, one at a time, without the wait for Ray."""
+    from sweeps.execution import allocation, driver
+
+    monkeypatch.setattr(driver, "on_local_ray", driver.in_this_process)
+    monkeypatch.setattr(allocation, "usable_cpus", lambda: 1)
+
+
+@pytest.fixture
+def hazesweep(monkeypatch, capsys):
+    """Runs the command line in this process, and returns its exit status, output and errors."""
+    from sweeps.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["hazesweep", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        printed = capsys.readouterr()
+        return SimpleNamespace(status=stopped.value.code or 0, out=printed.out, err=printed.err)
+
+    return run

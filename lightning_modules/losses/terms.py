@@ -15,12 +15,21 @@ class _Term(BaseModel):
     weight: NonNegativeFloat
 
 
+def _term(settings: Any) -> _Term:
+    if isinstance(settings, Mapping):
+        return validated(_Term, settings)
+    try:
+        return validated(_Term, {"weight": settings})
+    except InputError as error:  # The user wrote no `weight` to point at.
+        raise InputError(str(error)) from None
+
+
 def resolve_terms(written: str | Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """Each term's weight and options. A term of weight 0 is checked, then left out, so it costs nothing."""
     terms = {}
     for name, settings in sorted(({written: 1} if isinstance(written, str) else written).items()):
         with inside(name):
-            term = validated(_Term, settings if isinstance(settings, Mapping) else {"weight": settings})
+            term = _term(settings)
             options = LOSSES.resolve(name, term.model_extra or {})
         if term.weight > 0:
             terms[name] = {"weight": term.weight, **options}

@@ -1,3 +1,4 @@
+import gc
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class CacheReport(BaseModel):
 
 def cache(clear: bool = False, shards: bool = False) -> CacheReport:
     """What is cached. `clear` removes decoded images that are not in use and, with `shards`, those too."""
+    gc.collect()  # A finished training run in this process holds its images until collected.
     images, shards_folder = ImageCache(), cache_root() / "shards"
     freed = images.clear() if clear else 0
     sizes = {folder: _bytes_in(folder) for folder in sorted(shards_folder.glob("*/"))}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -22,6 +23,11 @@ class Settings(BaseModel):
         return sum(stage.steps for stage in self.stages)
 
     @property
+    def job_stages(self) -> Sequence[StageSettings | None]:
+        """A model that needs no training still has one job, which scores it."""
+        return self.stages or [None]
+
+    @property
     def key(self) -> str:
         return self.jobs(seed=0)[-1].id
 
@@ -31,7 +37,7 @@ class Settings(BaseModel):
         seed = seed if self.stages else 0
         history: list[object] = [self.model, self.weights_sha256, seed]
         jobs: list[Job] = []
-        for stage in self.stages or [None]:
+        for stage in self.job_stages:
             # Defaults are left out so that a setting added later changes no stored id.
             history.append(stage and stage.model_dump(mode="json", exclude_defaults=True))
             name = hashlib.sha256(json.dumps(history, sort_keys=True).encode()).hexdigest()[:16]

@@ -33,7 +33,7 @@ def put(tree: Any, path: FieldPath, value: Any, expand: Expand) -> None:
             raise InputError(
                 f"'{path[depth - 1]}' has no field '{key}'. Set it as a whole.", path[: depth + 1]
             )
-        held = tree[key] if isinstance(tree, list) else tree.get(key)
+        held = tree[int(key)] if isinstance(tree, list) else tree.get(key)
         if depth == len(path) - 1:
             tree[key] = copy.deepcopy(value)
         else:

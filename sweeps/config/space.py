@@ -102,7 +102,7 @@ class Space:
 
     def _written(self, point: Options) -> dict[FieldPath, tuple[str, Any, FieldPath]]:
         """By field: its dotted path, its value and where that is in the file. A row overrules the space."""
-        written = {}
+        written: dict[FieldPath, tuple[str, Any, FieldPath]] = {}
         for dotted, value in point.items():
             if dotted != ROW:
                 listed = self.sweep.space[dotted]

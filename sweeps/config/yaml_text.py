@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
@@ -13,6 +14,7 @@ from data_shards.errors import FieldPath, InputError
 MOST_BYTES = 256 * 1024
 MOST_VALUES = 100_000
 DEEPEST = 20
+_TOO_DEEP = f"values are nested over {DEEPEST} deep, which is the limit."
 
 
 class YamlError(InputError):
@@ -40,6 +42,8 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
                     f"its aliases expand to over {MOST_VALUES:,} values, which is the limit.", line
                 )
         return _plain(yaml.load(text)), lines
+    except MaxDepthExceededError as error:
+        raise YamlError(_TOO_DEEP, error.problem_mark.line + 1) from None
     except MarkedYAMLError as error:
         # The context is where an unclosed bracket or quote began; the problem is only where that showed.
         mark = error.problem_mark or error.context_mark
@@ -54,9 +58,7 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
 
 def _fields(node: Node | None, path: FieldPath) -> Iterator[tuple[FieldPath, int]]:
     if node is not None and len(path) > DEEPEST:
-        raise YamlError(
-            f"values are nested over {DEEPEST} deep, which is the limit.", node.start_mark.line + 1
-        )
+        raise YamlError(_TOO_DEEP, node.start_mark.line + 1)
     if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):
             yield (*path, index), item.start_mark.line + 1

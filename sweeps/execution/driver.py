@@ -5,7 +5,7 @@ import platform
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 
@@ -64,7 +64,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         writer.append(_launch(plan, writer.record))
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:
-            _fill_cache(plan, progress)
+            stack.enter_context(_cached(plan, progress))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
             pool(plan, queue, partial(work, plan.workplace))
         else:
@@ -124,8 +124,10 @@ def installed_versions() -> dict[str, str]:
     return found
 
 
-def _fill_cache(plan: Plan, progress: Progress) -> None:
-    """Here, on every core and in sight, and not in the first trial while the others wait."""
+def _cached(plan: Plan, progress: Progress) -> AbstractContextManager[object]:
+    """Decode here, on every core and in sight. Held open, no source can evict another between trials."""
     stages = (stage for example in plan.search.examples for stage in example.settings.stages)
-    for source in sorted({source for stage in stages for source in stage.augment}):
-        training_reader(source, plan.workplace, progress)
+    sources = {source for stage in stages for source in stage.augment}
+    smallest_first = sorted(sources, key=lambda name: (len(plan.sources[name].training_pairs), name))
+    readers = [training_reader(source, plan.workplace, progress) for source in smallest_first]
+    return nullcontext([readers, scored_readers(plan.workplace, progress)])

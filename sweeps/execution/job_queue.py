@@ -139,9 +139,8 @@ class JobQueue:
         del self._steps[job]
         self._progress(title, steps, steps)
         for trial in self._record.users[job]:
-            if self._record.trial_status(trial) not in OPEN and self._open.pop(
-                (trial.number, trial.seed), None
-            ):
+            if (trial.number, trial.seed) in self._open and self._record.trial_status(trial) not in OPEN:
+                del self._open[trial.number, trial.seed]
                 self._ended += 1
                 self._announce(trial, outcome)
         self._progress("Trials", self._ended, self._planned_trials)

@@ -39,7 +39,7 @@ def snapshot(record: Record, trial: Queued) -> Snapshot:
     header, row = record.header, record.rows[trial.number]
     settings, status = row.configuration.settings, record.trial_status(trial)
     history, offset = [], 0
-    for job, stage in zip(trial.jobs, settings.stages or [None], strict=True):
+    for job, stage in zip(trial.jobs, settings.job_stages, strict=True):
         points = [
             (step, update.loss, update.means or {}) for step, update in sorted(record.curves[job].items())
         ]

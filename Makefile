@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Tests that start Ray do so only in a network namespace with nothing but loopback, and skip elsewhere.
+SHARED_ISOLATION := $(wildcard ../shared/bin/loopback-only)
+OWN_ISOLATION := $(if $(shell unshare -rn true 2>/dev/null && echo yes),unshare -rn sh -c 'ip link set lo up && exec "$$@"' --)
+ISOLATED := $(or $(SHARED_ISOLATION),$(OWN_ISOLATION))
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(SHARED_ISOLATION) $(BIN)/hazesweep demo
+
+test: lint
+	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
+	$(ISOLATED) $(BIN)/pytest -q -rs
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.installed

@@ -1,0 +1,83 @@
+"""The pool on a real local Ray. Each case is a script, since Ray leaves its mark on the process it starts in."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("isolated_network")
+
+POOL = """
+import json, os, subprocess, sys
+from cluster.local import local_ray
+from cluster.tasks import Result, Task
+
+class Queue:
+    def __init__(self, payloads):
+        self.waiting, self.events = [Task(str(n), payload) for n, payload in enumerate(payloads)], []
+    def take(self):
+        return self.waiting.pop(0) if self.waiting else None
+    def hear(self, task, news): self.events.append(["news", task, news])
+    def finish(self, task, result): self.events.append(["result", task, result])
+    def lose(self, task, reason): self.events.append(["lost", task, reason])
+
+def work(payload, send):
+    send(payload)
+    if payload == "die":
+        os._exit(1)
+    return Result(f"{os.getpid()} {os.environ['HOME']}", worker_is_sound=payload != "spoil")
+"""
+
+
+def run_script(body, **variables):
+    script = POOL + textwrap.dedent(body)
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | variables
+    )
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def test_a_worker_stays_warm_until_it_fails_and_the_pool_goes_on(tmp_path):
+    # Ray is imported first, as in a notebook, and the temporary folder is too long for a socket's path.
+    (long := tmp_path / ("x" * 80)).mkdir()
+    events = run_script(
+        """
+        import ray
+        from cluster.tune_pool import run_with_tune
+        queue = Queue(["a", "b", "spoil", "c", "die", "d"])
+        with local_ray(1, 0) as scratch:
+            run_with_tune(queue, work, 1, {"cpu": 1}, scratch)
+        assert not scratch.exists() and "RAY_AUTH_TOKEN" not in os.environ
+        print(json.dumps(queue.events))
+        """,
+        TMPDIR=str(long),
+    )
+    results = {task: text for kind, task, text in events if kind == "result"}
+    assert [task for kind, task, _ in events if kind == "lost"] == ["4"]
+    assert results["0"] == results["1"] == results["2"]
+    assert len({results["2"], results["3"], results["5"]}) == 3
+    assert results["0"].endswith(f" {os.environ['HOME']}")
+    assert events[0] == ["news", "0", "a"]
+
+
+def test_a_client_without_the_token_is_refused_and_ray_can_start_again():
+    answers = run_script(
+        """
+        answers = []
+        for token in ("wrong", None):
+            with local_ray(1, 0):
+                import ray
+                address = ray.get_runtime_context().gcs_address
+                ask = f"import ray._raylet as r; r.GcsClient(address={address!r}).internal_kv_get(b'x', timeout=5)"
+                variables = os.environ | {"RAY_AUTH_TOKEN": token or os.environ["RAY_AUTH_TOKEN"]}
+                client = subprocess.run([sys.executable, "-c", ask], env=variables, capture_output=True, text=True)
+                answers.append([client.returncode, client.stderr])
+        print(json.dumps(answers))
+        """
+    )
+    assert [status != 0 for status, _ in answers] == [True, False]
+    assert "authentication" in answers[0][1].lower()
