@@ -16,17 +16,14 @@ SMALL = {
     "ffa_net": {"blocks": 1},
     "ktdn": {"encoder": "tiny"},
 }
+# These need no training, or have a method of their own that their own tests cover.
+NOT_PAIRED = {"clahe", "cyclegan", "dcp", "dip", "identity", "retinex", "routed"}
+PAIRED = [name for name in NETWORKS.names() if name not in NOT_PAIRED]
 
 
 def build(name, seed=0):
     torch.manual_seed(seed)
     return NETWORKS.build(name, SMALL.get(name))
-
-
-def learns_from_pairs(name):
-    with torch.device("meta"):
-        parts = NETWORKS.build(name, SMALL.get(name)).parts().values()
-    return bool(parts) and all(part.method in ("supervised", "teacher", "distilled") for part in parts)
 
 
 def hazy_pair(side):
@@ -80,7 +77,10 @@ def test_the_first_line_of_the_docstring_describes_it(name):
     assert NETWORKS[name].__doc__.splitlines()[0].endswith(".")
 
 
-PAIRED = list(filter(learns_from_pairs, NETWORKS.names()))
+@pytest.mark.parametrize("name", NETWORKS.names())
+def test_its_parts_say_whether_it_learns_from_pairs(name):
+    methods = {part.method for part in build(name).parts().values()}
+    assert (name in PAIRED) == (methods in ({"supervised"}, {"teacher", "distilled"}))
 
 
 @pytest.mark.parametrize("name", PAIRED)
