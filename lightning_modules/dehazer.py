@@ -54,9 +54,9 @@ class Dehazer(nn.Module):
     def check_training(self, shape: TrainingShape) -> None:
         """Raise `InputError`, with the trial's field at fault, if training on this shape cannot work."""
 
-    def label(self, hazy: Tensor, clear: Tensor) -> dict[str, str]:
-        """For a model that classifies: the `true` and the `predicted` class of one scored pair."""
-        return {}
+    def label(self, hazy: Tensor, clear: Tensor) -> list[dict[str, str]]:
+        """For a model that classifies: the `true` and the `predicted` class of both images of a pair."""
+        return []
 
     def load_pretrained(self) -> None:
         """Fetch the pretrained backbones that the options ask for. Constructors download nothing."""

@@ -70,7 +70,7 @@ def score_sources(
                 for name, value in score(output, clear).items():
                     result.scores[source][name].append(value)
                 if labels := dehazer.label(hazy, clear):
-                    result.labels.setdefault(source, []).append(labels)
+                    result.labels.setdefault(source, []).extend(labels)
                 done += 1
                 progress("Scoring", done, total)
     return result

@@ -11,10 +11,12 @@ from lightning_modules.networks import NETWORKS
 # Options that make a dehazer quick to test. Any other is tested at its defaults.
 SMALL = {
     "antn": {"width": 8},
+    "cyclegan": {"width": 4, "blocks": 1},
     "dip": {"iterations": 2},
     "dncnn_vi": {"depth": 5, "width": 16},
     "ffa_net": {"blocks": 1},
     "ktdn": {"encoder": "tiny"},
+    "routed": {"mild": "dcp", "dense": "aod_net", "width": 4},
 }
 # These need no training, or have a method of their own that their own tests cover.
 NOT_PAIRED = {"clahe", "cyclegan", "dcp", "dip", "identity", "retinex", "routed"}

@@ -1,0 +1,97 @@
+"""Training a routed dehazer: its classifier, and each expert on the haze of its own class."""
+
+import logging
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from data_shards.errors import InputError
+from lightning_modules.chain import Chain
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.methods import METHODS
+from lightning_modules.methods.adversarial import Adversarial
+from lightning_modules.methods.base import TrainingMethod
+from lightning_modules.methods.distilled import Distilled
+from lightning_modules.methods.supervised import Supervised
+from lightning_modules.networks.routed import CLASSES, Routed
+from lightning_modules.tensors import Pairs
+
+logger = logging.getLogger(__name__)
+
+
+def _router(dehazer: Dehazer) -> Routed:
+    if isinstance(dehazer, Chain) and dehazer.before is not None:
+        raise InputError(
+            "an enhancer before `routed` would change the haze that it measures. Put `before` in an expert.",
+            ("model", "before"),
+        )
+    router = dehazer.network if isinstance(dehazer, Chain) else dehazer
+    assert isinstance(router, Routed)
+    return router
+
+
+@METHODS.register("classifier")
+class Classifier(TrainingMethod):
+    """Cross-entropy on both sides of each pair: the clear one is `none`."""
+
+    uses_image_loss = False
+
+    def learner(self) -> nn.Module:
+        return _router(self.dehazer).classifier
+
+    def loss(self, pairs: Pairs) -> Tensor:
+        images, classes = self.network.examples(pairs.hazy, pairs.clear)
+        with self.autocast():
+            logits = self.learner()(images)
+        return F.cross_entropy(logits.float(), classes)
+
+
+class Expert(TrainingMethod):
+    """Hands the expert's own method only the crops of its class. A batch with none changes nothing."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._route = self.stage.part.partition("_")[0]
+        self._latest: Tensor | None = None
+
+    def update(self, batch: list[Pairs]) -> Tensor:
+        own = [pairs for pairs in map(self._own_crops, batch) if pairs.share]
+        if own:
+            total = sum(pairs.share for pairs in own)
+            self._latest = super().update([pairs._replace(share=pairs.share / total) for pairs in own])
+        return torch.zeros((), device=self.device) if self._latest is None else self._latest
+
+    def _own_crops(self, pairs: Pairs) -> Pairs:
+        router = _router(self.dehazer)
+        if router.specialise:
+            own = router.true_classes(pairs.hazy, pairs.clear) == CLASSES.index(self._route)
+            pairs = Pairs(pairs.hazy[own], pairs.clear[own], pairs.share * int(own.sum()) / len(own))
+        expert = router.experts[self._route]
+        if pairs.share and isinstance(expert, Chain):
+            return pairs._replace(hazy=expert.enhance_input(pairs.hazy))
+        return pairs
+
+    def on_train_end(self) -> None:
+        if self._latest is None:
+            logger.warning(
+                "No crop had %s haze, so that expert learnt nothing. Add such a source to its mixture, "
+                "or move `model.dense_above`.",
+                self._route,
+            )
+
+
+@METHODS.register("supervised_expert")
+class SupervisedExpert(Expert, Supervised):
+    pass
+
+
+@METHODS.register("distilled_expert")
+class DistilledExpert(Expert, Distilled):
+    pass
+
+
+@METHODS.register("adversarial_expert")
+class AdversarialExpert(Expert, Adversarial):
+    pass
