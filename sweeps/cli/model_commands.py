@@ -1,14 +1,27 @@
 """Commands about dehazers."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import sweeps
 from sweeps.cli.arguments import Format
 from sweeps.cli.output import print_json, print_table, setting
+from sweeps.cli.progress import reporting
+
+if TYPE_CHECKING:
+    from sweeps.evaluation.result import Evaluation
 
 app = typer.Typer()
+
+Weights = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Weights for a model that is given by name.")
+]
+ModelOptions = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="OPTION=VALUE", help="An option of the model, as in strength=0.8."),
+]
 
 
 @app.command()
@@ -31,3 +44,70 @@ def models(
         for model in summaries
     )
     print_table(["name", "what it is, and its options", "parameters", *["GMACs"] * macs], rows, (0, 1))
+
+
+@app.command()
+def evaluate(
+    model: Annotated[
+        str, typer.Argument(help="A run folder, a checkpoint, a model's name, or a folder of outputs.")
+    ],
+    data: Annotated[str, typer.Argument(help="Shards, a raw dataset, or a run folder for all its sources.")],
+    split: Annotated[
+        Literal["test", "val", "all"] | None, typer.Option(help="The pairs to score.", show_default="test")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Scored beside PSNR and SSIM.")
+    ] = None,
+    weights: Weights = None,
+    overrides: ModelOptions = None,
+    resize: Annotated[
+        int | None,
+        typer.Option(
+            metavar="PIXELS", help="The longest side; 0 is full size.", show_default="as in training"
+        ),
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each image's scores here.")] = None,
+    add: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Join the leaderboard of the run in DATA, as this row.")
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """Score a dehazer, or some other method's outputs, on held-out pairs."""
+    with reporting() as progress:
+        evaluation = sweeps.evaluate(
+            model,
+            data,
+            split=split,
+            metrics=[name for listed in metrics or () for name in listed.replace(",", " ").split()],
+            weights=weights,
+            overrides=overrides or (),
+            resize=resize,
+            csv=csv,
+            add=add,
+            progress=progress,
+        )
+    (print_json if format == "json" else _print_evaluation)(evaluation)
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    metrics = list(next(iter(evaluation.sources.values())))
+    means = list(evaluation.sources.items())
+    if len(means) > 1:
+        means.append(("mean of sources", dict(evaluation)))
+    print_table(
+        ["source", *metrics], ([name, *(f"{row[metric]:.4f}" for metric in metrics)] for name, row in means)
+    )
+    print(f"\n{evaluation.pairs} pairs (--split {evaluation.split}); {evaluation.protocol}.")
+    if evaluation.model is not None and evaluation.macs is not None:
+        print(
+            f"{setting(evaluation.model)}: {evaluation.parameters:,} parameters, {evaluation.macs / 1e9:.3g} "
+            f"GMACs at 256x256, {evaluation.seconds_per_image:.3g} s per image on {evaluation.device}."
+        )
+    if evaluation.confusion:
+        print(f"\nThe classifier's accuracy is {evaluation.accuracy:.3f}, with the clear images as none:")
+        print_table(
+            ["true", *(f"called {name}" for name in evaluation.confusion)],
+            ([true, *map(str, counts.values())] for true, counts in evaluation.confusion.items()),
+        )
+    for note in evaluation.notes:
+        print(note)

@@ -1,0 +1,123 @@
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from data_shards.errors import InputError, unknown
+from data_shards.pairs import PairReader
+from data_shards.progress import Progress, silent
+from data_shards.shard_reader import open_manifest
+from sweeps.commands import PathLike
+from sweeps.evaluation.datasets import count_seen, dataset_shards, run_shards
+from sweeps.evaluation.external_row import add_row, check_addition, external_settings
+from sweeps.evaluation.lookup import FoundModel, find_model, is_name, is_run
+from sweeps.evaluation.measurement import check_sizes, metric_names, score_model, summarise
+from sweeps.evaluation.outputs import score_outputs
+from sweeps.evaluation.result import Evaluation
+from sweeps.record.record import Record, read_record
+
+Split = Literal["test", "val", "all"]
+
+
+def evaluate(
+    model: PathLike,
+    data: PathLike,
+    *,
+    split: Split | None = None,
+    metrics: Sequence[str] = (),
+    weights: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    resize: int | None = None,
+    csv: PathLike | None = None,
+    add: str | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """Score a run's top row, a checkpoint, a named model or a folder of outputs, by default on `test`.
+
+    `data` is shards, a raw dataset or a run folder. `resize` is by default the run's, and 0 is full size.
+    `add` names a new row on the leaderboard of the run in `data`, whose validation images are then scored.
+    """
+    run = read_record(data) if add is not None or is_run(data) else None
+    if add is not None and (split not in (None, "val") or metrics or resize is not None):
+        raise InputError("--add scores as the run does. Leave out --split, --metrics and --resize.")
+    if csv is not None and Path(csv).exists():
+        raise InputError(f"{csv} already exists, and was left alone. Name another with --csv.")
+    split = split or ("test" if add is None else "val")
+    metrics = metric_names([*(run.header.protocol.metrics if run else ()), *metrics])
+    found = _model_or_outputs(model, weights, overrides)
+    if run and add is not None:
+        check_addition(run, add, settings := external_settings(add, found))
+    if resize is None:
+        resize = run.header.protocol.resize if run else found.resize if found else None
+    readers = _readers(run or str(data), found.run if found else None, split, resize or None, progress)
+    check_sizes(readers, metrics)
+    notes = _cautions(found, readers, resize or None, ranked=add is not None) if found else []
+    about: dict[str, Any] = {}
+    if found:
+        scored, about = score_model(found, readers, metrics, progress)
+    else:
+        scored, shrunk = score_outputs(Path(model), readers, metrics, progress)
+        if shrunk:
+            notes.append(f"{shrunk} full-size outputs were shrunk to {resize} pixels, like the ground truth.")
+    if run and add is not None:
+        add_row(run.folder, add, settings, found, scored)
+        notes.append(f"It is now on the leaderboard of {run.folder}, as {add}.")
+    evaluation = summarise(scored, readers, split=split, notes=notes, **about)
+    if csv is not None:
+        evaluation.write_csv(Path(csv))
+    return evaluation
+
+
+def _model_or_outputs(
+    model: PathLike, weights: PathLike | None, overrides: Sequence[str]
+) -> FoundModel | None:
+    if is_name(model) or is_run(model) or not Path(model).is_dir():
+        return find_model(model, weights, overrides)
+    if weights is not None or overrides:
+        raise InputError(f"{model} is a folder of outputs, which takes no --weights or --set. Remove that.")
+    return None
+
+
+def _readers(
+    data: Record | str, trained_in: Record | None, split: Split, resize: int | None, progress: Progress
+) -> dict[str, PairReader]:
+    if split not in ("test", "val", "all"):
+        raise unknown("split", split, ("test", "val", "all"))
+    if resize is not None and resize < 16:
+        raise InputError(f"--resize {resize} is too small. Give 16 or more, or 0 for full size.")
+    if isinstance(data, Record):
+        locations = run_shards(data, progress)
+        whole = {name for name, source in data.header.sources.items() if source.role == "test"}
+    else:
+        locations, whole = dataset_shards(data, trained_in, progress), set()
+    splits: dict[str, Split] = {name: "all" if name in whole else split for name in locations}
+    for name, location in locations.items():
+        if not open_manifest(location).split(splits[name]):
+            raise InputError(f"{name} has no {split} pairs. Choose another --split, such as all.")
+    return {
+        name: PairReader(location, splits[name], resize=resize, progress=progress)
+        for name, location in locations.items()
+    }
+
+
+def _cautions(
+    model: FoundModel, readers: dict[str, PairReader], resize: int | None, ranked: bool
+) -> list[str]:
+    notes = list(model.notes)
+    if not model.dehazer.parts():
+        return notes
+    if model.run is None:
+        return [*notes, "These weights lie in no run folder, so their training size and images are unknown."]
+    if model.resize or resize:
+        trained, scored = (
+            f"shrunk to {side} pixels" if side else "at full size" for side in (model.resize, resize)
+        )
+        same = "and is scored so; --resize 0 scores at full size"
+        notes.append(
+            f"It was trained on images {trained}, {same if trained == scored else f'but is scored {scored}'}."
+        )
+    if seen := count_seen(model.run, readers):
+        leak = f"{seen} of the scored pairs show a photo from the training split of {model.run.folder}"
+        if ranked:
+            raise InputError(f"{leak}, so this row would not be a fair one. Train it with the same splits.")
+        notes.append(f"{leak}, so these scores may flatter it.")
+    return notes

@@ -1,0 +1,59 @@
+"""Putting something that a run did not train on its leaderboard."""
+
+import hashlib
+import time
+from pathlib import Path
+
+from data_shards.errors import InputError
+from lightning_modules.checkpoints import save_checkpoint
+from lightning_modules.metrics import METRICS
+from lightning_modules.scoring import Scored
+from lightning_modules.settings import Outcome
+from sweeps.config.configuration import Configuration, Settings
+from sweeps.evaluation.lookup import FoundModel
+from sweeps.record.entries import Ended, Proposed, Queued
+from sweeps.record.record import CHECKPOINTS_NAME, Record, read_record
+from sweeps.record.writer import locked, writing
+
+
+def external_settings(name: str, model: FoundModel | None) -> Settings:
+    """Without stages. A folder of outputs is known only by the row's name."""
+    if model is None:
+        return Settings(model={"name": "outputs", "row": name}, stages=[])
+    checksum = hashlib.sha256(model.weights.read_bytes()).hexdigest() if model.weights else None
+    return Settings(model=model.description, weights_sha256=checksum, stages=[])
+
+
+def check_addition(run: Record, name: str, settings: Settings) -> None:
+    if not name.strip() or len(name) > 100 or not name.isprintable():
+        raise InputError("--add names a row. Use up to 100 printable characters.")
+    for metric, recorded in run.header.protocol.metrics.items():
+        if METRICS[metric].protocol != recorded.convention:
+            raise InputError(f"{run.folder} scored {metric} in another way. Use the version that ran it.")
+    for number, row in run.rows.items():
+        if row.key == settings.key and row.label == name and run.status(number) != "finished":
+            continue  # An earlier --add that was cut short.
+        if row.label == name:
+            raise InputError(f"{run.folder} already has a row called {name}. Choose another name.")
+        if row.key == settings.key:
+            raise InputError(f"this model is already in {run.folder}, as {row.label}. See its leaderboard.")
+
+
+def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | None, scored: Scored) -> None:
+    with locked(folder), writing(folder, read_record(folder).header) as writer:
+        record, job = writer.record, settings.key
+        check_addition(record, name, settings)
+        if model is not None:
+            weights = model.dehazer.cpu().state_dict()
+            save_checkpoint(
+                {"model": model.description, "weights": weights, "step": 0, "seconds": 0, "delivered": {}},
+                folder / CHECKPOINTS_NAME / f"{job}.pt",
+            )
+        number = record.numbers.get(job, len(record.rows) + 1)
+        # Rows are compared on the seeds that they share, and no seed changes this one.
+        seeds = sorted({seed for trials in record.trials.values() for seed in trials}) or [0]
+        configuration = Configuration(origin="external", rows=[name], settings=settings)
+        writer.append(Proposed(number=number, key=job, label=name, configuration=configuration))
+        for seed in seeds:
+            writer.append(Queued(number=number, seed=seed, jobs=[job]))
+        writer.append(Ended(job=job, time=time.time(), outcome=Outcome(status="finished", **vars(scored))))

@@ -1,0 +1,114 @@
+"""What MODEL means on the command line: a run folder, a checkpoint, or a name with optional weights."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_shards.errors import InputError, unknown
+from lightning_modules.checkpoints import load_weights, read_checkpoint
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.models import build_model, resolve_model
+from lightning_modules.networks import NETWORKS
+from lightning_modules.settings import Options
+from sweeps.analysis.leaderboard import rank
+from sweeps.commands import PathLike
+from sweeps.config.overrides import put, split_path
+from sweeps.config.yaml_text import parse_yaml
+from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, Record, read_record
+
+
+@dataclass
+class FoundModel:
+    dehazer: Dehazer
+    """On the CPU, in evaluation mode."""
+    description: Options
+    weights: Path | None
+    run: Record | None
+    """The run that trained it, if the checkpoint still lies there."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should be told."""
+
+    @property
+    def resize(self) -> int | None:
+        """The longest side that its run shrank images to."""
+        return self.run.header.protocol.resize if self.run else None
+
+
+def is_run(path: PathLike) -> bool:
+    return Path(path, HEADER_NAME).is_file()
+
+
+def is_name(model: PathLike) -> bool:
+    """A name wins over a folder called the same, which `./` or a `Path` reaches."""
+    return isinstance(model, str) and model in NETWORKS.names()
+
+
+def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequence[str] = ()) -> FoundModel:
+    """The dehazer, never with random weights. `overrides` are options like `strength=0.8`."""
+    notes: list[str] = []
+    if is_name(model):
+        path = None if weights is None else Path(weights)
+        if Path(model).exists():
+            notes.append(f"{model} was taken as a model's name. For the path, write ./{model}.")
+    elif not Path(model).exists():
+        raise InputError(
+            f"there is no path {model}, and it is an {unknown('model', model, NETWORKS.names())}"
+        )
+    elif weights is not None:
+        raise InputError(f"--weights goes with a model's name, and {model} is a path. Give only one file.")
+    else:
+        path = _top_checkpoint(read_record(model), notes) if Path(model).is_dir() else Path(model)
+    checkpoint = read_checkpoint(path) if path else None
+    if checkpoint is None and not is_name(model):
+        raise InputError(
+            f"{path} is not a hazesweep checkpoint. For published weights, name the model: "
+            f"NAME --weights {path}."
+        )
+    if checkpoint and is_name(model) and checkpoint["model"]["name"] != model:
+        raise InputError(f"{path} holds {checkpoint['model']['name']}, not {model}. Give the file alone.")
+    if checkpoint and "training" in checkpoint:
+        notes.append(f"{path} is from step {checkpoint['step']} of a stage that has not finished.")
+    description, dehazer = _built(checkpoint["model"] if checkpoint else {"name": model}, overrides)
+    if path is not None:
+        load_weights(dehazer, path)
+    elif dehazer.parts():
+        raise InputError(f"{model} needs training. Add --weights FILE, or give a run folder or a checkpoint.")
+    return FoundModel(dehazer.eval(), description, path, _run_holding(path) if path else None, notes)
+
+
+def _top_checkpoint(record: Record, notes: list[str]) -> Path:
+    finished = [row for row in rank(record).rows if row.checkpoint]
+    # A row added from a folder of outputs has no weights.
+    top = next((row for row in finished if Path(str(row.checkpoint)).is_file()), None)
+    external = {row.label for row in record.rows.values() if row.configuration.origin == "external"}
+    skipped = finished[: finished.index(top)] if top else finished
+    if lost := [row for row in skipped if row.trial not in external]:
+        raise InputError(f"{lost[0].checkpoint}, the checkpoint of {lost[0].trial}, is missing. Restore it.")
+    if top is None:
+        raise InputError(f"no trial in {record.folder} has finished. See `hazesweep status`.")
+    place = "top row that has weights" if skipped else "top row"
+    notes.append(f"This is {top.trial}, the {place} in {record.folder}, on seed {top.seeds[0]}.")
+    if not record.complete:
+        notes.append("That run has trials still to finish, so its top row may change.")
+    return Path(str(top.checkpoint))
+
+
+def _built(description: Options, overrides: Sequence[str]) -> tuple[Options, Dehazer]:
+    written = copy.deepcopy(description)
+    for assignment in overrides:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set {assignment}: write it as option=value, as in --set strength=0.8.")
+        path = split_path(key.strip().removeprefix("trial.").removeprefix("model."))
+        put(written, path, parse_yaml(text)[0], lambda _, held: {"name": held})
+    try:
+        resolved = resolve_model(written)
+        return resolved, build_model(resolved)
+    except InputError as error:
+        raise InputError(f"--set {'.'.join(map(str, error.field))}: {error}") from None
+
+
+def _run_holding(checkpoint: Path) -> Record | None:
+    folder = checkpoint.resolve().parent
+    return read_record(folder.parent) if folder.name == CHECKPOINTS_NAME and is_run(folder.parent) else None

@@ -1,0 +1,89 @@
+"""Scores and costs of a dehazer, gathered into an `Evaluation`."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from data_shards.errors import InputError, unknown
+from data_shards.pairs import PairReader
+from data_shards.progress import Progress
+from lightning_modules.complexity import count_macs
+from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.metrics import METRICS
+from lightning_modules.networks.routed import CLASSES
+from lightning_modules.scoring import DivergedError, Scored, evaluating, score_sources
+from sweeps.analysis.leaderboard import mean_scores
+from sweeps.evaluation.lookup import FoundModel
+from sweeps.evaluation.result import Evaluation, confusion_matrix
+
+
+def metric_names(asked: Sequence[str]) -> list[str]:
+    for name in asked:
+        if name not in METRICS.names():
+            raise unknown("metric", name, METRICS.names())
+    return list(dict.fromkeys(["psnr", "ssim", *asked]))
+
+
+def check_sizes(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> None:
+    metric = max(metrics, key=lambda name: METRICS[name].smallest_side)
+    for reader in readers.values():
+        for index, pair in enumerate(reader.pairs):
+            if min(reader.size(index)) < METRICS[metric].smallest_side:
+                raise InputError(
+                    f"{pair.hazy.path} is too small for {metric}, which needs "
+                    f"{METRICS[metric].smallest_side} pixels a side. Remove it, or raise --resize."
+                )
+
+
+def score_model(
+    model: FoundModel, readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress
+) -> tuple[Scored, dict[str, Any]]:
+    """The scores, and the fields of an `Evaluation` that describe the model."""
+    macs, device = count_macs(model.dehazer), best_device()
+    dehazer = model.dehazer.to(device)
+    try:
+        with evaluating(dehazer):
+            dehazer(torch.zeros(1, 3, 32, 32, device=device))  # The first call's set-up is no image's cost.
+        scored = score_sources(dehazer, readers, metrics, device, progress)
+    except DivergedError as error:
+        raise InputError(f"{error}. Check the weights, and the options that they go with.") from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError("an image does not fit in memory. Shrink them with --resize.") from None
+        raise
+    return scored, {
+        "model": model.description,
+        "weights": model.weights,
+        "device": device.type,
+        "seconds_per_image": scored.seconds_per_image,
+        "parameters": dehazer.parameter_count(),
+        "macs": macs,
+    }
+
+
+def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:
+    means = mean_scores([scored.scores])
+    metrics, resize = list(next(iter(means.values()))), next(iter(readers.values())).resize
+    images = [
+        {"source": source, "image": pair.hazy.path}
+        | {name: scores[index] for name, scores in scored.scores[source].items()}
+        for source, reader in readers.items()
+        for index, pair in enumerate(reader.pairs)
+    ]
+    if labels := [label for source in scored.labels.values() for label in source]:
+        fields["confusion"] = confusion_matrix(labels, CLASSES)
+        fields["accuracy"] = fmean(label["true"] == label["predicted"] for label in labels)
+    size = f"whole images {f'shrunk to {resize} pixels' if resize else 'at full size'}"
+    return Evaluation.model_validate(
+        {
+            **{name: fmean(source[name] for source in means.values()) for name in metrics},
+            "pairs": len(images),
+            "sources": means,
+            "protocol": "; ".join([size, *(f"{name}: {METRICS[name].protocol}" for name in metrics)]),
+            "resize": resize,
+            "images": images,
+            **fields,
+        }
+    )

@@ -1,0 +1,88 @@
+"""Scoring a folder of images that some other method made."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from data_shards.errors import InputError
+from data_shards.images import Image, decode
+from data_shards.ingest.files import File, images_among, open_files
+from data_shards.ingest.matching import identity
+from data_shards.ingest.names import folded, stem
+from data_shards.manifest import Pair
+from data_shards.pairs import PairReader
+from data_shards.progress import Progress
+from lightning_modules.scoring import Scored, as_tensor, image_scorer
+
+# Without `gt` and `clear`, so that ground truth which lies in the folder is never taken for an output.
+MARKERS = frozenset({"hazy", "dehazed", "output", "out", "result", "pred"})
+
+
+def score_outputs(
+    folder: Path, readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress
+) -> tuple[Scored, int]:
+    """The scores, and how many full-size outputs were shrunk like their ground truth."""
+    score, device = image_scorer(metrics), torch.device("cpu")
+    scored = Scored({source: {name: [] for name in metrics} for source in readers})
+    wanted = [(source, index) for source, reader in readers.items() for index in range(len(reader))]
+    names = [f"{source}/{readers[source].pairs[index].hazy.path}" for source, index in wanted]
+    problems, shrunk = [], 0
+    with open_files(folder) as files:
+        matches = _matches(names, images_among(files))
+        uses = Counter(found[0] for found in matches if len(found) == 1)
+        for done, ((source, index), name, found) in enumerate(zip(wanted, names, matches, strict=True), 1):
+            reader = readers[source]
+            try:
+                if len(found) != 1:
+                    raise InputError(f"it could be {' or '.join(found)}" if found else "it has no output")
+                if uses[found[0]] > 1:
+                    raise InputError(f"{found[0]} also fits another image")
+                output = _read(found[0], files[found[0]], reader.pairs[index], reader.size(index))
+            except InputError as error:
+                problems.append(f"  {name}: {error}")
+            if not problems:
+                clear = reader[index][1]
+                if output.shape != clear.shape:
+                    shrunk += 1
+                    output = np.asarray(cv2.resize(output, clear.shape[1::-1], interpolation=cv2.INTER_AREA))
+                for metric, value in score(as_tensor(output, device), as_tensor(clear, device)).items():
+                    scored.scores[source][metric].append(value)
+            progress("Scoring", done, len(wanted))
+    if problems:
+        raise InputError(
+            f"{folder} is no run folder, and as a folder of outputs it fails for {len(problems)} of "
+            f"{len(wanted)} images. Each needs one file of the hazy image's name and size, in the folders "
+            "below where names repeat.\n" + "\n".join(problems)
+        )
+    return scored, shrunk
+
+
+def _matches(hazy: Sequence[str], outputs: Sequence[str]) -> list[list[str]]:
+    """The outputs that fit each hazy image best: by name, then by the folders that they share."""
+    by_identity = defaultdict(list)
+    for path in outputs:
+        by_identity[identity(stem(path), MARKERS)].append(path)
+    matches = []
+    for path in hazy:
+        fits = {output: _likeness(path, output) for output in by_identity[identity(stem(path), MARKERS)]}
+        matches.append([output for output, fit in fits.items() if fit == max(fits.values())])
+    return matches
+
+
+def _likeness(hazy: str, output: str) -> int:
+    return len(set(folded(hazy).split("/")[:-1]) & set(folded(output).split("/")[:-1]))
+
+
+def _read(name: str, file: File, pair: Pair, scored_size: tuple[int, int]) -> Image:
+    try:
+        image = decode(file.read())
+    except InputError as error:
+        raise InputError(f"{name} is of no use, as {error}") from None
+    if image.shape[:2] not in (scored_size, (pair.hazy.height, pair.hazy.width)):
+        height, width = image.shape[:2]
+        raise InputError(f"{name} is {width}x{height}, not {pair.hazy.width}x{pair.hazy.height}")
+    return image

@@ -1,0 +1,57 @@
+"""What `evaluate` finds."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from lightning_modules.settings import Options
+
+
+class Evaluation(BaseModel):
+    """Further metrics stand beside `psnr` and `ssim`. Each is the mean of the sources' per-image means."""
+
+    model_config = ConfigDict(extra="allow")
+
+    psnr: float
+    ssim: float
+    split: str
+    pairs: int
+    sources: dict[str, dict[str, float]]
+    protocol: str
+    resize: int | None
+    model: Options | None = None
+    """None for a folder of outputs, as are the five fields below."""
+    weights: Path | None = None
+    device: str | None = None
+    seconds_per_image: float | None = None
+    parameters: int | None = None
+    macs: int | None = None
+    """Multiply-accumulates for one 256 x 256 image."""
+    confusion: dict[str, dict[str, int]] | None = None
+    """Counts by true class, then by predicted class."""
+    accuracy: float | None = None
+    notes: list[str] = []
+    images: list[dict[str, str | float]]
+    """Each image's `source`, `image` and scores."""
+
+    def write_csv(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(self.images[0])
+            writer.writerows(map(_inert, image.values()) for image in self.images)
+
+
+def _inert(cell: str | float) -> str | float:
+    """File names come from other people, and a spreadsheet runs a cell that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and not cell[:1].isalnum() else cell
+
+
+def confusion_matrix(
+    labels: Iterable[Mapping[str, str]], classes: Iterable[str]
+) -> dict[str, dict[str, int]]:
+    counts, names = Counter((label["true"], label["predicted"]) for label in labels), list(classes)
+    return {true: {predicted: counts[true, predicted] for predicted in names} for true in names}
