@@ -1,0 +1,67 @@
+# How do the enhancers in the survey of object detection in fog compare under one protocol?
+# The survey runs no experiment. This ranks them on image quality, not on what a detector then finds.
+
+# Datasets as downloaded, or shards. Paths are relative to this file.
+sources:
+  # As in the survey, fog is synthesised on clear photos at three levels. Any folder of photos will do.
+  photos: {path: data/photos, haze: {density: [light, medium, dense], copies: 3}}
+  nh_haze: data/NH-HAZE
+  dense_haze: data/Dense_Haze_NTIRE19
+  sots: {path: data/SOTS/outdoor, role: test}   # Scored whole, and never trained or ranked on.
+
+# One budget, of our choosing, for the rows that learn.
+trial:
+  model: aod_net
+  lr: 1e-3
+  crop: 256
+  batch: 8
+  steps: 50000
+
+rows:
+  identity: {model: identity}
+  dcp: {model: dcp}
+  clahe: {model: clahe}
+  single_scale_retinex: {model: {name: retinex, sigma: 80}}
+  multi_scale_retinex: {model: {name: retinex, sigma: [15, 80, 250]}}
+  dip: {model: dip}
+  dehaze_net: {model: dehaze_net}
+  aod_net: {model: aod_net}
+  cyclegan: {model: cyclegan, lr: 2e-4, batch: 1, steps: 400000, schedule: linear}
+  # The survey's own proposal: CLAHE joined to a network.
+  clahe_then_aod_net: {model: {name: aod_net, before: clahe}}
+
+metrics: [ciede2000, entropy]
+
+search: {seeds: 2}
+
+--- # With --quick, each section below takes the place of the one above.
+
+# Datasets as downloaded, or shards. Paths are relative to this file.
+sources:
+  sots: data/SOTS/outdoor
+  nh_haze: data/NH-HAZE
+  dense_haze: data/Dense_Haze_NTIRE19
+
+# Minutes on a CPU. Retinex's surrounds shrink with the images, and CycleGAN is far narrower.
+trial:
+  model: aod_net
+  lr: 4e-3
+  crop: 48
+  batch: 3
+  steps: 300
+
+rows:
+  identity: {model: identity}
+  dcp: {model: dcp}
+  clahe: {model: clahe}
+  single_scale_retinex: {model: {name: retinex, sigma: 20}}
+  multi_scale_retinex: {model: {name: retinex, sigma: [4, 20, 60]}}
+  dip: {model: dip}
+  dehaze_net: {model: dehaze_net}
+  aod_net: {model: aod_net}
+  cyclegan: {model: {name: cyclegan, width: 8, blocks: 2}, lr: 2e-3, crop: 32}
+  # The survey's own proposal: CLAHE joined to a network.
+  clahe_then_aod_net: {model: {name: aod_net, before: clahe}}
+
+# Scores on shrunk images cannot be compared with published ones.
+resize: 128
