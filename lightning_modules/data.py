@@ -1,7 +1,7 @@
 """The mixed stream and the scored images of a job, as Lightning takes them."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch.utils.data import DataLoader, Dataset
@@ -22,6 +22,15 @@ def scored_readers(workplace: Workplace, progress: Progress = silent) -> dict[st
         name: PairReader(data.location, data.scored, resize=workplace.resize, progress=progress)
         for name, data in workplace.sources.items()
     }
+
+
+def validation_readers(workplace: Workplace, split: Literal["val", "test"] = "val") -> dict[str, PairReader]:
+    """One split of the training sources that have it. Sources kept for testing are not among them."""
+    locations = {name: data.location for name, data in workplace.sources.items() if data.scored == "val"}
+    readers = {
+        name: PairReader(location, split, resize=workplace.resize) for name, location in locations.items()
+    }
+    return {name: reader for name, reader in readers.items() if len(reader)}
 
 
 def open_stream(

@@ -1,6 +1,8 @@
 """What one training job is told and what it reports back, as plain data. Imports no torch."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -18,6 +20,16 @@ ImageScores = dict[str, dict[str, list[float]]]
 """Source, then metric, then one score per image in the manifest's order."""
 Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
 """YAML reads 5e5 as a float."""
+Means = dict[str, dict[str, float]]
+
+
+def mean_scores(repeats: Iterable[ImageScores]) -> Means:
+    """Per source and metric, over the images and then over the repeats."""
+    repeats = list(repeats)
+    return {
+        source: {metric: fmean([fmean(each[source][metric]) for each in repeats]) for metric in metrics}
+        for source, metrics in (repeats[0] if repeats else {}).items()
+    }
 
 
 class Strict(BaseModel):
@@ -61,7 +73,7 @@ class StageSettings(Optimisation):
 
 
 class Job(BaseModel):
-    """One stage of one trial. Without a stage, the model is scored as it is."""
+    """One stage of one trial, or a stretch of one. Without a stage, the model is scored as it is."""
 
     id: str
     model: Options
@@ -71,6 +83,21 @@ class Job(BaseModel):
     """The job whose weights this one starts from."""
     weights: Path | None = None
     """Where a job without a parent starts, if not from random weights."""
+    earlier_steps: int = 0
+    """Of the trial's earlier stages."""
+    first_step: int = 0
+    """Within the stage. Above 0, the job goes on from its parent's optimiser too."""
+    last_step: int = 0
+    is_branch: bool = False
+    """Whether its mixture begins at `first_step`, and not with the stage."""
+    split: Literal["val", "test"] = "val"
+    allowed_steps: int | None = None
+    """The job saves and pauses once it has taken this many steps, or `allowed_seconds`."""
+    allowed_seconds: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.last_step - self.first_step
 
 
 class SourceData(BaseModel):
@@ -98,17 +125,19 @@ class Workplace(BaseModel):
 
 
 class Update(BaseModel):
-    """News from a running job. `step` counts within its stage."""
+    """News from a running job. `step` counts from the trial's beginning, and `taken` from this attempt's."""
 
     step: int
+    taken: int = 0
     loss: float | None = None
-    means: dict[str, dict[str, float]] | None = None
+    means: Means | None = None
     """Per source and metric, if this step was validated."""
 
 
 class Outcome(BaseModel):
-    status: Literal["finished", "diverged", "out_of_memory", "failed"]
+    status: Literal["finished", "paused", "diverged", "out_of_memory", "failed"]
     step: int = 0
+    taken: int = 0
     loss: float | None = None
     seconds: float = 0
     delivered: dict[str, int] = {}

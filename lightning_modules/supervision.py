@@ -3,13 +3,12 @@
 import math
 import time
 from collections.abc import Callable
-from statistics import fmean
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.scoring import DivergedError, Scored
-from lightning_modules.settings import Update, Workplace
+from lightning_modules.settings import Job, Update, Workplace, mean_scores
 
 REPORT_SECONDS = 1.0
 
@@ -19,44 +18,56 @@ def validation_interval(steps: int, asked: int | None) -> int:
     return asked or max(1000, steps // 10)
 
 
+class PausedError(Exception):
+    """The job has saved its state, and stopped short of its end."""
+
+
 class Supervisor(Callback):
     def __init__(
         self,
         method: TrainingMethod,
+        job: Job,
+        deadline: float,
         workplace: Workplace,
         report: Callable[[Update], None],
         validate: Callable[[], Scored],
         save: Callable[[], None],
     ) -> None:
         self._method = method
+        self._job = job
+        self._deadline = deadline
         self._workplace = workplace
+        self._first_step = method.steps_done
         self._report = report
         self._validate = validate
         self._save = save
         self._reported = self._saved = time.monotonic()
         self.last_loss: float | None = None
 
+    @property
+    def taken(self) -> int:
+        return self._method.steps_done - self._first_step
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
-        step, steps, now = self._method.steps_done, self._method.stage.steps, time.monotonic()
-        validating = step % validation_interval(steps, self._workplace.validate_every) == 0
-        saving = now - self._saved >= self._workplace.checkpoint_seconds
+        step, now = self._method.steps_done, time.monotonic()
+        is_last = step == self._job.last_step
+        pausing = self.taken == self._job.allowed_steps or now >= self._deadline
+        validating = step % validation_interval(self._method.stage.steps, self._workplace.validate_every) == 0
+        saving = pausing or now - self._saved >= self._workplace.checkpoint_seconds
         # Reading the loss waits for the GPU, so it is read only when something depends on it.
-        if not (validating or saving or step == steps or now - self._reported >= REPORT_SECONDS):
+        if not (validating or saving or is_last or now - self._reported >= REPORT_SECONDS):
             return
         loss = self._method.take_mean_loss()
         if not math.isfinite(loss):
             raise DivergedError(f"the loss is {loss}")
         self.last_loss = loss
-        if step == steps:
+        if is_last:
             return
-        means = None
-        if validating:
-            scores = self._validate().scores
-            means = {
-                source: {name: fmean(each) for name, each in scores[source].items()} for source in scores
-            }
-        self._report(Update(step=step, loss=loss, means=means))
+        means = mean_scores([self._validate().scores]) if validating else None
+        self._report(Update(step=self._job.earlier_steps + step, taken=self.taken, loss=loss, means=means))
         self._reported = time.monotonic()
         if saving:
             self._save()
             self._saved = time.monotonic()
+        if pausing:
+            raise PausedError

@@ -1,25 +1,26 @@
 """The one training path: `train` and every trial of a sweep call `run_job`."""
 
+import math
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from data_shards.errors import InputError
 from lightning_modules.checkpoints import Checkpoint, load_weights, require_checkpoint, save_checkpoint
-from lightning_modules.data import open_stream, scored_readers, step_loader
+from lightning_modules.data import open_stream, scored_readers, step_loader, validation_readers
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.devices import claim_device, is_out_of_memory, random_state, restore_random_state
 from lightning_modules.fitting import fit
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.models import build_model
-from lightning_modules.scoring import DivergedError, score_sources
+from lightning_modules.scoring import DivergedError, Scored, score_sources
 from lightning_modules.settings import Job, Outcome, StageSettings, Update, Workplace
-from lightning_modules.supervision import Supervisor
+from lightning_modules.supervision import PausedError, Supervisor
 
 
 def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) -> Outcome:
@@ -30,6 +31,8 @@ def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) ->
             return run.complete(device)
     except DivergedError as error:
         return run.outcome(status="diverged", message=str(error))
+    except PausedError:
+        return run.outcome(status="paused")
     except InputError as error:
         return run.outcome(status="failed", message=str(error))
     except Exception as error:
@@ -44,89 +47,100 @@ class _JobRun:
         self._report = report
         self._path = workplace.checkpoint(job.id)
         self._began = time.monotonic()
+        self._deadline = self._began + (job.allowed_seconds or math.inf)
         self._inherited: Counter[str] = Counter()
+        """Crops drawn before the present mixture began."""
+        self._state: dict[str, Any] = {}
+        """Of the unfinished stage that this job goes on with, if any."""
         self._method: TrainingMethod | None = None
-        self._step = 0
-        self._loss: float | None = None
+        self._supervisor: Supervisor | None = None
 
     def complete(self, device: torch.device) -> Outcome:
-        job = self._job
+        job, workplace = self._job, self._workplace
         torch.manual_seed(job.seed)
         dehazer = build_model(job.model)
-        state = self._restore(dehazer)
-        if job.stage is not None and (state or self._step < job.stage.steps):
-            dehazer = self._train(dehazer, job.stage, state, device)
-        # Saved before scoring, so that a kill during a long validation costs no training.
-        save_checkpoint(self._checkpoint(dehazer), self._path)
-        scored = score_sources(
-            dehazer.to(device), scored_readers(self._workplace), self._workplace.metrics, device
-        )
+        is_trained = self._restore(dehazer)
+        if job.stage is not None and not is_trained:
+            dehazer = self._train(dehazer, job.stage, device)
+        elif job.split == "val" and not is_trained:
+            save_checkpoint(self._checkpoint(dehazer), self._path)
+        is_end = job.split == "val" and (job.stage is None or job.last_step == job.stage.steps)
+        readers = scored_readers(workplace) if is_end else validation_readers(workplace, job.split)
+        scored = score_sources(dehazer.to(device), readers, workplace.metrics, device)
         return self.outcome(status="finished", **vars(scored))
 
     def outcome(self, **fields: Any) -> Outcome:
-        return Outcome(**self._position(), loss=self._loss, **fields)
-
-    def _position(self) -> dict[str, Any]:
-        delivered = self._inherited + Counter(self._method.crops if self._method else {})
-        step = self._method.steps_done if self._method else self._step
-        return {"step": step, "seconds": time.monotonic() - self._began, "delivered": dict(delivered)}
-
-    def _checkpoint(self, dehazer: Dehazer) -> Checkpoint:
-        return cast(
-            Checkpoint, {"model": self._job.model, "weights": dehazer.state_dict(), **self._position()}
+        return Outcome(
+            step=self._job.earlier_steps + self._step,
+            taken=self._supervisor.taken if self._supervisor else 0,
+            loss=self._supervisor.last_loss if self._supervisor else None,
+            seconds=time.monotonic() - self._began,
+            delivered=self._delivered,
+            **fields,
         )
 
-    def _restore(self, dehazer: Dehazer) -> dict[str, Any]:
-        """Give the dehazer its starting weights, and return the state of an interrupted stage, if any."""
-        job = self._job
-        if self._path.exists():
-            own = require_checkpoint(self._path)
-            dehazer.load_state_dict(own["weights"])
-            self._began -= own["seconds"]
-            self._step = own["step"]
-            state = own.get("training", {})
-            self._inherited = Counter(own["delivered"]) - Counter(state.get("crops", {}))
-            return state
-        if job.parent is not None:
-            parent = require_checkpoint(self._workplace.checkpoint(job.parent))
-            dehazer.load_state_dict(parent["weights"])
-            self._inherited = Counter(parent["delivered"])
-        elif job.weights is not None:
-            load_weights(dehazer, job.weights)
-        else:
-            dehazer.load_pretrained()
-        return {}
+    @property
+    def _step(self) -> int:
+        return self._method.steps_done if self._method else self._state.get("step", self._job.first_step)
 
-    def _train(
-        self, dehazer: Dehazer, stage: StageSettings, state: dict[str, Any], device: torch.device
-    ) -> Dehazer:
-        workplace = self._workplace
-        stream = open_stream(stage, workplace, self._job.seed, self._inherited)
-        method = self._method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names)
-        if state:
-            method.resume(state)
-            restore_random_state(state["random"], device)
+    @property
+    def _delivered(self) -> dict[str, int]:
+        return dict(
+            self._inherited + Counter(self._method.crops if self._method else self._state.get("crops"))
+        )
+
+    def _checkpoint(self, dehazer: Dehazer) -> Checkpoint:
+        return Checkpoint(
+            model=self._job.model,
+            weights=dehazer.state_dict(),
+            step=self._step,
+            seconds=time.monotonic() - self._began,
+            delivered=self._delivered,
+        )
+
+    def _restore(self, dehazer: Dehazer) -> bool:
+        """Give the dehazer its starting weights. True if an earlier attempt got to the job's last step."""
+        job, is_retry = self._job, self._path.exists()
+        if not is_retry and job.parent is None:
+            if job.weights is not None:
+                load_weights(dehazer, job.weights)
+            else:
+                dehazer.load_pretrained()
+            return False
+        start = require_checkpoint(self._path if is_retry else self._workplace.checkpoint(str(job.parent)))
+        dehazer.load_state_dict(start["weights"])
+        self._state = start.get("training", {})
+        if is_retry:
+            self._began -= start["seconds"]
+            self._state["step"] = start["step"]
+        elif job.is_branch:
+            self._state["crops"] = {}
+        self._inherited = Counter(start["delivered"]) - Counter(self._state.get("crops"))
+        return is_retry and start["step"] == job.last_step
+
+    def _train(self, dehazer: Dehazer, stage: StageSettings, device: torch.device) -> Dehazer:
+        job, workplace = self._job, self._workplace
+        stream = open_stream(stage, workplace, job.seed, self._inherited)
+        method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names)
+        if self._state:
+            method.resume(self._state)
+            restore_random_state(self._state["random"], device)
+        self._method = method
 
         def save() -> None:
             checkpoint = self._checkpoint(method.scored_dehazer)
-            checkpoint["training"] = {**method.training_state(), "random": random_state(device)}
+            if method.steps_done < stage.steps:
+                checkpoint["training"] = {**method.training_state(), "random": random_state(device)}
             save_checkpoint(checkpoint, self._path)
 
-        # Sources kept for testing are scored once, at the end.
-        readers = {
-            name: reader
-            for name, reader in scored_readers(workplace).items()
-            if workplace.sources[name].scored == "val"
-        }
-        supervisor = Supervisor(
-            method, workplace, self._report, lambda: method.validate(readers, workplace.metrics), save
-        )
-        steps = range(method.steps_done, stage.steps)
-        fit(
-            method,
-            step_loader(stream, steps, workplace.loader_workers, device.type == "cuda"),
-            device,
-            supervisor,
-        )
-        self._loss = supervisor.last_loss
+        def validate() -> Scored:
+            return method.validate(validation_readers(workplace), workplace.metrics)
+
+        self._supervisor = Supervisor(method, job, self._deadline, workplace, self._report, validate, save)
+        origin = job.first_step if job.is_branch else 0
+        steps = range(method.steps_done - origin, job.last_step - origin)
+        loader = step_loader(stream, steps, workplace.loader_workers, pinned=device.type == "cuda")
+        fit(method, loader, device, self._supervisor)
+        # Before scoring, so that a kill during a long validation costs no training.
+        save()
         return method.scored_dehazer

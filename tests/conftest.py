@@ -54,15 +54,21 @@ def tiny_sources(tmp_path_factory):
 
 @pytest.fixture
 def sweep_file(tmp_path, tiny_sources, monkeypatch):
-    """Writes a quick sweep on the tiny sources, in a new working folder. `trial` is merged; `text` is YAML."""
+    """Writes a quick sweep on the tiny sources, in a new working folder. `text` is more YAML."""
     monkeypatch.chdir(tmp_path)
 
     def write(text="", **trial):
         shared = {"model": "aod_net", "crop": 16, "batch": 6, "steps": 5, "lr": 0.003, **trial}
         path = tmp_path / "tiny.yaml"
-        path.write_text(
-            f"sources: {json.dumps(tiny_sources)}\ntrial: {json.dumps(shared)}\n{textwrap.dedent(text)}"
-        )
+        # Tests of other things need no confirming runs.
+        text = textwrap.dedent(text)
+        if "confirm" not in text:
+            text = (
+                text.replace("search: {", "search: {confirm: 0, ")
+                if "search:" in text
+                else f"{text}\nsearch: {{confirm: 0}}"
+            )
+        path.write_text(f"sources: {json.dumps(tiny_sources)}\ntrial: {json.dumps(shared)}\n{text}")
         return path
 
     return write

@@ -155,5 +155,5 @@ class TrainingMethod(LightningModule):
         """Go on from `training_state`. The dehazer came in with the averaged weights."""
         self.dehazer.load_state_dict(state["weights"])
         self._resumed_optimizers = state["optimizers"]
-        self._crops[:] = [state["crops"][source] for source in self.sources]
+        self._crops[:] = [state["crops"].get(source, 0) for source in self.sources]
         self.steps_done = state["step"]

@@ -1,22 +1,28 @@
 """How far apart two rows are, given that both the scenes and the seeds could have been others.
 
-The leader is called the winner only if its two-sided interval against every other row excludes zero. That
-needs no correction for having picked the best of many (Hung and Fithian, "Rank verification for
-exponential families", 2019).
+Differences are paired by image and by seed, and the images of one scene count as one. The intervals
+widen with the number of rows, so that the truly best row is shown as behind at most 5% of the time, and a
+leader that was only lucky is called the winner less often than that.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lightning_modules.settings import ImageScores
-from sweeps.analysis.objective import objective_value, sign, source_weights
+from sweeps.analysis.objective import sign
+from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header
 
-LEVEL = 0.95
-Floats = NDArray[np.float64]
+RISK = 0.05
+# Measured on SOTS outdoor, NH-HAZE and Dense-Haze with a small network: how much one scene, and one seed,
+# moves the PSNR difference between two trials.
+TYPICAL_SCENE_NOISE = 0.67
+TYPICAL_SEED_NOISE = 0.25
+
+ScoresBySeed = Mapping[int, ImageScores]
 
 
 @dataclass(frozen=True)
@@ -24,81 +30,130 @@ class Gap:
     """How far a row is behind the leader. There is no interval where a source has a single scene."""
 
     behind: float
-    low: float | None
-    high: float | None
-    covers_seeds: bool
+    low: float | None = None
+    high: float | None = None
+    covers_seeds: bool = False
+    scene_error: float = 0
+    """The standard error that comes from the scenes, which only more validation images would shrink."""
+    seed_error: float = 0
 
     @property
     def is_clear(self) -> bool:
         return self.low is not None and self.low > 0
 
 
-def gaps_to_first(header: Header, rows: Sequence[Mapping[int, ImageScores]]) -> list[Gap]:
-    """For each row, given as scores by seed, its gap to the first."""
-    from scipy.special import stdtrit
-
-    seeds = sorted(set.intersection(*(set(row) for row in rows)))
-    values = sign(header) * np.array([[objective_value(header, row[seed]) for seed in seeds] for row in rows])
-    behind = sign(header) * np.array(
-        [np.mean([objective_value(header, s) for s in row.values()]) for row in rows]
-    )
-    behind = behind[0] - behind
-    scene_parts = _scene_variances(header, rows)
-    if scene_parts is None:
-        return [Gap(float(gap), None, None, False) for gap in behind]
-    variance, freedom = scene_parts
-    spread = variance**2 / freedom
-    if covers_seeds := len(seeds) > 1 and len(rows) > 1:
-        own = (values[0] - values).var(axis=1, ddof=1)
-        residuals = values - values.mean(0) - values.mean(1, keepdims=True) + values.mean()
-        seed_freedom = (len(rows) - 1) * (len(seeds) - 1)
+def gaps_to_first(header: Header, rows: Sequence[ScoresBySeed], contenders: int | None = None) -> list[Gap]:
+    """Each row's gap to the first, on the seeds that the two share. `contenders` defaults to the rows."""
+    groups = defaultdict(list)
+    for index, row in enumerate(rows[1:], 1):
+        groups[tuple(seed for seed in rows[0] if seed in row)].append(index)
+    compared = [
+        (members, _Differences(header, [_on(rows[index], seeds) for index in [0, *members]]))
+        for seeds, members in groups.items()
+    ]
+    seed_freedom = sum(each.seed_freedom for _, each in compared)
+    pooled = 2 * sum(each.seed_squares for _, each in compared) / max(1, seed_freedom)
+    gaps = {0: Gap(0.0)}
+    for members, each in compared:
+        if each.scene_variance is None:
+            gaps |= {index: Gap(behind) for index, behind in zip(members, each.behind.tolist(), strict=True)}
+            continue
         # A few seeds can agree by luck, so a pair is never taken to be steadier than the sweep as a whole.
-        seed_variance = np.maximum(own, 2 * (residuals**2).sum() / seed_freedom) / len(seeds)
-        variance, spread = variance + seed_variance, spread + seed_variance**2 / seed_freedom
-    reach = stdtrit(_satterthwaite(variance, spread), (1 + LEVEL) / 2) * np.sqrt(variance)
-    return [
-        Gap(float(gap), float(gap - far), float(gap + far), covers_seeds)
-        for gap, far in zip(behind, reach, strict=True)
-    ]
+        from_seeds = np.maximum(each.seed_variance, pooled) / each.seeds
+        spread = each.scene_variance**2 / each.scene_freedom + from_seeds**2 / max(1, seed_freedom)
+        freedom = _satterthwaite(each.scene_variance + from_seeds, spread)
+        # Satterthwaite's rule alone is too bold with so few scenes and seeds. The cap is set by simulation.
+        freedom = np.minimum(freedom, np.maximum(each.scene_freedom, seed_freedom) + 0.5)
+        # What one seed does to one scene is in both variances, and is counted once.
+        from_seeds = from_seeds - np.minimum(each.interaction, np.minimum(from_seeds, each.scene_variance))
+        reach = _quantile(freedom, contenders or len(rows)) * np.sqrt(each.scene_variance + from_seeds)
+        columns = np.column_stack([each.behind, reach, np.sqrt(each.scene_variance), np.sqrt(from_seeds)])
+        for index, (behind, far, scene_error, seed_error) in zip(members, columns.tolist(), strict=True):
+            gaps[index] = Gap(behind, behind - far, behind + far, seed_freedom > 0, scene_error, seed_error)
+    return [gaps[index] for index in range(len(rows))]
 
 
-def _scene_variances(
-    header: Header, rows: Sequence[Mapping[int, ImageScores]]
-) -> tuple[Floats, Floats] | None:
-    """The cluster-robust variance of each row's difference from the first, and its degrees of freedom."""
-    metric = header.objective.metric
-    sources = [name for name, source in header.sources.items() if source.role == "train"]
-    images = {
-        name: np.array([np.mean([s[name][metric] for s in row.values()], 0) for row in rows])
-        for name in sources
-    }
-    weights = [
-        source_weights(header, {name: {metric: images[name][i]} for name in sources})
-        for i in range(len(rows))
-    ]
-    used = [name for name in sources if any(name in weight for weight in weights)]
-    scenes = {
-        scene: i for i, scene in enumerate({scene for name in used for scene in header.sources[name].scenes})
-    }
-    together = np.zeros((len(rows), len(scenes)))
-    apart, spread = np.zeros(len(rows)), np.zeros(len(rows))
-    for name in used:
-        count = len(set(header.sources[name].scenes))
-        if count < 2:
-            return None
-        weight = np.array([[each.get(name, 0.0)] for each in weights])
-        influence = weight * (images[name] - images[name].mean(1, keepdims=True)) / images[name].shape[1]
-        by_scene = np.zeros_like(together)
-        np.add.at(
-            by_scene.T, [scenes[scene] for scene in header.sources[name].scenes], (influence[0] - influence).T
+def resolvable_margin(scenes: Sequence[int], weights: Sequence[float], seeds: int, rows: int) -> float | None:
+    """About the smallest PSNR gap that would be called clear, from each source's scenes and weight."""
+    used = [(count, weight / sum(weights)) for count, weight in zip(scenes, weights, strict=True) if weight]
+    if any(count < 2 for count, _ in used):
+        return None
+    parts = [((weight * TYPICAL_SCENE_NOISE) ** 2 / count, count - 1) for count, weight in used]
+    parts.append((TYPICAL_SEED_NOISE**2 / seeds, max(1, 2 * (seeds - 1))))
+    variance = sum(part for part, _ in parts)
+    freedom = variance**2 / sum(part**2 / free for part, free in parts)
+    return float(_quantile(np.array(freedom), rows) * np.sqrt(variance))
+
+
+def _on(row: ScoresBySeed, seeds: Sequence[int]) -> list[ImageScores]:
+    """A model that needs no training has the same scores on any seed, and may list only one."""
+    return [row[seed] for seed in seeds] or [next(iter(row.values()))]
+
+
+class _Differences:
+    """The first row less each other row, where all have the same seeds."""
+
+    def __init__(self, header: Header, rows: Sequence[Sequence[ImageScores]]) -> None:
+        objective = header.objective
+        across = objective.across
+        sources = [name for name, source in header.sources.items() if source.role == "train"]
+        sources = [name for name in sources if not isinstance(across, dict) or across.get(name)]
+        # Each of these is rows x seeds x images.
+        images = [
+            sign(header) * np.array([[s[name][objective.metric] for s in row] for row in rows])
+            for name in sources
+        ]
+        means = np.stack([scores.mean(2) for scores in images], axis=2)
+        if across == "worst":
+            weights = np.eye(len(sources))[means.argmin(2)]
+        else:
+            shares = np.array([across[name] if isinstance(across, dict) else 1.0 for name in sources])
+            weights = np.broadcast_to(shares / shares.sum(), means.shape)
+        values = (weights * means).sum(2)
+        self.seeds = values.shape[1]
+        self.behind: Floats = (values[0] - values[1:]).mean(1)
+        self.seed_variance = (values[0] - values[1:]).var(1, ddof=min(1, self.seeds - 1))
+        self.seed_freedom = (len(rows) - 1) * (self.seeds - 1)
+        self.seed_squares = float(
+            ((values - values.mean(0) - values.mean(1)[:, None] + values.mean()) ** 2).sum()
         )
-        by_scene *= np.sqrt(count / (count - 1))
-        together += by_scene
-        apart += (by_scene**2).sum(1)
-        spread += (by_scene**2).sum(1) ** 2 / (count - 1)
-    return (together**2).sum(1), np.minimum(_satterthwaite(apart, spread), len(scenes) - 1)
+        self.scene_variance: Floats | None = None
+        scenes = [header.sources[name].scenes for name in sources]
+        if all(len(set(each)) > 1 for each in scenes):
+            influences = [
+                weights[..., [i]] * (scores - means[..., [i]]) / scores.shape[2]
+                for i, scores in enumerate(images)
+            ]
+            self._weigh_scenes([influence[0] - influence[1:] for influence in influences], scenes)
+
+    def _weigh_scenes(self, influences: list[Floats], scenes: list[list[str]]) -> None:
+        """The cluster-robust variance, with one cluster for a scene that several sources share."""
+        places = {
+            scene: place for place, scene in enumerate(dict.fromkeys(s for each in scenes for s in each))
+        }
+        together = np.zeros((*influences[0].shape[:2], len(places)))
+        apart, spread = np.zeros(len(together)), np.zeros(len(together))
+        for influence, names in zip(influences, scenes, strict=True):
+            count = len(set(names))
+            by_scene = np.zeros_like(together)
+            np.add.at(
+                by_scene.T, [places[name] for name in names], influence.T * np.sqrt(count / (count - 1))
+            )
+            together += by_scene
+            variance = (by_scene.mean(1) ** 2).sum(1)
+            apart, spread = apart + variance, spread + variance**2 / (count - 1)
+        self.scene_variance = (together.mean(1) ** 2).sum(1)
+        self.scene_freedom = np.minimum(_satterthwaite(apart, spread), len(places) - 1)
+        self.interaction = together.var(1, ddof=min(1, self.seeds - 1)).sum(1) / self.seeds
 
 
 def _satterthwaite(variance: Floats, spread: Floats) -> Floats:
     freedom: Floats = np.divide(variance**2, spread, out=np.ones_like(variance), where=spread > 0)
     return freedom
+
+
+def _quantile(freedom: Floats, rows: int) -> Floats:
+    from scipy.special import stdtrit  # Slow to import, and not needed for a single row.
+
+    quantile: Floats = stdtrit(freedom, 1 - RISK / max(2, rows - 1))
+    return quantile

@@ -1,17 +1,14 @@
 """A run's rows, best first."""
 
-from collections.abc import Iterable
 from statistics import fmean
 
 from pydantic import BaseModel
 
-from lightning_modules.settings import ImageScores, Options
-from sweeps.analysis.certainty import LEVEL, Gap, gaps_to_first
-from sweeps.analysis.objective import describe_objective, objective_value, row_score, sign
+from lightning_modules.settings import Means, Options, mean_scores
+from sweeps.analysis.certainty import RISK, Gap, gaps_to_first
+from sweeps.analysis.objective import describe_objective, objective_value, sign
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
-
-Means = dict[str, dict[str, float]]
 
 
 class Row(BaseModel):
@@ -21,6 +18,10 @@ class Row(BaseModel):
     score: float | None
     """The objective, averaged over the seeds. Only finished rows have one."""
     gap: Gap | None = None
+    finalist: bool
+    """Whether it was repeated on fresh seeds."""
+    test: Means
+    """On the test split, which chooses nothing. Empty unless it was scored there."""
     metrics: Means
     delivered: dict[str, int]
     """One seed's crops of each source, counted at the model's input."""
@@ -50,11 +51,10 @@ def rank(record: Record) -> Leaderboard:
     header = record.header
     rows = {number: _row(record, number) for number in record.rows}
     finished = [number for number, row in rows.items() if row.score is not None]
-    finished.sort(key=lambda number: -sign(header) * (rows[number].score or 0))
+    # Finalists have been run on more seeds than the rest, so they are ranked among themselves.
+    finished.sort(key=lambda number: (not rows[number].finalist, -sign(header) * (rows[number].score or 0)))
     if len(finished) > 1:
-        scores = [
-            {seed: result.scores for seed, result in record.results(number).items()} for number in finished
-        ]
+        scores = [{seed: each.scores for seed, each in record.ranked_results(n).items()} for n in finished]
         for number, gap in zip(finished[1:], gaps_to_first(header, scores)[1:], strict=True):
             rows[number].gap = gap
     ranked = [rows.pop(number) for number in finished]
@@ -73,14 +73,6 @@ def rank(record: Record) -> Leaderboard:
     )
 
 
-def mean_scores(repeats: Iterable[ImageScores]) -> Means:
-    repeats = list(repeats)
-    return {
-        source: {metric: fmean(fmean(each[source][metric]) for each in repeats) for metric in metrics}
-        for source, metrics in (repeats[0] if repeats else {}).items()
-    }
-
-
 def describe_protocol(header: Header) -> str:
     conventions = "; ".join(
         f"{name}: {metric.convention}" for name, metric in header.protocol.metrics.items()
@@ -91,24 +83,31 @@ def describe_protocol(header: Header) -> str:
 
 def _row(record: Record, number: int) -> Row:
     configuration = record.rows[number].configuration
-    trials, results = record.trials[number], record.results(number)
+    trials, results = record.trials[number], record.ranked_results(number)
     status, stages = record.status(number), configuration.settings.stages
+    status = "branch" if status == "finished" and configuration.origin == "branch" else status
     finished = status == "finished"
     delivered = next((result.delivered for result in results.values()), {})
     jobs = {job for trial in trials.values() for job in trial.jobs}
     weights = "last checkpoint, EMA weights" if stages and stages[-1].ema else "last checkpoint"
     return Row(
         trial=record.rows[number].label,
-        status=status,
+        status="waiting" if status == "held" else status,
         params=configuration.params,
-        score=row_score(record, number),
-        metrics=mean_scores(result.scores for result in results.values()) if finished else {},
+        score=fmean(objective_value(record.header, each.scores) for each in results.values())
+        if finished
+        else None,
+        finalist=finished and number in record.finalists.numbers,
+        test=mean_scores(each.scores for each in record.test_results(number).values()),
+        metrics=mean_scores(result.scores for result in results.values())
+        if finished or status == "branch"
+        else {},
         delivered={
             name: delivered.get(name, 0)
             for name, source in record.header.sources.items()
             if source.role == "train"
         },
-        seeds=list(trials),
+        seeds=list(results or trials),
         steps=configuration.settings.steps,
         seconds=sum(record.outcomes[job].seconds for job in jobs if job in record.outcomes),
         protocol=f"{weights}; {describe_protocol(record.header)}",
@@ -135,9 +134,9 @@ def _verdict(ranked: list[Row], unfinished: bool) -> tuple[bool, str]:
     if not gap.covers_seeds:
         return (
             False,
-            f"No winner yet: {leader} leads on these images, but on one seed. Add --set search.seeds=3.",
+            f"No winner yet: {leader} leads on these images, but on one seed. Add --set search.confirm=2.",
         )
-    interval = f"{LEVEL:.0%} interval {gap.low:.3g} to {gap.high:.3g}"
+    interval = f"{1 - RISK:.0%} interval {gap.low:.3g} to {gap.high:.3g}"
     return (
         True,
         f"{leader} wins, {gap.behind:.3g} ahead of {ranked[1].trial} ({interval}, over scenes and seeds).",

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from lightning_modules.settings import ImageScores
+from lightning_modules.settings import ImageScores, mean_scores
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
@@ -28,12 +28,18 @@ def objective_value(header: Header, scores: ImageScores) -> float:
 
 
 def row_score(record: Record, number: int) -> float | None:
-    """The mean over the row's seeds, once all have finished."""
+    """The mean over the search's seeds, once all have finished."""
     if record.status(number) != "finished":
         return None
     return fmean(
         objective_value(record.header, outcome.scores) for outcome in record.results(number).values()
     )
+
+
+def source_means(record: Record, number: int, sources: list[str]) -> list[float]:
+    """The objective's metric on each source, over the search's seeds."""
+    means = mean_scores(outcome.scores for outcome in record.results(number).values())
+    return [means[name][record.header.objective.metric] for name in sources]
 
 
 def describe_objective(header: Header) -> str:

@@ -3,7 +3,8 @@
 import shutil
 import sys
 
-from sweeps.analysis.leaderboard import Leaderboard, Means, Row
+from lightning_modules.settings import Means
+from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import duration, print_json, print_table, setting
 
 MOST_PARAMS = 5

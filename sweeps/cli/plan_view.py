@@ -55,7 +55,13 @@ def print_plan(checked: "Checked") -> None:
     gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus else ""
     repeats = f"{checked.trials:,} configuration(s) on {len(checked.seeds)} seed(s)"
     slots = f"{each.slots} trial(s) at a time on {each.device}, {each.cpus} core(s) each"
-    print(f"\nPlan: {checked.method}, {repeats}, {checked.steps:,} steps in all.")
+    stopping = " Early stopping saves about half of the trials' steps." if checked.stops_early else ""
+    print(f"\nPlan: {checked.method}, {repeats}, at most {checked.steps:,} steps.{stopping}\n")
+    items = ([item["purpose"], f"{item['runs']:,}", f"{item['steps']:,}"] for item in checked.expenses)
+    print_table(["for", "runs", "steps"], items)
+    print()
+    if checked.resolvable_margin is not None and checked.trials > 1:
+        print(f"These scenes and seeds can resolve a margin of about {checked.resolvable_margin:.1f} dB.")
     print(f"Cost: about {duration(checked.seconds)}{gpu_hours}; {slots}.")
     if checked.finished:
         print(f"{checked.out} already holds {checked.finished} finished configuration(s), which are kept.")

@@ -42,7 +42,7 @@ def status(run: PathLike) -> Status:
     scores = {
         row.label: score
         for number, row in record.rows.items()
-        if (score := row_score(record, number)) is not None
+        if record.is_ranked(number) and (score := row_score(record, number)) is not None
     }
     best = max(scores, key=lambda label: sign(record.header) * scores[label], default=None)
     seconds = sum(outcome.seconds for outcome in record.outcomes.values())
@@ -55,17 +55,13 @@ def status(run: PathLike) -> Status:
         best=best,
         best_score=None if best is None else scores[best],
         seconds=seconds,
-        gpu_hours=record.gpu_seconds / 3600,
+        gpu_hours=record.spent.gpu_seconds / 3600,
     )
 
 
 def _running(record: Record, job: str, step: int) -> list[RunningTrial]:
-    running = []
-    for trial in record.users[job] if job in record.running else []:
-        row = record.rows[trial.number]
-        settings = row.configuration.settings
-        before = sum(stage.steps for stage in settings.stages[: trial.jobs.index(job)])
-        running.append(
-            RunningTrial(trial=row.label, seed=trial.seed, step=before + step, steps=settings.steps)
-        )
-    return running
+    trials = [trial for trial in record.users[job] if job in record.running and trial.role != "test"]
+    return [
+        RunningTrial(trial=record.rows[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1])
+        for trial in trials
+    ]

@@ -1,6 +1,7 @@
 """A trial with every shorthand written out, and the chain of jobs that trains it."""
 
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from lightning_modules.settings import Job, Options, StageSettings
 
+BRANCH_SHARE = 3 / 4
+
 
 class Settings(BaseModel):
     """What a configuration means. Two that are equal are trained once."""
@@ -17,42 +20,90 @@ class Settings(BaseModel):
     model: Options
     weights_sha256: str | None = None
     stages: list[StageSettings]
+    branch: StageSettings | None = None
+    """Takes over from the last stage for its final quarter."""
 
     @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages)
 
     @property
-    def job_stages(self) -> Sequence[StageSettings | None]:
-        """A model that needs no training still has one job, which scores it."""
-        return self.stages or [None]
-
-    @property
     def key(self) -> str:
         return self.jobs(seed=0)[-1].id
 
-    def jobs(self, seed: int, weights: Path | None = None) -> list[Job]:
-        """One per stage. An id depends only on what came before, so equal beginnings are shared."""
-        # Without training there is nothing for a seed to change.
-        seed = seed if self.stages else 0
+    def jobs(self, seed: int, weights: Path | None = None, rungs: Sequence[int] = ()) -> list[Job]:
+        """One per stage, cut at the rungs. An id depends only on what has happened by the job's end.
+
+        So equal beginnings are shared, and pausing at rungs does not change a trial's last id.
+        """
+        if not self.stages:
+            # Without training there is nothing for a seed to change.
+            name = _name([self.model, self.weights_sha256])
+            return [Job(id=name, model=self.model, stage=None, seed=0, weights=weights)]
         history: list[object] = [self.model, self.weights_sha256, seed]
         jobs: list[Job] = []
-        for stage in self.job_stages:
-            # Defaults are left out so that a setting added later changes no stored id.
-            history.append(stage and stage.model_dump(mode="json", exclude_defaults=True))
-            name = hashlib.sha256(json.dumps(history, sort_keys=True).encode()).hexdigest()[:16]
+
+        def add(stage: StageSettings, earlier: int, first: int, last: int, is_branch: bool = False) -> None:
+            name = _name(history if last == stage.steps else [*history, last])
+            position = {
+                "earlier_steps": earlier,
+                "first_step": first,
+                "last_step": last,
+                "is_branch": is_branch,
+            }
             parent = jobs[-1].id if jobs else None
             jobs.append(
-                Job(id=name, model=self.model, stage=stage, seed=seed, parent=parent, weights=weights)
+                Job(
+                    id=name,
+                    model=self.model,
+                    stage=stage,
+                    seed=seed,
+                    parent=parent,
+                    weights=weights,
+                    **position,
+                )
             )
+
+        earlier = 0
+        for index, stage in enumerate(self.stages, 1):
+            history.append(_described(stage))
+            branch = self.branch if index == len(self.stages) else None
+            end = int(stage.steps * BRANCH_SHARE) if branch else stage.steps
+            cuts = [0, *(rung - earlier for rung in rungs if 0 < rung - earlier < end), end]
+            for first, last in itertools.pairwise(cuts):
+                add(stage, earlier, first, last)
+            if branch:
+                history += [end, _described(branch)]
+                add(branch, earlier, end, stage.steps, is_branch=True)
+            earlier += stage.steps
         return jobs
+
+    def test_job(self, seed: int) -> Job:
+        """Scores the finished trial on the test split."""
+        parent = self.jobs(seed)[-1].id
+        return Job(
+            id=_name([parent, "test"]), model=self.model, stage=None, seed=seed, parent=parent, split="test"
+        )
+
+
+def _described(stage: StageSettings) -> Options:
+    # Defaults are left out so that a setting added later changes no stored id.
+    return stage.model_dump(mode="json", exclude_defaults=True)
+
+
+def _name(history: Sequence[object]) -> str:
+    return hashlib.sha256(json.dumps(history, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Configuration(BaseModel):
     """One row of a leaderboard."""
 
-    origin: Literal["search", "train", "external"] = "search"
-    """`external` rows were scored by `evaluate`, and not trained here."""
+    origin: Literal["search", "branch", "mixture", "train", "external"] = "search"
+    """`mixture` rows are the mixture search's full runs. `external` rows were scored by `evaluate`."""
+    roles: list[str] = []
+    """To the mixture search: `proposal`, `refitted`, `equal`, `natural` or `best single`."""
+    rungs: list[int] = []
+    """Steps at which it may be stopped early."""
     rows: list[str] = []
     """The named rows that it stands for."""
     point: Options = {}

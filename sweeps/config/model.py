@@ -1,15 +1,18 @@
 """The one strict model of a sweep file. The reference page and the JSON Schema are made from it."""
 
+import itertools
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     field_serializer,
     field_validator,
     model_validator,
@@ -17,7 +20,7 @@ from pydantic import (
 
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
-from lightning_modules.settings import Optimisation, Options, Strict
+from lightning_modules.settings import Optimisation, Options, Steps, Strict
 
 MOST_SOURCES = 10
 MOST_TRIALS = 100_000
@@ -97,20 +100,70 @@ class Range(Strict):
         return self
 
 
-Dimension = Annotated[list[Any], Field(min_length=1)] | Range | Literal["simplex"]
+class Bounds(Strict):
+    low: Annotated[float, Field(ge=0, le=1)] = 0
+    """Smallest share of the source."""
+    high: Annotated[float, Field(ge=0, le=1)] = 1
+    """Largest share."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pair(cls, written: Any) -> Any:
+        is_pair = isinstance(written, list) and len(written) == 2
+        return {"low": written[0], "high": written[1]} if is_pair else written
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low}) is above high ({self.high}). Swap them.")
+        return self
+
+
+class Simplex(Strict):
+    simplex: dict[str, Bounds]
+    """Bounds on the shares, by source. The bare word `simplex` has none."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, written: Any) -> Any:
+        return {"simplex": {}} if written == "simplex" else written
+
+
+def _kind_of_dimension(written: Any) -> str:
+    if (
+        isinstance(written, Simplex)
+        or written == "simplex"
+        or (isinstance(written, dict) and "simplex" in written)
+    ):
+        return "a simplex"
+    return "a list" if isinstance(written, list) else "a range"
+
+
+Dimension = Annotated[
+    Annotated[list[Any], Tag("a list")]
+    | Annotated[Range, Tag("a range")]
+    | Annotated[Simplex, Tag("a simplex")],
+    Discriminator(_kind_of_dimension),
+]
 
 
 class Search(Strict):
-    method: Literal["grid", "random", "tpe"] | None = None
+    method: Literal["grid", "random", "tpe", "mixture"] | None = None
     """By default `grid` if `space` holds only lists, else `tpe`."""
     trials: Annotated[int, Field(gt=0, le=MOST_TRIALS)] | None = None
-    """Configurations to train. By default the whole grid, or 20."""
+    """Configurations to train. By default the whole grid, 20, or as many as `steps` or `gpu_hours` allow."""
+    steps: Annotated[Steps, Field(gt=0)] | None = None
+    """A hard cap on the optimiser steps of the whole sweep."""
+    gpu_hours: PositiveFloat | None = None
+    """A hard cap on GPU-hours. A trial on the CPU counts as one device."""
+    early_stopping: bool | None = None
+    """Stop the worse half at a quarter of the steps, and again at half. On for `tpe` and `random`."""
     seeds: (
         Annotated[int, Field(gt=0, le=100)] | Annotated[list[Seed], Field(min_length=1, max_length=100)]
     ) = 1
     """Repeat every configuration: on this many seeds from `trial.seed` up, or on these seeds."""
-    confirm: Literal[0] = 0
-    """Fresh seeds for the finalists."""
+    confirm: Annotated[int, Field(ge=0, le=100)] = 2
+    """Fresh seeds for the two or three finalists, which then get test scores. 0 turns both off."""
     seed: Seed = 0
     """Of the search's own choices."""
 
@@ -176,7 +229,7 @@ class Sweep(Strict):
     @classmethod
     def _holds_dimensions(cls, space: Any) -> Any:
         for path, written in space.items() if isinstance(space, dict) else ():
-            is_range = isinstance(written, dict) and bool({"low", "high"} & set(written))
+            is_range = isinstance(written, dict) and bool({"low", "high", "simplex"} & set(written))
             if not (is_range or written == "simplex" or (isinstance(written, list) and written)):
                 raise InputError(
                     "this must be a list of values, a range like {low: 0, high: 1}, or `simplex`. "
@@ -213,6 +266,12 @@ class Sweep(Strict):
             if isinstance(seeds, list)
             else [self.trial.seed + n for n in range(seeds)]
         )
+
+    @property
+    def fresh_seeds(self) -> list[int]:
+        """Far from the search's seeds, so that they stay fresh if the sweep is continued with more."""
+        unused = (seed for seed in itertools.count(self.trial.seed + 1000) if seed not in self.seeds)
+        return list(itertools.islice(unused, self.search.confirm))
 
     @property
     def metric_names(self) -> list[str]:

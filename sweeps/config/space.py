@@ -10,9 +10,10 @@ from data_shards.errors import FieldPath, InputError, inside
 from data_shards.validation import validated
 from lightning_modules.settings import Options
 from sweeps.config.configuration import Configuration
-from sweeps.config.model import Range, Sweep, Trial
+from sweeps.config.model import Range, Simplex, Sweep, Trial
 from sweeps.config.overrides import override_trial, split_path
 from sweeps.config.resolver import Resolver, own_options
+from sweeps.config.simplex import MixtureRegion
 
 ROW = "row"
 """The key under which a point names its row."""
@@ -27,10 +28,14 @@ class Space:
         self._resolver = resolver
         self._rows = dict(_named_rows(sweep))
         self.dimensions = {**({ROW: list(self._rows)} if self._rows else {}), **sweep.space}
+        self.regions: dict[str, MixtureRegion] = {}
         for path, dimension in sweep.space.items():
             with inside("space", path):
-                if _trial_path(path)[-1] != "mixture" and dimension == "simplex":
-                    raise InputError("only a mixture can be a `simplex`. Give a list or a range.")
+                is_mixture = _trial_path(path)[-1] == "mixture"
+                if isinstance(dimension, Simplex):
+                    if not is_mixture:
+                        raise InputError("only a mixture can be a `simplex`. Give a list or a range.")
+                    self.regions[path] = MixtureRegion(sweep.training_sources, dimension.simplex)
         self._models = self._model_names()
 
     def configuration(self, point: Options) -> Configuration:
@@ -52,6 +57,12 @@ class Space:
         weights: Path | None = self._resolver.weights_path(trial)
         rows = [point[ROW]] if ROW in point else []
         return Configuration(rows=rows, point=point, params=params, weights=weights, settings=settings)
+
+    def pinned(self, path: str, value: Any, trials: int | None) -> "Space":
+        """The same space with one field held still, and with the search that suits what is left."""
+        search = self.sweep.search.model_copy(update={"method": None, "trials": trials})
+        sweep = self.sweep.model_copy(update={"space": {**self.sweep.space, path: [value]}, "search": search})
+        return Space(sweep, self._resolver)
 
     def corners(self) -> Iterator[Options]:
         """Every listed value and both ends of every range: all combinations, or one at a time if too many."""
@@ -90,12 +101,12 @@ class Space:
             if isinstance(dimension, Range):
                 within = isinstance(value, int | float) and dimension.low <= value <= dimension.high
             else:
-                within = isinstance(value, dict) if dimension == "simplex" else value in (dimension or [])
+                within = isinstance(dimension, Simplex) or value in (dimension or [])
             if path not in point or not within:
                 return path
         return None
 
-    def _ends(self, dimension: list[Any] | Range | str) -> list[Any]:
+    def _ends(self, dimension: list[Any] | Range | Simplex) -> list[Any]:
         if isinstance(dimension, Range):
             return [dimension.low, dimension.high]
         return dimension if isinstance(dimension, list) else ["equal"]

@@ -3,12 +3,14 @@
 from pydantic import BaseModel
 
 from data_shards.cache import ImageCache
+from data_shards.errors import InputError
 from data_shards.progress import Progress
 from data_shards.shard_reader import verify_shards
 from lightning_modules.settings import Options
+from sweeps.analysis.certainty import resolvable_margin
 from sweeps.execution.allocation import Allocation
 from sweeps.execution.continuation import BATCHES_PICTURE, earlier_record
-from sweeps.execution.cost import estimate_seconds, planned_jobs
+from sweeps.execution.cost import estimate_seconds
 from sweeps.execution.plan import Plan
 from sweeps.execution.preview import SourcePlan, draw_batches, source_plans
 
@@ -25,6 +27,12 @@ class Checked(BaseModel):
     finished: int
     """Configurations that the run folder already holds."""
     steps: int
+    """At most: early stopping and a dropped finalist save some."""
+    expenses: list[Options]
+    """The plan item by item, each with its purpose, runs and steps."""
+    stops_early: bool
+    resolvable_margin: float | None
+    """About the smallest gap in dB that would be called clear. None unless the objective is PSNR."""
     sources: dict[str, SourcePlan]
     cache_budget: int
     allocation: Allocation
@@ -40,7 +48,8 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
         with plan.file.located("sources", name):
             verify_shards(source.location, source.manifest, progress)
     seconds = estimate_seconds(plan, progress)
-    jobs, scale = planned_jobs(plan)
+    steps = sum(expense.steps for expense in plan.expenses)
+    seconds = _within_hours(plan, seconds, steps)
     listed = [] if plan.search.adaptive else plan.search.examples
     picture = plan.out / BATCHES_PICTURE
     return Checked(
@@ -53,11 +62,42 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
             ({"row": " = ".join(each.rows)} if each.rows else {}) | each.params for each in listed
         ],
         finished=sum(earlier.status(number) == "finished" for number in earlier.rows) if earlier else 0,
-        steps=round(scale * sum(job.stage.steps for job in jobs if job.stage)),
+        steps=steps,
+        expenses=[expense._asdict() for expense in plan.expenses],
+        stops_early=plan.stops_early,
+        resolvable_margin=_resolvable_margin(plan),
         sources=source_plans(plan),
         cache_budget=ImageCache().budget,
         allocation=plan.allocation,
         seconds=seconds / plan.allocation.slots,
         gpu_hours=seconds * plan.allocation.gpus / 3600,
         picture=str(picture) if draw_batches(plan, picture) else None,
+    )
+
+
+def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
+    """The seconds that the cap on GPU-hours leaves, if that is enough for what the plan cannot do without."""
+    devices = plan.allocation.gpus or 1
+    optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
+    least = seconds * devices * (1 - optional / max(1, steps))
+    if least > plan.budget.gpu_seconds:
+        with plan.file.located("search", "gpu_hours"):
+            raise InputError(
+                f"the plan needs about {least / 3600:.3g} GPU-hours at the speed measured here. "
+                "Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`."
+            )
+    return min(seconds, plan.budget.gpu_seconds / devices)
+
+
+def _resolvable_margin(plan: Plan) -> float | None:
+    sweep = plan.file.sweep
+    if sweep.objective.metric != "psnr":
+        return None
+    scenes = {name: len(set(plan.sources[name].record().scenes)) for name in sweep.training_sources}
+    across = sweep.objective.across
+    if across == "worst":
+        across = {min(scenes, key=scenes.__getitem__): 1.0}
+    weights = [across.get(name, 0) if isinstance(across, dict) else 1 for name in scenes]
+    return resolvable_margin(
+        list(scenes.values()), weights, len(plan.seeds + plan.fresh_seeds), plan.search.planned
     )

@@ -8,6 +8,7 @@ from lightning_modules.metrics import METRICS
 from sweeps.execution.plan import Plan
 from sweeps.record.entries import MetricRecord, Protocol
 from sweeps.record.record import HEADER_NAME, Record, read_record
+from sweeps.search.branches import branch
 
 BATCHES_PICTURE = "batches.png"
 
@@ -49,7 +50,7 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         point, origin = row.configuration.point, row.configuration.origin
         if origin == "external":
             continue
-        if origin == "search" and (path := plan.space.excludes(point)) is not None:
+        if origin != "train" and (path := plan.space.excludes(point)) is not None:
             was = (
                 f"with {path} = {point[path]}, which is no longer"
                 if path in point
@@ -57,10 +58,15 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             )
             yield f"{row.label} was run {was} in the sweep"
         with plan.file.located():
-            now = plan.space.configuration(point).settings
+            now = (
+                branch(plan.space, point) if origin == "branch" else plan.space.configuration(point)
+            ).settings
         for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
             yield f"in {row.label}, {change}"
-        if dropped := set(record.trials[number]) - {sweep.trial.seed, *sweep.seeds}:
+        if dropped := {seed for seed, trial in record.trials[number].items() if trial.role == "search"} - {
+            sweep.trial.seed,
+            *sweep.seeds,
+        }:
             yield f"{row.label} was run on seed {min(dropped)}, which is no longer in the sweep"
 
 

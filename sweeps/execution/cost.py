@@ -16,16 +16,14 @@ from sweeps.execution.plan import Plan
 MOST_REHEARSALS = 24
 
 
-def planned_jobs(plan: Plan) -> tuple[list[Job], float]:
-    """The distinct jobs of the search's examples, and how many real jobs each stands for."""
-    examples = plan.search.examples
-    jobs = {job.id: job for example in examples for seed in plan.seeds for job in example.settings.jobs(seed)}
-    return list(jobs.values()), plan.search.planned / len(examples)
-
-
 def estimate_seconds(plan: Plan, progress: Progress) -> float:
     """Seconds of all jobs added up. Raises `InputError` if a job cannot run."""
-    jobs, scale = planned_jobs(plan)
+    jobs = list(
+        {job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.seeds[0])}.values()
+    )
+    runs, steps = (sum(column) for column in list(zip(*plan.expenses, strict=True))[1:])
+    example_steps = sum(job.steps for job in jobs)
+    scale = steps / example_steps if example_steps else runs / len(jobs)
     sizes = {
         name: [read_size(pair, plan.workplace.resize) for pair in source.scored_pairs]
         for name, source in plan.sources.items()
@@ -46,7 +44,7 @@ def estimate_seconds(plan: Plan, progress: Progress) -> float:
     )
     total = 0.0
     for job in jobs:
-        speed, steps = speeds.get(_kind(job), typical), job.stage.steps if job.stage else 0
+        speed, steps = speeds.get(_kind(job), typical), job.steps
         on_the_way = max(0, steps - 1) // validation_interval(steps, plan.workplace.validate_every)
         total += (
             steps * speed.seconds_per_step

@@ -66,10 +66,14 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         if queue.has_work:
             stack.enter_context(_cached(plan, progress))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
+            stack.callback(queue.note_spending)
             pool(plan, queue, partial(work, plan.workplace))
         else:
             logger.info("Every trial in %s has already ended.", plan.out)
-        writer.append(Completed(time=time.time()))
+        if queue.has_work:
+            logger.warning("The budget ran out with trials unfinished. Raise it, and the sweep continues.")
+        else:
+            writer.append(Completed(time=time.time()))
         return writer.record
 
 

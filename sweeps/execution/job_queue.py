@@ -1,19 +1,34 @@
-"""Between the search and the workers: which job may start, and what its end means for the record."""
+"""Between the agenda and the workers: which job may start, for how long, and what its news means."""
 
 import logging
+import math
 import time
+from dataclasses import dataclass
 
 from cluster.tasks import Task
 from data_shards.progress import Progress
 from lightning_modules.settings import Job, Outcome, Update
 from sweeps.analysis.objective import objective_value
-from sweeps.config.configuration import Configuration
+from sweeps.execution.agenda import Agenda
 from sweeps.execution.plan import Plan
-from sweeps.record.entries import Ended, Proposed, Queued, Started, Validated
-from sweeps.record.record import OPEN
+from sweeps.record.entries import Alive, Ended, Queued, Started, Validated
 from sweeps.record.writer import RecordWriter
 
+ALIVE_SECONDS = 30
+SHOW_SECONDS = 0.5
+# Less than this share of the GPU-hours would go on starting a job and stopping it again.
+SMALLEST_ALLOWANCE = 0.005
+
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Running:
+    job: Job
+    title: str
+    steps: int
+    began: float
+    update: Update
 
 
 class JobQueue:
@@ -22,137 +37,123 @@ class JobQueue:
         self._writer = writer
         self._record = writer.record
         self._progress = progress
-        self._open: dict[tuple[int, int], Queued] = {}
-        self._running: dict[str, tuple[str, int]] = {}
-        """Each job's title and steps."""
-        self._steps: dict[str, int] = {}
-        self._ended = 0
-        if plan.search.adaptive:
-            for number, row in self._record.rows.items():
-                if row.configuration.origin == "search":
-                    self._queue_trials(number)
-        else:
-            while self._ask_search():
-                pass
+        self._agenda = Agenda(plan, writer)
+        self._running: dict[str, _Running] = {}
+        self._noted = self._shown = -math.inf
 
     @property
     def has_work(self) -> bool:
-        return bool(self._open) or self._ask_search()
+        while not self._agenda.open and self._agenda.extend():
+            pass
+        return bool(self._agenda.open)
 
     def take(self) -> Task | None:
         while (trial := self._ready_trial()) is None:
             # Trials that wait for a shared stage count too, or TPE would spend its budget before any result.
-            if len(self._open) >= self._plan.allocation.slots or not self._ask_search():
+            is_full = (
+                len(self._agenda.open) >= self._plan.allocation.slots
+                and self._plan.file.sweep.method == "tpe"
+            )
+            if is_full or not self._agenda.extend():
                 return None
-        job = self._job(trial)
-        title = self._title(trial) + (f" stage {trial.jobs.index(job.id) + 1}" if len(trial.jobs) > 1 else "")
-        self._running[job.id] = (title, job.stage.steps if job.stage else 0)
-        self._writer.append(Started(job=job.id, time=time.time()))
-        self._show_step(job.id, 0)
+        job = self._within_budget(self._agenda.next_job(trial))
+        if job is None:
+            return None
+        start = Update(step=job.earlier_steps + job.first_step)
+        steps = 0 if trial.role == "test" else trial.ends[-1]
+        self._running[job.id] = _Running(job, self._title(trial), steps, time.time(), start)
+        self._writer.append(Started(job=job.id, time=self._running[job.id].began))
+        self._shown = -math.inf
+        self._show(job.id)
         return Task(job.id, job.model_dump_json())
 
     def hear(self, task: str, news: str) -> None:
-        update = Update.model_validate_json(news)
+        update = self._running[task].update = Update.model_validate_json(news)
         if update.means is not None:
             self._writer.append(Validated(job=task, update=update))
-        self._show_step(task, update.step)
+        if time.monotonic() - self._noted >= ALIVE_SECONDS:
+            self.note_spending()
+        self._show(task)
 
     def finish(self, task: str, result: str) -> None:
         self._end(task, Outcome.model_validate_json(result))
 
     def lose(self, task: str, reason: str) -> None:
+        last = self._running[task].update
         message = f"{reason}\nIts worker process died, perhaps killed for lack of memory."
-        self._end(task, Outcome(status="failed", step=self._steps[task], message=message))
+        self._end(task, Outcome(status="failed", step=last.step, taken=last.taken, message=message))
 
-    def _ask_search(self) -> bool:
-        configuration = self._plan.search.propose(self._record)
-        if configuration is None:
-            return False
-        key = configuration.settings.key
-        number = self._record.numbers.get(key, len(self._record.rows) + 1)
-        known = self._record.rows.get(number)
-        # What `train` ran takes its place in the sweep if the search comes to the same settings.
-        if known is None or (configuration.origin == "search" and known.configuration != configuration):
-            self._writer.append(
-                Proposed(
-                    number=number,
-                    key=key,
-                    label=self._label(number, configuration),
-                    configuration=configuration,
-                )
-            )
-        self._queue_trials(number)
-        return True
-
-    def _label(self, number: int, configuration: Configuration) -> str:
-        if configuration.origin == "train":
-            return "train"
-        names = " = ".join(configuration.rows)
-        if names and not self._plan.space.sweep.space:
-            return names
-        return f"t{number:03} {names}".strip()
-
-    def _queue_trials(self, number: int) -> None:
-        settings = self._record.rows[number].configuration.settings
-        for seed in self._plan.seeds:
-            if seed not in self._record.trials[number]:
-                self._writer.append(
-                    Queued(number=number, seed=seed, jobs=[job.id for job in settings.jobs(seed)])
-                )
-            trial = self._record.trials[number][seed]
-            if self._record.trial_status(trial) in OPEN:
-                self._open[number, seed] = trial
-            else:
-                self._ended += 1
+    def note_spending(self) -> None:
+        """So that work which a kill throws away still counts against the budget."""
+        self._noted = time.monotonic()
+        if self._running:
+            taken = {job: running.update.taken for job, running in self._running.items()}
+            self._writer.append(Alive(time=time.time(), taken=taken))
 
     def _ready_trial(self) -> Queued | None:
-        return next(
-            (trial for trial in self._open.values() if self._record.trial_status(trial) == "waiting"), None
+        waiting = (
+            trial for trial in self._agenda.open.values() if self._record.trial_status(trial) == "waiting"
         )
+        return next(waiting, None)
 
-    def _job(self, trial: Queued) -> Job:
-        configuration = self._record.rows[trial.number].configuration
-        # Resolved afresh, since the file of starting weights may have moved.
-        weights = configuration.weights and self._plan.space.configuration(configuration.point).weights
-        return configuration.settings.jobs(trial.seed, weights)[
-            trial.jobs.index(self._record.current_job(trial))
-        ]
+    def _within_budget(self, job: Job) -> Job | None:
+        """The job with its share of what is left, at which it will pause. None if that is nothing."""
+        budget, spent, running = self._plan.budget, self._record.spent, self._running.values()
+        if budget.steps < math.inf:
+            held = sum((each.job.allowed_steps or 0) - self._record.taken[each.job.id] for each in running)
+            job.allowed_steps = min(job.steps, int(budget.steps) - spent.steps - held)
+            if job.steps and job.allowed_steps <= 0:
+                return None
+        if budget.gpu_seconds < math.inf:
+            devices, free = self._plan.allocation.gpus or 1, self._plan.allocation.slots - len(running)
+            ends = (
+                each.began + (each.job.allowed_seconds or 0) - self._record.running[each.job.id]
+                for each in running
+            )
+            left = budget.gpu_seconds - spent.device_seconds - devices * sum(max(0, each) for each in ends)
+            if left < SMALLEST_ALLOWANCE * budget.gpu_seconds:
+                return None
+            job.allowed_seconds = left / devices / max(1, free)
+        return job
 
     def _title(self, trial: Queued) -> str:
         label = self._record.rows[trial.number].label
-        return f"{label} seed {trial.seed}" if len(self._plan.seeds) > 1 else label
+        if len(self._record.trials[trial.number]) > 1:
+            label += f" seed {trial.seed}"
+        return f"{label}, test split" if trial.role == "test" else label
 
-    def _show_step(self, job: str, step: int) -> None:
-        self._steps[job] = step
-        self._writer.show_steps(self._steps)
-        title, steps = self._running[job]
-        self._progress("Trials", self._ended, self._planned_trials)
-        self._progress(title, step, steps)
+    def _show(self, job: str) -> None:
+        if time.monotonic() - self._shown >= SHOW_SECONDS:
+            self._shown = time.monotonic()
+            self._writer.show_steps({job: running.update.step for job, running in self._running.items()})
+        running = self._running[job]
+        self._progress("Trials", *self._count())
+        self._progress(running.title, running.update.step, running.steps)
 
-    @property
-    def _planned_trials(self) -> int:
-        return max(self._plan.search.planned * len(self._plan.seeds), self._ended + len(self._open))
+    def _count(self) -> tuple[int, int]:
+        ended = len(self._agenda.ended)
+        return ended, max(self._plan.search.planned * len(self._plan.seeds), ended + len(self._agenda.open))
 
     def _end(self, job: str, outcome: Outcome) -> None:
         self._writer.append(Ended(job=job, time=time.time(), outcome=outcome))
-        title, steps = self._running.pop(job)
-        del self._steps[job]
-        self._progress(title, steps, steps)
-        for trial in self._record.users[job]:
-            if (trial.number, trial.seed) in self._open and self._record.trial_status(trial) not in OPEN:
-                del self._open[trial.number, trial.seed]
-                self._ended += 1
-                self._announce(trial, outcome)
-        self._progress("Trials", self._ended, self._planned_trials)
+        running = self._running.pop(job)
+        self._progress(running.title, running.steps, running.steps)
+        for number in dict.fromkeys(trial.number for trial in self._record.users[job]):
+            for trial in self._agenda.settle(number):
+                self._announce(trial)
+        self._progress("Trials", *self._count())
 
-    def _announce(self, trial: Queued, outcome: Outcome) -> None:
-        header = self._record.header
-        place = f"[{self._ended}/{self._planned_trials}] {self._title(trial)}"
+    def _announce(self, trial: Queued) -> None:
+        record, status = self._record, self._record.trial_status(trial)
+        outcome = record.outcomes.get(record.current_job(trial))
+        place = "[{}/{}] ".format(*self._count()) + self._title(trial)
+        if outcome is None or (trial.role == "test" and status == "finished"):
+            return
         if outcome.status == "finished":
-            score = objective_value(header, outcome.scores)
-            logger.info("%s: %s %.3f after %.0f s", place, header.objective.metric, score, outcome.seconds)
-        else:
-            status = outcome.status.replace("_", " ")
-            logger.warning(
-                "%s: %s by step %d: %s", place, status, outcome.step, outcome.message.splitlines()[-1]
+            score = f"{record.header.objective.metric} {objective_value(record.header, outcome.scores):.3f}"
+            logger.info(
+                "%s: %s%s", place, score, "" if status == "finished" else f", stopped at step {outcome.step}"
             )
+        else:
+            cause = outcome.message.splitlines()[-1]
+            logger.warning("%s: %s by step %d: %s", place, status.replace("_", " "), outcome.step, cause)

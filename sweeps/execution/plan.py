@@ -17,8 +17,11 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.execution.allocation import Allocation, allocate, check_resources
 from sweeps.execution.sources import OpenSource, check_paths, open_sources
 from sweeps.record.record import CHECKPOINTS_NAME
-from sweeps.search.base import Search
+from sweeps.search.base import Expense, Search
+from sweeps.search.budget import Budget
+from sweeps.search.finalists import MOST_FINALISTS
 from sweeps.search.grid import Listed, grid_search
+from sweeps.search.mixture import MixtureSearch
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Plan:
     space: Space
     search: Search
     seeds: list[int]
+    fresh_seeds: list[int]
+    stops_early: bool
+    budget: Budget
+    expenses: list[Expense]
     allocation: Allocation
     workplace: Workplace
 
@@ -47,6 +54,9 @@ def make_plan(
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
         space, search = _space_and_search(file, sets, single)
+        budget = Budget() if single else Budget.of(sweep.search)
+        confirming = [] if single or search.planned < 2 else [_confirming(space, search.planned)]
+        _check_steps(budget, search, confirming)
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(sweep.resources, search.planned * len(seeds))
     workplace = Workplace(
@@ -60,18 +70,57 @@ def make_plan(
         threads=allocation.threads,
         loader_workers=allocation.loader_workers,
     )
-    return Plan(file, out, sources, space, search, seeds, allocation, workplace)
+    by_default = sweep.method in ("tpe", "random")
+    stops_early = not single and (
+        by_default if sweep.search.early_stopping is None else sweep.search.early_stopping
+    )
+    return Plan(
+        file=file,
+        out=out,
+        sources=sources,
+        space=space,
+        search=search,
+        seeds=seeds,
+        fresh_seeds=[] if single else sweep.fresh_seeds,
+        stops_early=stops_early,
+        budget=budget,
+        expenses=[expense for expense in search.expenses + confirming if expense.runs],
+        allocation=allocation,
+        workplace=workplace,
+    )
 
 
 def _space_and_search(file: SweepFile, sets: Mapping[str, TrainingSet], single: bool) -> tuple[Space, Search]:
     space = Space(file.sweep, Resolver(sets, file.locate))
     if single:
-        return space, Listed([space.configuration({}).model_copy(update={"origin": "train"})])
+        return space, Listed(
+            [space.configuration({}).model_copy(update={"origin": "train"})], [file.sweep.trial.seed]
+        )
     if file.sweep.method == "grid":
         return space, grid_search(space)
+    budget = Budget.of(file.sweep.search).reserving(_confirming(space, MOST_FINALISTS).steps)
+    if file.sweep.method == "mixture":
+        if file.sweep.search.early_stopping:
+            raise InputError("the mixture search branches instead. Remove it.", ("search", "early_stopping"))
+        return space, MixtureSearch(space, budget, [each.pairs for each in sets.values()])
     from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
 
-    return space, Sampled(space)
+    return space, Sampled(space, budget)
+
+
+def _confirming(space: Space, configurations: int) -> Expense:
+    runs = min(MOST_FINALISTS, configurations) * space.sweep.search.confirm
+    longest = max(space.configuration(corner).settings.steps for corner in space.corners()) if runs else 0
+    return Expense("finalists on fresh seeds", runs, runs * longest)
+
+
+def _check_steps(budget: Budget, search: Search, confirming: list[Expense]) -> None:
+    if (least := search.least_steps + sum(expense.steps for expense in confirming)) > budget.steps:
+        raise InputError(
+            f"the plan needs at least {least:,} steps, {least - search.least_steps:,} of them to confirm "
+            "finalists. Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`.",
+            ("search", "steps"),
+        )
 
 
 def _check_objective(sweep: Sweep) -> None:

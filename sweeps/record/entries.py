@@ -67,13 +67,31 @@ class Proposed(BaseModel):
     configuration: Configuration
 
 
+Role = Literal["search", "confirm", "test"]
+
+
 class Queued(BaseModel):
-    """A trial: one configuration on one seed."""
+    """A trial, which is one configuration on one seed, or the scoring of one on the test split."""
 
     entry: Literal["queued"] = "queued"
     number: int
     seed: int
+    role: Role = "search"
     jobs: list[str]
+    ends: list[int] = [0]
+    """The trial's step at the end of each job."""
+    rungs: list[int] = []
+
+    @classmethod
+    def of(cls, number: int, seed: int, role: Role, configuration: Configuration) -> "Queued":
+        rungs, settings = configuration.rungs if role == "search" else [], configuration.settings
+        jobs = [settings.test_job(seed)] if role == "test" else settings.jobs(seed, rungs=rungs)
+        ends = [job.earlier_steps + job.last_step for job in jobs]
+        return cls(number=number, seed=seed, role=role, jobs=[job.id for job in jobs], ends=ends, rungs=rungs)
+
+    @property
+    def key(self) -> tuple[int, int, Role]:
+        return self.number, self.seed, self.role
 
 
 class Started(BaseModel):
@@ -95,6 +113,30 @@ class Ended(BaseModel):
     outcome: Outcome
 
 
+class Alive(BaseModel):
+    """The steps that each running job has taken in this attempt."""
+
+    entry: Literal["alive"] = "alive"
+    time: float
+    taken: dict[str, int]
+
+
+class Judged(BaseModel):
+    """Whether a row may go on from a rung."""
+
+    entry: Literal["judged"] = "judged"
+    number: int
+    step: int
+    score: float
+    passed: bool
+
+
+class Finalists(BaseModel):
+    entry: Literal["finalists"] = "finalists"
+    numbers: list[int]
+    seeds: list[int]
+
+
 class Completed(BaseModel):
     """The search had nothing more to propose, and no job was left."""
 
@@ -102,5 +144,5 @@ class Completed(BaseModel):
     time: float
 
 
-Entry = Launched | Proposed | Queued | Started | Validated | Ended | Completed
+Entry = Launched | Proposed | Queued | Started | Validated | Alive | Ended | Judged | Finalists | Completed
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])

@@ -9,6 +9,7 @@ from sweeps.config.configuration import Configuration
 from sweeps.config.model import MOST_TRIALS
 from sweeps.config.space import Space
 from sweeps.record.record import Record
+from sweeps.search.base import Expense, distinct_steps
 
 
 class Listed:
@@ -16,13 +17,15 @@ class Listed:
 
     adaptive = False
 
-    def __init__(self, configurations: Iterable[Configuration]) -> None:
+    def __init__(self, configurations: Iterable[Configuration], seeds: list[int]) -> None:
         distinct: dict[str, Configuration] = {}
         for configuration in configurations:
             first = distinct.setdefault(configuration.settings.key, configuration)
             first.rows = list(dict.fromkeys(first.rows + configuration.rows))
         self.examples = list(distinct.values())
         self.planned = len(distinct)
+        self.least_steps = distinct_steps(self.examples, seeds)
+        self.expenses = [Expense("trials", self.planned, self.least_steps)]
         self._remaining = iter(self.examples)
 
     def propose(self, record: Record) -> Configuration | None:
@@ -40,10 +43,8 @@ def grid_search(space: Space) -> Listed:
             f"the grid has {points:,} points, over the limit of {MOST_TRIALS:,}. Use `method: tpe`.",
             ("space",),
         )
-    grid = Listed(
-        space.configuration(dict(zip(lists, values, strict=True)))
-        for values in itertools.product(*lists.values())
-    )
+    each_point = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
+    grid = Listed(map(space.configuration, each_point), space.sweep.seeds)
     if (trials := space.sweep.search.trials) is not None and trials < grid.planned:
         raise InputError(
             f"the grid has {grid.planned} points, and trains them all. Remove this, or set `method: tpe`.",

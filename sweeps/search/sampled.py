@@ -7,6 +7,7 @@ import json
 import math
 import zlib
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
@@ -19,9 +20,12 @@ from sweeps.config.configuration import Configuration
 from sweeps.config.model import Range
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
+from sweeps.search.base import Expense
+from sweeps.search.budget import Budget
 from sweeps.search.grid import Listed
 
 DEFAULT_TRIALS = 20
+MOST_CAPPED_TRIALS = 1000
 GUIDED_ATTEMPTS = 4
 MOST_ATTEMPTS = 1000
 
@@ -29,13 +33,23 @@ MOST_ATTEMPTS = 1000
 class Sampled:
     adaptive = True
 
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self._sweep = space.sweep
-        self.examples = Listed(map(space.configuration, space.corners())).examples
-        self.planned = self._sweep.search.trials or DEFAULT_TRIALS
+    def __init__(self, space: Space, budget: Budget) -> None:
+        self._space, self._budget = space, budget
+        self._sweep = sweep = space.sweep
+        self.examples = Listed(map(space.configuration, space.corners()), sweep.seeds).examples
+        self.least_steps = max(each.settings.steps for each in self.examples) * len(sweep.seeds)
+        self._most = sweep.search.trials or (MOST_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
         if space.corners_are_everything:
-            self.planned = min(self.planned, len(self.examples))
+            self._most = min(self._most, len(self.examples))
+        room = min(budget.steps - budget.reserved, self._most * self.least_steps)
+        self.planned = (
+            self._most
+            if budget.gpu_seconds == math.inf or sweep.search.trials
+            else min(self._most, DEFAULT_TRIALS)
+        )
+        if self.least_steps:
+            self.planned = max(1, min(self.planned, int(room // self.least_steps)))
+        self.expenses = [Expense("trials", self.planned, self.planned * self.least_steps)]
         self._distributions = dict(self._each_distribution())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._study = optuna.create_study(direction="maximize")
@@ -44,7 +58,7 @@ class Sampled:
 
     def propose(self, record: Record) -> Configuration | None:
         self._catch_up(record)
-        if len(self._seen) >= self.planned:
+        if len(self._seen) >= self._most:
             return None
         for attempt in range(MOST_ATTEMPTS):
             self._study.sampler = self._sampler(attempt)
@@ -56,7 +70,8 @@ class Sampled:
             except InputError:
                 continue
             if record.numbers.get(configuration.settings.key) not in self._seen:
-                return configuration
+                steps = configuration.settings.steps * len(self._sweep.seeds)
+                return configuration if self._budget.affords(record, steps) else None
         return None
 
     def _sampler(self, attempt: int) -> BaseSampler:
@@ -74,7 +89,12 @@ class Sampled:
                 self._asked[number] = self._study.ask(self._distributions)
         for number in [number for number in self._asked if record.status(number) not in OPEN]:
             trial, score = self._asked.pop(number), row_score(record, number)
-            if record.status(number) == "failed":
+            for step in record.rows[number].configuration.rungs:
+                if number in record.judged[step]:
+                    trial.report(sign(record.header) * record.judged[step][number].score, step)
+            if record.status(number) == "pruned":
+                self._study.tell(trial, state=TrialState.PRUNED)
+            elif record.status(number) == "failed":
                 self._study.tell(trial, state=TrialState.FAIL)
             else:
                 # Divergence and running out of memory say that the region is bad; a crash says nothing.
@@ -105,22 +125,23 @@ class Sampled:
                 point[path] = min(max(short, dimension.low), dimension.high)
             else:
                 # Normalised exponential draws are uniform over the simplex.
-                draws = {
-                    name: -math.log(1 - params[f"{path}:{name}"] + 1e-12)
-                    for name in self._sweep.training_sources
-                }
-                point[path] = {
-                    name: round(max(draw / sum(draws.values()), 0), 3) for name, draw in draws.items()
-                }
+                region = self._space.regions[path]
+                draws = [
+                    1e-9 - math.log(1 - params[f"{path}:{name}"] * (1 - 1e-9)) for name in region.sources
+                ]
+                point[path] = region.whole_ratio(region.spread(draws), tolerance=0.005)
         return point
 
     def _params(self, point: Options) -> Options:
         params: Options = {}
         for path, dimension in self._space.dimensions.items():
-            if dimension == "simplex":
-                shares = point[path]
+            if path in self._space.regions:
+                region = self._space.regions[path]
+                weights = np.array([float(part) for part in point[path].split(":")])
+                draws = len(weights) * (weights / weights.sum() - region.low).clip(0) / (1 - region.low.sum())
                 params |= {
-                    f"{path}:{name}": 1 - math.exp(-share * len(shares)) for name, share in shares.items()
+                    f"{path}:{name}": 1 - math.exp(-draw)
+                    for name, draw in zip(region.sources, draws, strict=True)
                 }
             else:
                 params[path] = _as_choice(point[path]) if isinstance(dimension, list) else point[path]

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from cluster.environment import environment
-from lightning_modules.settings import Options
-from sweeps.analysis.leaderboard import describe_protocol, mean_scores
+from lightning_modules.settings import Options, mean_scores
+from sweeps.analysis.leaderboard import describe_protocol
 from sweeps.analysis.objective import objective_value
 from sweeps.config.model import Wandb
-from sweeps.record.entries import Ended, Entry, Queued, Started, Validated
-from sweeps.record.record import OPEN, Record
+from sweeps.record.entries import Ended, Entry, Judged, Queued, Started, Validated
+from sweeps.record.record import BROKEN, OPEN, Record
 from sweeps.record.writer import RecordWriter
 
 FLUSH_SECONDS = 60
@@ -38,8 +38,8 @@ class Snapshot:
 def snapshot(record: Record, trial: Queued) -> Snapshot:
     header, row = record.header, record.rows[trial.number]
     settings, status = row.configuration.settings, record.trial_status(trial)
-    history, offset = [], 0
-    for job, stage in zip(trial.jobs, settings.job_stages, strict=True):
+    history = []
+    for job in trial.jobs:
         points = [
             (step, update.loss, update.means or {}) for step, update in sorted(record.curves[job].items())
         ]
@@ -47,8 +47,7 @@ def snapshot(record: Record, trial: Queued) -> Snapshot:
             points.append((outcome.step, outcome.loss, mean_scores([outcome.scores])))
         for step, loss, means in points:
             scores = {f"{source}/{name}": value for source in means for name, value in means[source].items()}
-            history.append({"step": offset + step, **({} if loss is None else {"loss": loss}), **scores})
-        offset += stage.steps if stage else 0
+            history.append({"step": step, **({} if loss is None else {"loss": loss}), **scores})
     summary: Options | None = None
     if status not in OPEN:
         last = record.outcomes[record.current_job(trial)]
@@ -143,7 +142,7 @@ class _Uploader(threading.Thread):
         self._logged[trial.id] = len(trial.history)
         if trial.summary is not None:
             run.summary.update(trial.summary)
-            self._runs.pop(trial.id).finish(exit_code=int(trial.summary["status"] != "finished"))
+            self._runs.pop(trial.id).finish(exit_code=int(trial.summary["status"] in BROKEN))
 
 
 @contextmanager
@@ -154,8 +153,11 @@ def mirrored(settings: Wandb | None, writer: RecordWriter) -> Iterator[None]:
     record, uploader = writer.record, _Uploader(settings, writer.record)
 
     def on_entry(entry: Entry) -> None:
-        if isinstance(entry, Started | Validated | Ended):
-            for trial in record.users[entry.job]:
+        trials = record.users[entry.job] if isinstance(entry, Started | Validated | Ended) else []
+        if isinstance(entry, Judged) and not entry.passed:
+            trials = list(record.trials[entry.number].values())
+        for trial in trials:
+            if trial.role != "test":
                 uploader.snapshots.put(snapshot(record, trial))
 
     # Error reports go to a third party, even offline, unless this is set.

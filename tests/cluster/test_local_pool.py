@@ -1,4 +1,4 @@
-"""The pool on a real local Ray. Each case is a script, since Ray leaves its mark on the process it starts in."""
+"""The pool on a real local Ray. Each case is a script, since Ray leaves its mark on a process."""
 
 import json
 import os
@@ -72,9 +72,10 @@ def test_a_client_without_the_token_is_refused_and_ray_can_start_again():
             with local_ray(1, 0):
                 import ray
                 address = ray.get_runtime_context().gcs_address
-                ask = f"import ray._raylet as r; r.GcsClient(address={address!r}).internal_kv_get(b'x', timeout=5)"
+                ask = f"import ray._raylet as r; r.GcsClient(address={address!r}).internal_kv_get(b'x')"
                 variables = os.environ | {"RAY_AUTH_TOKEN": token or os.environ["RAY_AUTH_TOKEN"]}
-                client = subprocess.run([sys.executable, "-c", ask], env=variables, capture_output=True, text=True)
+                command = [sys.executable, "-c", ask]
+                client = subprocess.run(command, env=variables, capture_output=True, text=True)
                 answers.append([client.returncode, client.stderr])
         print(json.dumps(answers))
         """

@@ -119,7 +119,12 @@ def test_a_killed_worker_and_then_a_killed_driver_change_no_score(sweep_file):
 
     process = start("run", path)
     wait_for(lambda: has_checkpoint(1))
-    [worker] = [child for child in process.children(recursive=True) if child.name().startswith("ray::Worker")]
+    # Only the worker has mapped the decoded images.
+    [worker] = [
+        child
+        for child in process.children(recursive=True)
+        if any(".pixels" in m.path for m in child.memory_maps())
+    ]
     worker.kill()
     wait_for(lambda: has_checkpoint(3))
     family = process.children(recursive=True)

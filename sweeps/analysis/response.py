@@ -1,0 +1,79 @@
+"""How each source's score responds to the mixture, and the mixture that this says is best."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from sweeps.analysis.objective import sign
+from sweeps.config.configuration import Settings
+from sweeps.config.model import Objective
+from sweeps.config.simplex import Floats, MixtureRegion
+from sweeps.record.entries import Header
+
+# The first crops of a source gain far more than the last, which a straight line cannot show.
+KNEE = 0.1
+RIDGE = 1e-4
+FULL_RUN_WEIGHT = 2.0
+
+
+def shares_of(settings: Settings, sources: list[str]) -> Floats:
+    """The mixture that a configuration's training ends on."""
+    mixture = (settings.branch or settings.stages[-1]).mixture
+    return np.array([mixture[max(mixture)].get(name, 0.0) for name in sources])
+
+
+class Response:
+    """Least squares on w and log(w + 0.1), for each column of scores.
+
+    Branches and full runs share the curve, but not its height.
+    """
+
+    def __init__(self, mixtures: Floats, scores: Floats, is_full: Floats | None = None) -> None:
+        full = np.zeros(len(mixtures)) if is_full is None else np.asarray(is_full, float)
+        weights = 1 + (FULL_RUN_WEIGHT - 1) * full
+        features = _features(mixtures, full)
+        self._level = full.max()
+        self._centre = np.average(features, axis=0, weights=weights)
+        self._mean = np.average(scores, axis=0, weights=weights)
+        weighted = (features - self._centre) * weights[:, None]
+        normal = weighted.T @ (features - self._centre) + RIDGE * np.eye(features.shape[1])
+        self._slopes = np.linalg.solve(normal, weighted.T @ (scores - self._mean))
+
+    def predict(self, mixtures: Floats) -> Floats:
+        features = _features(mixtures, np.full(len(mixtures), self._level))
+        predicted: Floats = self._mean + (features - self._centre) @ self._slopes
+        return predicted
+
+
+def _features(mixtures: Floats, full: Floats) -> Floats:
+    return np.column_stack([mixtures, np.log(mixtures + KNEE), full])
+
+
+def merit(header: Header, objective: Objective, sources: list[str], scores: Floats) -> Floats:
+    """The objective for rows of per-source scores, signed so that higher is better."""
+    signed = sign(header) * scores
+    if objective.across == "worst":
+        worst: Floats = signed.min(axis=-1)
+        return worst
+    weights = [objective.across.get(name, 0) if isinstance(objective.across, dict) else 1 for name in sources]
+    mean: Floats = np.average(signed, axis=-1, weights=weights)
+    return mean
+
+
+def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Floats:
+    """The allowed mixture of highest value, by moving ever smaller shares from one source to another."""
+    count = len(region.sources)
+    moves = np.array([to - away for to, away in itertools.permutations(np.eye(count), 2)])
+    draws = np.random.default_rng(0).dirichlet(np.full(count, 0.7), 200)
+    starts = np.array([region.spread(weights) for weights in [*np.eye(count), *draws]])
+    best: Floats = starts[value(starts).argmax()]
+    for size in 0.5 ** np.arange(2, 11):
+        while True:
+            nearby = np.vstack([best, best + size * moves])
+            nearby = nearby[region.allows(nearby)]
+            values = value(nearby)
+            if values.max() <= values[0] + 1e-12:
+                break
+            best = nearby[values.argmax()]
+    return best.clip(0)

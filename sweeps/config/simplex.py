@@ -1,0 +1,67 @@
+"""The mixtures that a `simplex` allows."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from data_shards.errors import InputError, unknown
+from sweeps.config.model import Bounds
+
+Floats = NDArray[np.float64]
+LARGEST_RATIO_SUM = 200
+RATIO_TOLERANCE = 0.02
+
+
+class MixtureRegion:
+    """Shares, in the order of `sources`, that sum to one and keep within each source's bounds."""
+
+    def __init__(self, sources: Sequence[str], bounds: Mapping[str, Bounds] | None = None) -> None:
+        bounds = bounds or {}
+        self.sources = list(sources)
+        for name in bounds:
+            if name not in sources:
+                raise unknown("training source", name, sources, ("simplex", name))
+        self.low = np.array([bounds.get(name, Bounds()).low for name in sources], float)
+        self.high = np.array([bounds.get(name, Bounds()).high for name in sources], float)
+        if len(sources) < 2:
+            raise InputError("a simplex needs at least two training sources. Add one.")
+        if not self.low.sum() < 1 < self.high.sum():
+            raise InputError(
+                "these bounds leave no choice. The lows must sum to under 1, and the highs to over 1."
+            )
+
+    def allows(self, shares: Floats) -> NDArray[np.bool_]:
+        allowed: NDArray[np.bool_] = np.all(
+            (shares >= self.low - 1e-9) & (shares <= self.high + 1e-9), axis=-1
+        )
+        return allowed
+
+    def nearest(self, weights: ArrayLike) -> Floats:
+        """The allowed mixture closest to these weights."""
+        shares = np.asarray(weights, float) / np.sum(weights)
+        if self.allows(shares):
+            return np.asarray(shares)
+        below, above = -1.0, 1.0
+        for _ in range(50):
+            shift = (below + above) / 2
+            below, above = (
+                (shift, above) if np.clip(shares + shift, self.low, self.high).sum() < 1 else (below, shift)
+            )
+        return np.asarray(np.clip(shares + above, self.low, self.high))
+
+    def spread(self, weights: ArrayLike) -> Floats:
+        """A point of the whole simplex, carried to the same place in what the lower bounds leave of it."""
+        return self.nearest(self.low + (1 - self.low.sum()) * np.asarray(weights, float) / np.sum(weights))
+
+    def whole_ratio(self, shares: Floats, tolerance: float = RATIO_TOLERANCE) -> str:
+        """The allowed ratio of smallest whole numbers that is this close to every share."""
+        for total in range(1, LARGEST_RATIO_SUM + 1):
+            parts = np.round(shares * total)
+            if (
+                parts.any()
+                and np.abs(parts / parts.sum() - shares).max() <= tolerance
+                and self.allows(parts / parts.sum())
+            ):
+                return ":".join(f"{part:.0f}" for part in parts)
+        return ":".join(f"{share:.6f}" for share in shares)

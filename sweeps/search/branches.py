@@ -1,0 +1,52 @@
+"""A branch: a trunk trained on the middle mixture at a constant rate, finished on another mixture."""
+
+import numpy as np
+
+from data_shards.errors import InputError
+from lightning_modules.settings import Options
+from sweeps.config.configuration import Configuration
+from sweeps.config.simplex import Floats, MixtureRegion
+from sweeps.config.space import Space
+
+
+def only_simplex(space: Space) -> tuple[str, MixtureRegion]:
+    if len(space.regions) != 1:
+        raise InputError(
+            "the mixture search needs one simplex. Put `mixture: simplex` in `space`.", ("search", "method")
+        )
+    [found] = space.regions.items()
+    return found
+
+
+def middle(region: MixtureRegion) -> str:
+    return region.whole_ratio(region.nearest(np.ones(len(region.sources))), tolerance=0.005)
+
+
+def design(region: MixtureRegion) -> list[str]:
+    """The middle, each source alone and each source left out: one more point than the fit has unknowns."""
+    count = len(region.sources)
+    alone = np.eye(count)
+    between: Floats = 1 - alone if count > 2 else 1 + 2 * alone
+    ratios = [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in [*alone, *between]]
+    return list(dict.fromkeys([middle(region), *ratios]))
+
+
+def branch(space: Space, point: Options) -> Configuration:
+    path, region = only_simplex(space)
+    whole, trunk = space.configuration(point), space.configuration({**point, path: middle(region)}).settings
+    if not trunk.stages:
+        raise InputError(
+            "a model that needs no training has no mixture to search. Remove it.", ("space", path)
+        )
+    last = trunk.stages[-1]
+    if last.steps < 4 or last.warmup > last.steps // 2:
+        raise InputError(
+            "there are too few steps after the warm-up to branch. Add steps.", ("trial", "steps")
+        )
+    # Under a cosine, the last quarter holds too little of the summed rate for a mixture to show.
+    decaying = {"schedule": "final_quarter"}
+    stages = [*trunk.stages[:-1], last.model_copy(update=decaying)]
+    settings = trunk.model_copy(
+        update={"stages": stages, "branch": whole.settings.stages[-1].model_copy(update=decaying)}
+    )
+    return whole.model_copy(update={"origin": "branch", "settings": settings})

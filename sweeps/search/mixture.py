@@ -1,0 +1,181 @@
+"""The best mixture from a few cheap branches, put to the test in full runs.
+
+1. Any other fields of the space are searched on the middle mixture, and their winner is kept.
+2. One trunk is branched on a few mixtures, and each source's response is fitted.
+3. The fit's best mixture and the baselines are trained in full, from scratch.
+4. If a baseline contradicts the fit, it is fitted again with the full runs, and its new best is trained.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from data_shards.errors import InputError
+from lightning_modules.settings import Options
+from sweeps.analysis.certainty import gaps_to_first
+from sweeps.analysis.objective import row_score, sign, source_means
+from sweeps.analysis.response import Response, best_mixture, merit, shares_of
+from sweeps.config.configuration import Configuration
+from sweeps.config.space import Space
+from sweeps.record.record import OPEN, Record
+from sweeps.search.base import Expense, Search, distinct_steps
+from sweeps.search.branches import branch, design, middle, only_simplex
+from sweeps.search.budget import Budget
+from sweeps.search.grid import grid_search
+
+BASELINES = ("equal", "natural", "best single")
+FULL_RUNS = len(BASELINES)
+"""Beside equal weights, which the search of the other fields supplies."""
+MOST_FURTHER_RUNS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class MixtureSearch:
+    adaptive = True
+
+    def __init__(self, space: Space, budget: Budget, sizes: list[int]) -> None:
+        self._space, self._budget, self._sizes = space, budget, sizes
+        self._path, self._region = only_simplex(space)
+        sweep, self._design = space.sweep, design(self._region)
+        if sweep.search.trials is not None and sweep.search.trials <= FULL_RUNS:
+            raise InputError(
+                f"the proposal and its baselines need {FULL_RUNS + 1}. Raise it.", ("search", "trials")
+            )
+        others = space.pinned(
+            self._path, middle(self._region), sweep.search.trials and sweep.search.trials - FULL_RUNS
+        )
+        longest = max(map(others.configuration, others.corners()), key=lambda each: each.settings.steps)
+        branches = [branch(space, {**longest.point, self._path: ratio}) for ratio in self._design]
+        if len({each.settings.key for each in branches}) < len(branches):
+            raise InputError(
+                "the last stage does not train on this mixture, so it cannot branch. Use `method: tpe`.",
+                ("space", self._path),
+            )
+        self._run_steps = longest.settings.steps * len(sweep.seeds)
+        needed = [
+            Expense("trunk and branches", len(branches), distinct_steps(branches, sweep.seeds)),
+            Expense("proposal, natural weights, best single source", FULL_RUNS, FULL_RUNS * self._run_steps),
+        ]
+        needed_steps = sum(each.steps for each in needed)
+        self._others = _search_of_others(others, budget.reserving(needed_steps))
+        self._further = MOST_FURTHER_RUNS
+        if sweep.search.trials is not None:
+            self._further = min(self._further, sweep.search.trials - FULL_RUNS - self._others.planned)
+        first = "other fields, on equal weights" if self._others.planned > 1 else "equal weights"
+        self.expenses = [
+            *(each._replace(purpose=first) for each in self._others.expenses),
+            *needed,
+            Expense("only if the fit is contradicted", self._further, self._further * self._run_steps),
+        ]
+        self.least_steps = self._others.least_steps + needed_steps
+        self.planned = self._others.planned + len(branches) + FULL_RUNS
+        self.examples = self._others.examples + [space.configuration(each.point) for each in branches]
+        self._told = False
+
+    def propose(self, record: Record) -> Configuration | None:
+        if (configuration := self._others.propose(record)) is not None:
+            return configuration
+        for wanted in self._steps(record):
+            number = record.numbers.get(wanted.settings.key)
+            known = record.rows[number].configuration if number else None
+            if known is None or not set(wanted.roles) <= set(known.roles):
+                return wanted
+        return None
+
+    def _steps(self, record: Record) -> Iterator[Configuration]:
+        """Everything that is to be trained, as far as the results so far decide it."""
+        searched = [number for number, row in record.rows.items() if row.configuration.origin == "search"]
+        # With nothing else to choose, the branches need not wait.
+        if self._others.planned > 1:
+            searched = _best_first(record, searched) if _settled(record, searched) else []
+        if not searched:
+            return
+        point = record.rows[searched[0]].configuration.point
+        yield self._full(point, middle(self._region), "equal")
+        branches = [branch(self._space, {**point, self._path: ratio}) for ratio in self._design]
+        yield from branches
+        sizes = np.array(self._sizes) / sum(self._sizes)
+        natural = (
+            "natural" if self._region.allows(sizes) else self._region.whole_ratio(self._region.nearest(sizes))
+        )
+        yield self._full(point, natural, "natural")
+        fitted = [record.numbers[each.settings.key] for each in branches]
+        if not _settled(record, fitted) or len(_best_first(record, fitted)) < 2:
+            return
+        full = [self._full(point, middle(self._region), "equal"), self._full(point, natural, "natural")]
+        singles = _best_first(record, fitted[1 : 1 + len(self._sizes)])[:1]
+        full += [
+            self._full(point, record.rows[n].configuration.point[self._path], "best single") for n in singles
+        ]
+        proposal = self._full(point, self._fitted_best(record, fitted), "proposal")
+        yield from [proposal, *full]
+        for _ in range(self._further + 1):
+            numbers = list(dict.fromkeys(record.numbers[each.settings.key] for each in [proposal, *full]))
+            if not _settled(record, numbers) or not self._is_contradicted(record, numbers):
+                return
+            full.append(proposal)
+            proposal = self._full(point, self._fitted_best(record, fitted + numbers), "refitted")
+            known = record.numbers.get(proposal.settings.key)
+            spare = len(full) - len(BASELINES) <= self._further
+            if known in numbers or not spare or not (known or self._budget.affords(record, self._run_steps)):
+                return
+            yield proposal
+
+    def _full(self, point: Options, mixture: str, role: str) -> Configuration:
+        configuration = self._space.configuration({**point, self._path: mixture})
+        return configuration.model_copy(update={"origin": "mixture", "roles": [role]})
+
+    def _fitted_best(self, record: Record, numbers: list[int]) -> str:
+        header, sources = record.header, self._region.sources
+        numbers = _best_first(record, numbers)
+        settings = [record.rows[number].configuration.settings for number in numbers]
+        response = Response(
+            np.array([shares_of(each, sources) for each in settings]),
+            np.array([source_means(record, number, sources) for number in numbers]),
+            np.array([each.branch is None for each in settings], float),
+        )
+        best = best_mixture(
+            lambda shares: merit(header, header.objective, sources, response.predict(shares)), self._region
+        )
+        return self._region.whole_ratio(best)
+
+    def _is_contradicted(self, record: Record, numbers: list[int]) -> bool:
+        """Whether another full run beats the first of these, the proposal, by over a standard error."""
+        ranked = _best_first(record, numbers)
+        if not ranked or ranked[0] == numbers[0]:
+            return False
+        if numbers[0] in ranked:
+            pair = [
+                {seed: each.scores for seed, each in record.results(n).items()}
+                for n in (ranked[0], numbers[0])
+            ]
+            gap = gaps_to_first(record.header, pair)[1]
+            if gap.behind <= math.hypot(gap.scene_error, gap.seed_error):
+                return False
+        if not self._told:
+            winner, proposal = (record.rows[number].label for number in (ranked[0], numbers[0]))
+            logger.warning(
+                "The full runs contradict the fit: %s beats %s. Fitting again with them.", winner, proposal
+            )
+            self._told = True
+        return True
+
+
+def _search_of_others(others: Space, budget: Budget) -> Search:
+    if others.sweep.method == "grid":
+        return grid_search(others)
+    from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
+
+    return Sampled(others, budget)
+
+
+def _settled(record: Record, numbers: list[int]) -> bool:
+    return all(record.status(number) not in OPEN for number in numbers)
+
+
+def _best_first(record: Record, numbers: list[int]) -> list[int]:
+    scores = {number: score for number in numbers if (score := row_score(record, number)) is not None}
+    return sorted(scores, key=lambda number: -sign(record.header) * scores[number])
