@@ -8,7 +8,14 @@ import typer
 
 from cluster.errors import ClusterError
 from data_shards.errors import InputError
-from sweeps.cli import data_commands, model_commands, recipe_commands, result_commands, sweep_commands
+from sweeps.cli import (
+    cluster_commands,
+    data_commands,
+    model_commands,
+    recipe_commands,
+    result_commands,
+    sweep_commands,
+)
 
 app = typer.Typer(
     help="Find the mixture, augmentation, loss weights and grid size to train an image dehazer with.",
@@ -17,7 +24,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (recipe_commands, sweep_commands, result_commands, data_commands, model_commands):
+for commands in (
+    recipe_commands,
+    sweep_commands,
+    cluster_commands,
+    result_commands,
+    data_commands,
+    model_commands,
+):
     app.add_typer(commands.app)
 
 
