@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -21,23 +20,6 @@ app = typer.Typer()
 
 
 @app.command()
-def demo(out: Out = None, format: Format = "table") -> None:
-    """The whole job on built-in data, with no download, account or GPU."""
-    print("The demo trains for real, on photos under synthetic haze.", file=sys.stderr)
-    with _resumable() as progress:
-        board = sweeps.demo(out or Path("runs/demo"), progress)
-    _conclude(board, format)
-    if format == "table":
-        print(
-            "\nThis haze is synthetic, so these scores say nothing about real haze. Next, on your own data:"
-        )
-        print(
-            "  hazesweep init mixing_ratio   # writes mixing_ratio.yaml: point its sources at your datasets"
-        )
-        print("  hazesweep check mixing_ratio.yaml && hazesweep run mixing_ratio.yaml")
-
-
-@app.command()
 def check(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
     """Find now what would fail later; show the plan, its cost and a picture of augmented batches."""
     from sweeps.cli.plan_view import print_plan
@@ -50,21 +32,21 @@ def check(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format
 @app.command()
 def train(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
     """One training run of the `trial` section, without Ray."""
-    with _resumable() as progress:
+    with resumable() as progress:
         board = sweeps.train(sweep, out, overrides or (), progress)
-    _conclude(board, format)
+    conclude(board, format)
 
 
 @app.command()
 def run(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
     """Start the sweep, or continue it."""
-    with _resumable() as progress:
+    with resumable() as progress:
         board = sweeps.run(sweep, out, overrides or (), progress)
-    _conclude(board, format)
+    conclude(board, format)
 
 
 @contextmanager
-def _resumable() -> Iterator[Progress]:
+def resumable() -> Iterator[Progress]:
     try:
         with reporting() as progress:
             yield progress
@@ -73,7 +55,7 @@ def _resumable() -> Iterator[Progress]:
         raise typer.Exit(130) from None
 
 
-def _conclude(board: "Leaderboard", format: str) -> None:
+def conclude(board: "Leaderboard", format: str) -> None:
     from sweeps.cli.leaderboard_view import print_leaderboard
 
     print_leaderboard(board, format)
