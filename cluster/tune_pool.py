@@ -14,7 +14,7 @@ from cluster.tune_worker import Worker
 
 
 def run_with_tune(
-    queue: TaskQueue, work: Work, slots: int, resources: Mapping[str, float], scratch: Path
+    queue: TaskQueue, work: Work, slots: int, resources: Mapping[str, float], scratch: Path, workers: int = 1
 ) -> None:
     """Empty the queue on the connected Ray, `slots` tasks at a time, each holding `resources`."""
     feed = _Feed(queue, slots)

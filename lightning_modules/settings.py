@@ -114,6 +114,8 @@ class Workplace(BaseModel):
     metrics: list[str]
     resize: int | None = None
     checkpoints: Path
+    samples: Path | None = None
+    """Where a job that ends a stage leaves a picture of its outputs."""
     checkpoint_seconds: float = 300
     validate_every: int | None = None
     gpu_share: float = 0
@@ -122,6 +124,11 @@ class Workplace(BaseModel):
 
     def checkpoint(self, job: str) -> Path:
         return self.checkpoints / f"{job}.pt"
+
+    @property
+    def pause_marker(self) -> Path:
+        """Running jobs save and pause once this file holds anything."""
+        return self.checkpoints / ".pause"
 
 
 class Update(BaseModel):

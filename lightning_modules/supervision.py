@@ -22,6 +22,13 @@ class PausedError(Exception):
     """The job has saved its state, and stopped short of its end."""
 
 
+def is_told_to_pause(workplace: Workplace) -> bool:
+    try:
+        return bool(workplace.pause_marker.read_bytes())
+    except FileNotFoundError:
+        return False
+
+
 class Supervisor(Callback):
     def __init__(
         self,
@@ -52,6 +59,8 @@ class Supervisor(Callback):
         step, now = self._method.steps_done, time.monotonic()
         is_last = step == self._job.last_step
         pausing = self.taken == self._job.allowed_steps or now >= self._deadline
+        if now - self._reported >= REPORT_SECONDS:
+            pausing |= is_told_to_pause(self._workplace)
         validating = step % validation_interval(self._method.stage.steps, self._workplace.validate_every) == 0
         saving = pausing or now - self._saved >= self._workplace.checkpoint_seconds
         # Reading the loss waits for the GPU, so it is read only when something depends on it.

@@ -12,6 +12,7 @@ from data_shards.progress import Progress
 from sweeps.cli.arguments import Format, Out, Overrides, SweepPath
 from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
+from sweeps.execution.pausing import EXIT_STATUS, Paused, stopping_on_signals
 
 if TYPE_CHECKING:
     from sweeps.analysis.leaderboard import Leaderboard
@@ -48,11 +49,11 @@ def run(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: 
 @contextmanager
 def resumable() -> Iterator[Progress]:
     try:
-        with reporting() as progress:
+        with stopping_on_signals(), reporting() as progress:
             yield progress
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Paused) as stop:
         print("Stopped. The same command continues from the last checkpoints.", file=sys.stderr)
-        raise typer.Exit(130) from None
+        raise typer.Exit(EXIT_STATUS if isinstance(stop, Paused) else 130) from None
 
 
 def conclude(board: "Leaderboard", format: str) -> None:

@@ -178,6 +178,8 @@ class Objective(Strict):
 class Resources(Strict):
     gpus_per_trial: NonNegativeFloat | None = None
     """By default 1 where there is a GPU. A fraction shares a card, and 0 trains on the CPU."""
+    workers_per_trial: PositiveInt | None = None
+    """Processes (ranks) that share each batch. By default one per GPU, or one on the CPU."""
     cpus_per_trial: PositiveInt | None = None
     """By default the cores are shared out among the trials that run at once."""
     concurrent_trials: PositiveInt | None = None
@@ -186,6 +188,28 @@ class Resources(Strict):
     """Processes that prepare batches for one trial. By default none on the CPU, and up to 4 on a GPU."""
     checkpoint_seconds: PositiveFloat = 300
     """Time between checkpoints, which is the most that a kill can cost."""
+
+    @model_validator(mode="after")
+    def _ranks_fit(self) -> Self:
+        gpus = self.gpus_per_trial or 0
+        if gpus > 1 and gpus % 1:
+            raise ValueError("several GPUs must be whole ones. Round `gpus_per_trial`.")
+        if gpus and self.workers != max(1, gpus):
+            raise ValueError(
+                f"each rank needs a GPU to itself, so {gpus:g} GPU(s) cannot serve {self.workers} rank(s). "
+                "Remove `workers_per_trial`."
+            )
+        if (self.cpus_per_trial or self.workers) < self.workers:
+            raise ValueError(f"each rank needs a core. Raise `cpus_per_trial` to {self.workers}.")
+        return self
+
+    @property
+    def workers(self) -> int:
+        return self.workers_per_trial or max(1, int(self.gpus_per_trial or 0))
+
+    def in_one_process(self) -> Self:
+        gpus = self.gpus_per_trial and min(1.0, self.gpus_per_trial)
+        return self.model_copy(update={"gpus_per_trial": gpus, "workers_per_trial": None})
 
 
 class Wandb(Strict):
@@ -197,6 +221,8 @@ class Wandb(Strict):
     """By default `WANDB_MODE`, else `online` if you are logged in, else `offline`."""
     tags: list[str] = []
     """Put on every run."""
+    upload_winner: bool = False
+    """Attach the best trial's checkpoint to the summary run, as an artifact."""
 
 
 class Sweep(Strict):

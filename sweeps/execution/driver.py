@@ -21,6 +21,7 @@ from lightning_modules.scoring import score_sources
 from lightning_modules.settings import ImageScores, Options
 from sweeps.execution.continuation import earlier_record, scoring_protocol
 from sweeps.execution.job_queue import JobQueue
+from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
 from sweeps.execution.worker import work
 from sweeps.record.entries import Completed, Header, Launched
@@ -53,12 +54,16 @@ def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
     with local_ray(each.slots * each.cpus, torch.cuda.device_count() if each.gpus else 0) as scratch:
         from cluster.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
 
-        run_with_tune(queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch)
+        run_with_tune(
+            queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch, workers=each.workers
+        )
 
 
 def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
+    """Raises `Paused` after SIGTERM or SIGUSR1, once the running jobs have saved."""
     earlier_record(plan)  # A folder that is someone else's gets not even a lock file.
     with ExitStack() as stack:
+        stack.enter_context(stopping_on_signals())
         stack.enter_context(locked(plan.out))
         writer = stack.enter_context(writing(plan.out, _header(plan, earlier_record(plan), progress)))
         writer.append(_launch(plan, writer.record))
@@ -67,7 +72,8 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
             stack.enter_context(_cached(plan, progress))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
             stack.callback(queue.note_spending)
-            pool(plan, queue, partial(work, plan.workplace))
+            with queue.pause:
+                pool(plan, queue, partial(work, plan.workplace))
         else:
             logger.info("Every trial in %s has already ended.", plan.out)
         if queue.has_work:

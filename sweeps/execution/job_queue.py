@@ -10,6 +10,7 @@ from data_shards.progress import Progress
 from lightning_modules.settings import Job, Outcome, Update
 from sweeps.analysis.objective import objective_value
 from sweeps.execution.agenda import Agenda
+from sweeps.execution.pausing import Pause
 from sweeps.execution.plan import Plan
 from sweeps.record.entries import Alive, Ended, Queued, Started, Validated
 from sweeps.record.writer import RecordWriter
@@ -33,6 +34,7 @@ class _Running:
 
 class JobQueue:
     def __init__(self, plan: Plan, writer: RecordWriter, progress: Progress) -> None:
+        self.pause = Pause(plan.workplace.pause_marker)
         self._plan = plan
         self._writer = writer
         self._record = writer.record
@@ -48,6 +50,9 @@ class JobQueue:
         return bool(self._agenda.open)
 
     def take(self) -> Task | None:
+        self.pause.listen()
+        if self.pause.requested:
+            return None
         while (trial := self._ready_trial()) is None:
             # Trials that wait for a shared stage count too, or TPE would spend its budget before any result.
             is_full = (

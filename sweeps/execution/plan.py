@@ -15,8 +15,9 @@ from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
 from sweeps.config.space import Space
 from sweeps.config.sweep_file import SweepFile
 from sweeps.execution.allocation import Allocation, allocate, check_resources
+from sweeps.execution.ranks import check_ranks
 from sweeps.execution.sources import OpenSource, check_paths, open_sources
-from sweeps.record.record import CHECKPOINTS_NAME
+from sweeps.record.record import CHECKPOINTS_NAME, SAMPLES_NAME
 from sweeps.search.base import Expense, Search
 from sweeps.search.budget import Budget
 from sweeps.search.finalists import MOST_FINALISTS
@@ -45,11 +46,13 @@ def make_plan(
 ) -> Plan:
     """The plan for the sweep or, if `single`, for one run of its `trial` section."""
     sweep, out = file.sweep, Path(out or Path("runs", file.sweep.name))
+    resources = sweep.resources.in_one_process() if single else sweep.resources
     with file.located():
         check_paths(file, out)
-        check_resources(sweep.resources)
+        check_resources(resources)
         _check_objective(sweep)
-        _space_and_search(file, dict.fromkeys(sweep.training_sources, UNREAD), single)
+        _, unread = _space_and_search(file, dict.fromkeys(sweep.training_sources, UNREAD), single)
+        check_ranks(sweep, unread, resources.workers)
         sources = open_sources(file, progress)
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
@@ -58,15 +61,16 @@ def make_plan(
         confirming = [] if single or search.planned < 2 else [_confirming(space, search.planned)]
         _check_steps(budget, search, confirming)
     seeds = [sweep.trial.seed] if single else sweep.seeds
-    allocation = allocate(sweep.resources, search.planned * len(seeds))
+    allocation = allocate(resources, search.planned * len(seeds))
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,
         resize=sweep.resize,
         checkpoints=out.resolve() / CHECKPOINTS_NAME,
+        samples=out.resolve() / SAMPLES_NAME,
         checkpoint_seconds=sweep.resources.checkpoint_seconds,
         validate_every=sweep.validate_every,
-        gpu_share=allocation.gpus,
+        gpu_share=allocation.gpus / allocation.workers,
         threads=allocation.threads,
         loader_workers=allocation.loader_workers,
     )

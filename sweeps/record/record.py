@@ -15,6 +15,7 @@ from sweeps.record.entries import ENTRY, Entry, Header, Queued
 HEADER_NAME = "run.json"
 LOG_NAME = "log.jsonl"
 CHECKPOINTS_NAME = "checkpoints"
+SAMPLES_NAME = "samples"
 BROKEN = ("diverged", "out_of_memory", "failed")
 OPEN = ("running", "waiting", "held")
 """A trial is `held` at a rung until the row's other seeds get there."""

@@ -1,0 +1,91 @@
+"""A warning signal, or Ctrl-C, makes the running jobs save and stop."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
+# A job on a lost node never answers.
+GRACE_SECONDS = 60
+EXIT_STATUS = os.EX_TEMPFAIL
+
+
+class Paused(BaseException):
+    """The sweep was told to stop, and the same command continues it. Like Ctrl-C, this is no error."""
+
+
+def _stop(number: int, _: object = None) -> NoReturn:
+    raise KeyboardInterrupt if number == signal.SIGINT else Paused
+
+
+def _handle(handler: Callable[[int, object], None]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number in SIGNALS:
+            signal.signal(number, handler)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """While there is nothing to save, a signal raises at once."""
+    before = {number: signal.getsignal(number) for number in SIGNALS}
+    _handle(_stop)
+    try:
+        yield
+    except SystemExit as exiting:
+        # How the handler that Ray installs as it starts answers SIGTERM.
+        if exiting.code == signal.SIGTERM:
+            raise Paused from None
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+
+class Pause:
+    """Reaches jobs on any node through a file. They read its content, since NFS caches a file's absence."""
+
+    def __init__(self, marker: Path) -> None:
+        self._marker = marker
+        self._process = os.getpid()
+        self._signal: int | None = None
+        self._timer = threading.Timer(GRACE_SECONDS, self._give_up)
+        self._timer.daemon = True
+        self._is_overdue = False
+
+    @property
+    def requested(self) -> bool:
+        return self._signal is not None
+
+    def listen(self) -> None:
+        """Call before a job starts, which is after Ray has put in handlers of its own."""
+        _handle(self._on_signal)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        if os.getpid() != self._process:
+            return  # A forked loader.
+        if self._signal is None:
+            self._signal = number
+            self._marker.write_text("pause")
+            self._timer.start()
+        elif self._is_overdue or number == signal.SIGINT:
+            _stop(self._signal)
+
+    def _give_up(self) -> None:
+        self._is_overdue = True
+        os.kill(self._process, signal.SIGUSR1)
+
+    def __enter__(self) -> "Pause":
+        self._marker.write_text("")
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        self._timer.cancel()
+        self._marker.unlink(missing_ok=True)
+        # A scheduler that is ending the job may take Ray away first.
+        if self._signal is not None and (error is None or isinstance(error, Exception)):
+            _stop(self._signal)
