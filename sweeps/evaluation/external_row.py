@@ -51,9 +51,10 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
             )
         number = record.numbers.get(job, len(record.rows) + 1)
         # Rows are compared on the seeds that they share, and no seed changes this one.
-        seeds = sorted({seed for trials in record.trials.values() for seed in trials}) or [0]
+        trials = (trial for row in record.trials.values() for trial in row.values())
+        seeds = sorted({trial.seed for trial in trials if trial.role == "search"}) or [0]
         configuration = Configuration(origin="external", rows=[name], settings=settings)
         writer.append(Proposed(number=number, key=job, label=name, configuration=configuration))
         for seed in seeds:
-            writer.append(Queued(number=number, seed=seed, jobs=[job]))
+            writer.append(Queued.of(number, seed, "search", configuration))
         writer.append(Ended(job=job, time=time.time(), outcome=Outcome(status="finished", **vars(scored))))

@@ -78,7 +78,7 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
 
 
 def _top_checkpoint(record: Record, notes: list[str]) -> Path:
-    finished = [row for row in rank(record).rows if row.checkpoint]
+    finished = [row for row in rank(record).rows if row.score is not None]
     # A row added from a folder of outputs has no weights.
     top = next((row for row in finished if Path(str(row.checkpoint)).is_file()), None)
     external = {row.label for row in record.rows.values() if row.configuration.origin == "external"}

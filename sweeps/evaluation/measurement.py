@@ -12,9 +12,10 @@ from data_shards.progress import Progress
 from lightning_modules.complexity import count_macs
 from lightning_modules.devices import best_device, is_out_of_memory
 from lightning_modules.metrics import METRICS
+from lightning_modules.models import build_model
 from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring import DivergedError, Scored, evaluating, score_sources
-from sweeps.analysis.leaderboard import mean_scores
+from lightning_modules.settings import mean_scores
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
 
@@ -41,7 +42,7 @@ def score_model(
     model: FoundModel, readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress
 ) -> tuple[Scored, dict[str, Any]]:
     """The scores, and the fields of an `Evaluation` that describe the model."""
-    macs, device = count_macs(model.dehazer), best_device()
+    macs, device = _most_macs(model), best_device()
     dehazer = model.dehazer.to(device)
     try:
         with evaluating(dehazer):
@@ -61,6 +62,13 @@ def score_model(
         "parameters": dehazer.parameter_count(),
         "macs": macs,
     }
+
+
+def _most_macs(model: FoundModel) -> int:
+    if model.description["name"] != "routed":
+        return count_macs(model.dehazer)
+    # A trained classifier would send the probe to one expert. One that is never sure uses both.
+    return count_macs(build_model({**model.description, "sure": 1}))
 
 
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:

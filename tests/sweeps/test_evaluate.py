@@ -9,6 +9,8 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import sweeps
 from data_shards.errors import InputError
+from lightning_modules.complexity import count_macs
+from lightning_modules.models import build_model
 
 
 @pytest.fixture
@@ -164,3 +166,10 @@ def test_a_mistake_gets_one_message(data, outputs, hazesweep, arguments, message
 def test_published_weights_improve_real_hazy_images(real_data):
     data, weights = real_data / "SOTS/outdoor", real_data / "weights/aod_net.pth"
     assert sweeps.evaluate("aod_net", data, weights=weights).psnr > sweeps.evaluate("identity", data).psnr + 2
+
+
+def test_a_routed_models_macs_count_both_experts_even_if_it_never_blends(sweep_file, data):
+    expert = {"name": "antn", "grid": "1x1", "width": 4}
+    model = {"name": "routed", "mild": expert, "dense": expert, "width": 1, "sure": 0}
+    run = sweeps.train(sweep_file(model=model, steps=1)).folder
+    assert sweeps.evaluate(run, data).macs > 2 * count_macs(build_model(expert))
