@@ -51,5 +51,8 @@ trial:
   batch: 3
   steps: 250
 
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 3, confirm: 0}
+
 # Scores on shrunk images cannot be compared with published ones.
 resize: 64

@@ -44,5 +44,8 @@ trial:
   batch: 3
   steps: 150
 
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 2, confirm: 0}
+
 # Scores on shrunk images cannot be compared with published ones.
 resize: 96

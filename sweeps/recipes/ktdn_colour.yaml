@@ -63,7 +63,8 @@ rows:
   # Another of its proposals. The tiny encoder has no pretrained weights.
   less_laplacian: {stages.1.loss.laplacian: 0.3}
 
-search: {seeds: 2}
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 2, confirm: 0}
 
 # Scores on shrunk images cannot be compared with published ones.
 resize: 64

@@ -41,8 +41,8 @@ rows:
 # One synthetic and one real domain count equally. The other sources are scored but not ranked on.
 objective: {metric: psnr, across: {haze4k: 1, nh_haze: 1}}
 
-# The study trained each row once. It takes more seeds to tell 1:1 from 10:1.
-search: {seeds: 1}
+# The study trained each row once. Here the finalists get fresh seeds, to tell a lead from noise.
+search: {seeds: 1, confirm: 2}
 
 --- # With --quick, each section below takes the place of the one above.
 
@@ -79,7 +79,8 @@ rows:
 # One synthetic and one real domain count equally. Dense-Haze is scored but not ranked on.
 objective: {metric: psnr, across: {sots: 1, nh_haze: 1}}
 
-search: {seeds: 2}
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 2, confirm: 0}
 
 # Scores on shrunk images cannot be compared with published ones.
 resize: 128

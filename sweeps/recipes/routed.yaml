@@ -69,5 +69,8 @@ rows:
   unspecialised: {model.specialise: false}      # Both experts learn from all haze.
   one_network: {model: *small, stages: [{steps: 400}]}
 
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 2, confirm: 0}
+
 # Scores on shrunk images cannot be compared with published ones.
 resize: 128

@@ -42,7 +42,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU. Retinex's surrounds shrink with the images, and CycleGAN is far narrower.
+# Minutes on a CPU. Retinex's surrounds and CLAHE's tiles suit the shrunk images. CycleGAN is far narrower.
 trial:
   model: aod_net
   lr: 4e-3
@@ -53,7 +53,7 @@ trial:
 rows:
   identity: {model: identity}
   dcp: {model: dcp}
-  clahe: {model: clahe}
+  clahe: {model: &clahe {name: clahe, tiles: 2}}
   single_scale_retinex: {model: {name: retinex, sigma: 20}}
   multi_scale_retinex: {model: {name: retinex, sigma: [4, 20, 60]}}
   dip: {model: dip}
@@ -61,7 +61,10 @@ rows:
   aod_net: {model: aod_net}
   cyclegan: {model: {name: cyclegan, width: 8, blocks: 2}, lr: 2e-3, crop: 32}
   # The survey's own proposal: CLAHE joined to a network.
-  clahe_then_aod_net: {model: {name: aod_net, before: clahe}}
+  clahe_then_aod_net: {model: {name: aod_net, before: *clahe}}
+
+# Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.
+search: {seeds: 2, confirm: 0}
 
 # Scores on shrunk images cannot be compared with published ones.
 resize: 128
