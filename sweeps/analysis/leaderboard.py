@@ -1,28 +1,53 @@
-"""A run's rows, best first."""
+"""The rows of one or more runs, best first."""
 
+from collections.abc import Collection
+from math import fsum
 from statistics import fmean
+from typing import Literal
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import BaseModel, Field
 
-from lightning_modules.settings import Means, Options, mean_scores
-from sweeps.analysis.certainty import RISK, Gap, gaps_to_first
+from lightning_modules.settings import ImageScores, Means, Options
+from sweeps.analysis.certainty import Gap
+from sweeps.analysis.comparability import common_header, training_sources
+from sweeps.analysis.contenders import Contender, gaps, line_up
 from sweeps.analysis.objective import describe_objective, objective_value, sign
+from sweeps.analysis.pareto import pareto_front
+from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
+
+Split = Literal["val", "test"]
+HAZY_TEST_JOB = "hazy-test"
+"""Scores the untouched input on the test split."""
 
 
 class Row(BaseModel):
     trial: str
     status: str
     params: Options
+    rank: int | None = None
+    """By validation, whatever the split. Only finished rows have one."""
+    tied: bool = False
+    """Whether it is inside the noise of the leader. The leader is, if any other row is."""
+    split: Split
+    """Of `score` and `metrics`."""
     score: float | None
-    """The objective, averaged over the seeds. Only finished rows have one."""
+    """The objective, averaged over the seeds."""
+    metrics: Means
+    validation_score: float | None
     gap: Gap | None = None
+    """To the leader, on validation and on the seeds that the two share."""
+    pareto: bool = False
+    """Whether no other row is at least as good on every training source's validation images."""
     finalist: bool
     """Whether it was repeated on fresh seeds."""
     test: Means
     """On the test split, which chooses nothing. Empty unless it was scored there."""
-    metrics: Means
+    test_score: float | None
+    searched_after_test: bool
+    """Whether its run was given more trials once test scores could be seen."""
     delivered: dict[str, int]
     """One seed's crops of each source, counted at the model's input."""
     seeds: list[int]
@@ -30,6 +55,9 @@ class Row(BaseModel):
     seconds: float
     """Spent on all its seeds and stages, shared ones included."""
     protocol: str
+    run: str
+    number: int = Field(exclude=True)
+    """In its run's record."""
     checkpoint: str | None
     message: str
 
@@ -39,37 +67,42 @@ class Leaderboard(BaseModel):
     folder: str
     objective: str
     metric: str
+    higher_is_better: bool
+    split: Split
     rows: list[Row]
     protocol: str
-    hazy_score: float
+    hazy_score: float | None
     hazy_metrics: Means
     decided: bool
     verdict: str
 
 
-def rank(record: Record) -> Leaderboard:
-    header = record.header
-    rows = {number: _row(record, number) for number in record.rows}
-    finished = [number for number, row in rows.items() if row.score is not None]
-    # Finalists have been run on more seeds than the rest, so they are ranked among themselves.
-    finished.sort(key=lambda number: (not rows[number].finalist, -sign(header) * (rows[number].score or 0)))
-    if len(finished) > 1:
-        scores = [{seed: each.scores for seed, each in record.ranked_results(n).items()} for n in finished]
-        for number, gap in zip(finished[1:], gaps_to_first(header, scores)[1:], strict=True):
-            rows[number].gap = gap
-    ranked = [rows.pop(number) for number in finished]
-    decided, verdict = _verdict(ranked, unfinished=not record.complete)
+def rank(*records: Record, split: Split = "val") -> Leaderboard:
+    """With `split="test"`, scores are those that the record holds for test. The order stays the same."""
+    header = common_header(records)
+    ranked, others = line_up(records)
+    protocol, behind = describe_protocol(header), gaps(header, ranked)
+    rows = [_row(header, each, protocol) for each in (*ranked, *others)]
+    _place(header, rows[: len(ranked)], behind)
+    hazy = [header.hazy]
+    if split == "test":
+        hazy = [each.outcomes[HAZY_TEST_JOB].scores for each in records if HAZY_TEST_JOB in each.outcomes][:1]
+        for row in rows:
+            row.split, row.score, row.metrics = split, row.test_score, row.test
+    decided, sentence = verdict(ranked, behind, unfinished=not all(each.complete for each in records))
     return Leaderboard(
-        name=header.name,
-        folder=str(record.folder),
+        name=", ".join(dict.fromkeys(each.header.name for each in records)),
+        folder=str(records[0].folder),
         objective=describe_objective(header),
         metric=header.objective.metric,
-        rows=[*ranked, *rows.values()],
-        protocol=describe_protocol(header),
-        hazy_score=objective_value(header, header.hazy),
-        hazy_metrics=mean_scores([header.hazy]),
+        higher_is_better=sign(header) > 0,
+        split=split,
+        rows=rows,
+        protocol=protocol,
+        hazy_score=_objective(header, hazy),
+        hazy_metrics=_means(header, hazy),
         decided=decided,
-        verdict=verdict,
+        verdict=sentence,
     )
 
 
@@ -81,63 +114,67 @@ def describe_protocol(header: Header) -> str:
     return f"whole images {size}; {conventions}"
 
 
-def _row(record: Record, number: int) -> Row:
-    configuration = record.rows[number].configuration
-    trials, results = record.trials[number], record.ranked_results(number)
-    status, stages = record.status(number), configuration.settings.stages
-    status = "branch" if status == "finished" and configuration.origin == "branch" else status
-    finished = status == "finished"
-    delivered = next((result.delivered for result in results.values()), {})
-    jobs = {job for trial in trials.values() for job in trial.jobs}
-    weights = "last checkpoint, EMA weights" if stages and stages[-1].ema else "last checkpoint"
+def _row(header: Header, contender: Contender, protocol: str) -> Row:
+    record, settings = contender.record, contender.configuration.settings
+    trials, results = record.trials[contender.number], contender.results.values()
+    tests = [outcome.scores for outcome in contender.tests.values()]
+    delivered = next((result.delivered for result in results), {})
+    weights = (
+        "last checkpoint, EMA weights" if settings.stages and settings.stages[-1].ema else "last checkpoint"
+    )
+    finished = contender.score is not None
     return Row(
-        trial=record.rows[number].label,
-        status="waiting" if status == "held" else status,
-        params=configuration.params,
-        score=fmean(objective_value(record.header, each.scores) for each in results.values())
-        if finished
-        else None,
-        finalist=finished and number in record.finalists.numbers,
-        test=mean_scores(each.scores for each in record.test_results(number).values()),
-        metrics=mean_scores(result.scores for result in results.values())
-        if finished or status == "branch"
-        else {},
-        delivered={
-            name: delivered.get(name, 0)
-            for name, source in record.header.sources.items()
-            if source.role == "train"
-        },
-        seeds=list(results or trials),
-        steps=configuration.settings.steps,
-        seconds=sum(record.outcomes[job].seconds for job in jobs if job in record.outcomes),
-        protocol=f"{weights}; {describe_protocol(record.header)}",
+        trial=contender.label,
+        status=contender.status,
+        params=contender.configuration.params,
+        split="val",
+        score=contender.score,
+        metrics=_means(header, [each.scores for each in results if finished or contender.status == "branch"]),
+        validation_score=contender.score,
+        finalist=contender.finalist,
+        test=_means(header, tests),
+        test_score=_objective(header, tests),
+        searched_after_test=record.searched_after_test,
+        delivered={name: delivered.get(name, 0) for name in training_sources(header)},
+        seeds=list(contender.results or trials),
+        steps=settings.steps,
+        seconds=sum(contender.jobs.values()),
+        protocol=f"{weights}; {protocol}",
+        run=str(record.folder),
+        number=contender.number,
         checkpoint=str(record.checkpoint(next(iter(trials.values())))) if finished else None,
-        message=next((result.message for result in results.values() if result.message), ""),
+        message=next((result.message for result in results if result.message), ""),
     )
 
 
-def _verdict(ranked: list[Row], unfinished: bool) -> tuple[bool, str]:
-    if len(ranked) < 2:
-        return False, "There is nothing to compare: fewer than two configurations have finished."
-    leader, gaps = ranked[0].trial, {row.trial: row.gap for row in ranked[1:] if row.gap}
-    if unfinished:
-        return False, f"{leader} leads so far, but trials are still to finish."
-    if any(gap.low is None for gap in gaps.values()):
-        return (
-            False,
-            f"No winner: {leader} leads, but one validation scene in a source cannot show the noise.",
-        )
-    if tied := [name for name, gap in gaps.items() if not gap.is_clear]:
-        others = ", ".join(tied) if len(tied) <= 4 else f"{len(tied)} others"
-        return False, f"No winner: {leader} leads, but is inside the noise of {others}."
-    gap = gaps[ranked[1].trial]
-    if not gap.covers_seeds:
-        return (
-            False,
-            f"No winner yet: {leader} leads on these images, but on one seed. Add --set search.confirm=2.",
-        )
-    interval = f"{1 - RISK:.0%} interval {gap.low:.3g} to {gap.high:.3g}"
-    return (
-        True,
-        f"{leader} wins, {gap.behind:.3g} ahead of {ranked[1].trial} ({interval}, over scenes and seeds).",
+def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
+    if not ranked:
+        return
+    sources, metric = training_sources(header), header.objective.metric
+    front = pareto_front(
+        sign(header) * np.array([[row.metrics[name][metric] for name in sources] for row in ranked])
     )
+    for place, (row, gap) in enumerate(zip(ranked, behind, strict=True)):
+        row.rank, row.pareto = place + 1, place in front
+        if place:
+            row.gap, row.tied = gap, gap.behind == 0 if gap.low is None else not gap.is_clear
+    ranked[0].tied = any(row.tied for row in ranked)
+
+
+def _means(header: Header, repeats: list[ImageScores]) -> Means:
+    """Of the sources and metrics that all the runs share."""
+    means: Means = {}
+    for scores in repeats:
+        for source in header.sources:
+            for metric in header.protocol.metrics if source in scores else ():
+                values, totals = scores[source][metric], means.setdefault(source, {})
+                totals[metric] = totals.get(metric, 0) + fsum(values) / len(values) / len(repeats)
+    return means
+
+
+def _objective(header: Header, repeats: Collection[ImageScores]) -> float | None:
+    """None if a source that it needs has no such split."""
+    try:
+        return fmean([objective_value(header, each) for each in repeats]) if repeats else None
+    except KeyError:
+        return None

@@ -1,87 +1,95 @@
-"""A leaderboard for reading."""
+"""A leaderboard on standard output."""
 
+import itertools
 import shutil
 import sys
+import textwrap
+from collections.abc import Sequence
 
-from lightning_modules.settings import Means
+from rich.cells import cell_len
+
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.cli.output import duration, print_json, print_table, setting
+from sweeps.cli.output import print_json
+from sweeps.reporting.exports import as_csv, as_latex, as_markdown
+from sweeps.reporting.table import Column, columns, notes, printable, title
 
-MOST_PARAMS = 5
-WIDTH_PER_COLUMN = 9
+TABLE_ROWS = 50
+MOST_MESSAGES = 5
+NARROWEST_TEXT = 16
+_EXPORTS = {"csv": as_csv, "markdown": as_markdown, "latex": as_latex}
+_FIRST_TO_GO = ("other metric", "steps", "source", "setting", "time")
 
 
-def print_leaderboard(board: Leaderboard, format: str) -> None:
+def print_leaderboard(board: Leaderboard, format: str, top: int | None = None) -> None:
+    """`top` rows, or all for 0. By default a table stops at 50, and other formats hold every row."""
+    rows = board.rows[: TABLE_ROWS if top is None and format == "table" else top or None]
     if format == "json":
-        print_json(board.rows)
-        return
-    paths = list(dict.fromkeys(path for row in board.rows for path in row.params))
-    # Named rows may each set something else, and their names already say what.
-    paths = (
-        paths
-        if len(paths) <= MOST_PARAMS
-        else [path for path in paths if all(path in row.params for row in board.rows)]
-    )
-    scored = [(source, metric) for source, metrics in board.hazy_metrics.items() for metric in metrics]
-    if sys.stdout.isatty() and shutil.get_terminal_size().columns < WIDTH_PER_COLUMN * (
-        len(paths) + len(scored) + 6
-    ):
-        scored = [(source, metric) for source, metric in scored if metric == board.metric]
-    lines = [
-        [
-            str(place) if row.score is not None else "",
-            row.trial,
-            *(setting(row.params[path]) if path in row.params else "" for path in paths),
-            row.status.replace("_", " ") if row.score is None else _number(row.score),
-            _gap(row),
-            *_scores(row.metrics, scored),
-            duration(row.seconds),
-        ]
-        for place, row in enumerate(board.rows, 1)
+        print_json(rows)
+    elif format in _EXPORTS:
+        print(_EXPORTS[format](board, rows), end="")
+    else:
+        _print_table(board, rows, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
+
+
+def _print_table(board: Leaderboard, rows: Sequence[Row], width: int) -> None:
+    every = columns(board, rows)
+    shown, widths = _fitted(every, width)
+    under = [board.verdict, ""]
+    if hidden := len(board.rows) - len(rows):
+        under.append(f"{hidden:,} more row(s): --top 0 shows all.")
+    if left_out := [column.name for column in every if column not in shown and column.kind != "other metric"]:
+        under.append(f"No room for {', '.join(left_out)}: widen the terminal, or use --format csv.")
+    under += notes(board, rows)
+    broken = [row for row in board.rows if row.message][:MOST_MESSAGES]
+    under += [
+        f"{row.trial}: {row.status.replace('_', ' ')}: {row.message.splitlines()[-1]}" for row in broken
     ]
-    lines.append(
-        [
-            "",
-            "hazy input",
-            *[""] * len(paths),
-            _number(board.hazy_score),
-            "",
-            *_scores(board.hazy_metrics, scored),
-            "",
+    print(textwrap.fill(title(board), width), "", *_lines(shown, widths, width), "", sep="\n")
+    for paragraph in under:
+        print(textwrap.fill(printable(paragraph), width, subsequent_indent="  ", break_on_hyphens=False))
+
+
+def _fitted(every: list[Column], width: int) -> tuple[list[Column], list[int]]:
+    """Other metrics go first. Then text is wrapped, and only then do more columns go."""
+    shown = list(every)
+    if sum(_width(column) + 2 for column in shown) - 2 > width:
+        shown = [column for column in shown if column.kind != "other metric"]
+    spare = [column for kind in _FIRST_TO_GO for column in reversed(shown) if column.kind == kind]
+    for leaving in spare:
+        if sum(min(_width(c), NARROWEST_TEXT) + 1 for c in shown) - 1 <= width:
+            break
+        shown.remove(leaving)
+    widths = [_width(column) for column in shown]
+    while sum(widths) + len(widths) - 1 > width and max(widths) > NARROWEST_TEXT:
+        widths[widths.index(max(widths))] -= 1
+    return shown, widths
+
+
+def _width(column: Column) -> int:
+    return max(map(cell_len, (*column.header, *column.cells)))
+
+
+def _lines(shown: list[Column], widths: list[int], room: int) -> list[str]:
+    """Laid out here, since rich takes many seconds over thousands of rows."""
+    gutter = "  " if sum(widths) + 2 * (len(widths) - 1) <= room else " "
+
+    def line(cells: Sequence[str]) -> list[str]:
+        parts = (
+            [cell] if cell_len(cell) <= width else textwrap.wrap(cell, width * len(cell) // cell_len(cell))
+            for cell, width in zip(cells, widths, strict=True)
+        )
+        return [
+            gutter.join(map(_aligned, pieces, shown, widths)).rstrip()
+            for pieces in itertools.zip_longest(*parts, fillvalue="")
         ]
-    )
-    headers = [
-        "#",
-        "trial",
-        *(path.replace(".", ".\n", 1) for path in paths),
-        "score",
-        "behind",
-        *(f"{source}\n{metric}" for source, metric in scored),
-        "time",
-    ]
-    print(f"{board.name}: {board.objective}\n")
-    print_table(headers, lines, text_columns=range(1, 2 + len(paths)))
-    print(f"\n{board.verdict}")
-    if gaps := [row.gap for row in board.rows if row.gap and row.gap.high is not None]:
-        seeds = " and seeds" if gaps[0].covers_seeds else ", for this one seed"
-        print(f"± is a paired 95% interval over scenes{seeds}.")
-    print(f"Scored at the last checkpoint (its moving average if `ema` is set), on {board.protocol}.")
-    for row in board.rows:
-        if row.message:
-            print(f"{row.trial}: {row.status.replace('_', ' ')}: {row.message.splitlines()[-1]}")
+
+    depth = max(len(column.header) for column in shown)
+    headers = zip(*(("",) * (depth - len(column.header)) + column.header for column in shown), strict=True)
+    *body, hazy = map(line, zip(*(column.cells for column in shown), strict=True))
+    rule = ["─" * (sum(widths) + len(gutter) * (len(widths) - 1))]
+    return list(itertools.chain(*map(line, headers), rule, *body, rule, hazy))
 
 
-def _number(value: float) -> str:
-    return f"{value:.4f}" if abs(value) <= 1 else f"{value:.2f}"
-
-
-def _scores(means: Means, scored: list[tuple[str, str]]) -> list[str]:
-    return [_number(means[source][metric]) if means else "" for source, metric in scored]
-
-
-def _gap(row: Row) -> str:
-    if row.gap is None or row.score is None:
-        return ""
-    digits = 4 if abs(row.score) <= 1 else 2
-    reach = "" if row.gap.high is None else f"±{row.gap.high - row.gap.behind:.{digits}f}"
-    return f"{row.gap.behind:.{digits}f}{reach}"
+def _aligned(text: str, column: Column, width: int) -> str:
+    room = " " * (width - cell_len(text))
+    return text + room if column.is_text else room + text

@@ -1,8 +1,67 @@
-from sweeps.analysis.leaderboard import Leaderboard, rank
+import logging
+from pathlib import Path
+
+from data_shards.errors import InputError
+from data_shards.progress import Progress, silent
+from sweeps.analysis.collection import collector_paused
+from sweeps.analysis.comparability import common_header, training_sources
+from sweeps.analysis.leaderboard import HAZY_TEST_JOB, Leaderboard, Split, rank
 from sweeps.commands import PathLike
-from sweeps.record.record import read_record
+from sweeps.record.record import Record, read_record
+
+logger = logging.getLogger(__name__)
 
 
-def leaderboard(run: PathLike) -> Leaderboard:
-    """The configurations in a run folder, best first by their validation score."""
-    return rank(read_record(run))
+def leaderboard(
+    run: PathLike, *others: PathLike, split: Split = "val", progress: Progress = silent
+) -> Leaderboard:
+    """The configurations in these run folders, best first by their validation score.
+
+    `split="test"` first scores every finished row on the test split, which the record then shows.
+    """
+    folders = {Path(each).resolve(): each for each in (run, *others)}.values()
+    if split == "test":
+        records = list(map(read_record, folders))
+        common_header(records)
+        for record in records:
+            _check_fixed(record)
+        return rank(*(_with_test_scores(record, progress) for record in records), split=split)
+    with collector_paused():
+        return rank(*map(read_record, folders))
+
+
+def _check_fixed(record: Record) -> None:
+    if not record.complete:
+        raise InputError(
+            f"{record.folder} has trials still to finish, so its order is not fixed and the test split "
+            "stays closed. Let the sweep end, or continue it with the command that started it."
+        )
+    if not any(record.header.sources[name].splits["test"] for name in training_sources(record.header)):
+        raise InputError(f"no source of {record.folder} has a test split. Leave out --split test.")
+
+
+def _with_test_scores(record: Record, progress: Progress) -> Record:
+    trials, lost = _unscored(record)
+    if lost:
+        logger.warning("%d row(s), such as %s, have no checkpoint here to score on test.", len(lost), lost[0])
+    if not trials and HAZY_TEST_JOB in record.outcomes:
+        return record
+    from sweeps.record.writer import locked, writing
+    from sweeps.reporting.held_out import score_on_test
+
+    with locked(record.folder), writing(record.folder, read_record(record.folder).header) as writer:
+        _check_fixed(writer.record)
+        score_on_test(writer, _unscored(writer.record)[0], progress)
+    return writer.record
+
+
+def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:
+    """The row and seed of each trial still to be scored, and the rows that cannot be."""
+    trials, lost = [], []
+    for number in filter(record.is_ranked, record.rows):
+        seeds = [seed for seed in record.ranked_results(number) if seed not in record.test_results(number)]
+        if all(record.checkpoint(record.trials[number][seed]).is_file() for seed in seeds):
+            trials += [(number, seed) for seed in seeds]
+        else:
+            lost.append(record.rows[number].label)
+    return trials, lost

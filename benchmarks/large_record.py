@@ -1,0 +1,126 @@
+"""`leaderboard` and `report` on a simulated record of 10,000 trials, and `leaderboard` on one of 100.
+
+Usage: python benchmarks/large_record.py [TRIALS]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from lightning_modules.settings import ImageScores, Outcome, StageSettings, Update, mean_scores
+from sweeps.config.configuration import Configuration, Settings
+from sweeps.config.model import Objective
+from sweeps.config.simplex import Floats
+from sweeps.record import entries
+from sweeps.record.record import HEADER_NAME, LOG_NAME
+
+SOURCES = ("sots", "nh_haze", "dense_haze")
+IMAGES = 20
+STEPS = 2000
+REPEATS = 3
+
+
+def write_record(folder: Path, trials: int) -> None:
+    """A random search over the mixture, the rate and a loss weight, each trial validated once on the way."""
+    random = np.random.default_rng(0)
+    difficulty = random.normal(0, 2, (len(SOURCES), IMAGES))
+    names = {source: [f"{source}{index}" for index in range(IMAGES)] for source in SOURCES}
+    splits = {"train": 100, "val": IMAGES, "test": 0}
+    metric = entries.MetricRecord(convention="simulated", higher_is_better=True)
+    header = entries.Header(
+        id="simulated",
+        name="simulated",
+        sweep={},
+        objective=Objective(),
+        sources={
+            source: entries.SourceRecord(
+                location="", checksum=source, role="train", splits=splits, masked=0, images=each, scenes=each
+            )
+            for source, each in names.items()
+        },
+        protocol=entries.Protocol(metrics={"psnr": metric, "ssim": metric}, resize=None),
+        hazy=_scores(12 + difficulty),
+    )
+    folder.mkdir()
+    (folder / HEADER_NAME).write_text(header.model_dump_json())
+    with (folder / LOG_NAME).open("w") as log:
+        for number in range(1, trials + 1):
+            log.writelines(entry.model_dump_json() + "\n" for entry in _trial(number, difficulty, random))
+        log.write(entries.Completed(time=0).model_dump_json() + "\n")
+
+
+def _trial(number: int, difficulty: Floats, random: np.random.Generator) -> Iterator[entries.Entry]:
+    shares, lr, ssim = random.dirichlet(np.ones(3)), 10 ** random.uniform(-5, -3), random.uniform(0, 0.5)
+    stage = StageSettings(
+        part="network",
+        steps=STEPS,
+        lr=lr,
+        mixture={0: dict(zip(SOURCES, shares.tolist(), strict=True))},
+        augment={source: {"hflip": {}} for source in SOURCES},
+        loss={"l1": {"weight": 1}, "ssim": {"weight": ssim}},
+    )
+    params = {"mixture": ":".join(f"{share:.3f}" for share in shares), "lr": lr, "loss.ssim": ssim}
+    settings = Settings(model={"name": "aod_net"}, stages=[stage])
+    configuration = Configuration(point=params, params=params, settings=settings)
+    queued = entries.Queued.of(number, 0, "search", configuration)
+    level = 22 + 2 * np.log(shares + 0.1) - (np.log10(lr) + 3.6) ** 2 + random.normal(0, 0.2)
+    psnr = level[:, None] + difficulty + random.normal(0, 0.5, difficulty.shape)
+    delivered = {source: round(share * stage.batch * STEPS) for source, share in stage.mixture[0].items()}
+    [job], halfway = queued.jobs, Update(step=STEPS // 2, means=mean_scores([_scores(psnr - 1)]))
+    outcome = Outcome(status="finished", step=STEPS, seconds=600, delivered=delivered, scores=_scores(psnr))
+    yield entries.Proposed(number=number, key=job, label=f"t{number:03}", configuration=configuration)
+    yield queued
+    yield entries.Started(job=job, time=0)
+    yield entries.Validated(job=job, update=halfway)
+    yield entries.Ended(job=job, time=600, outcome=outcome)
+
+
+def _scores(psnr: Floats) -> ImageScores:
+    return {
+        source: {"psnr": each.round(6).tolist(), "ssim": (each / 30).round(6).tolist()}
+        for source, each in zip(SOURCES, psnr, strict=True)
+    }
+
+
+def measure(title: str, *arguments: str | Path) -> None:
+    """The best of a few fresh processes."""
+    results = []
+    for _ in range(REPEATS):
+        began = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+        _, status, used = os.wait4(process.pid, 0)
+        if status:
+            raise SystemExit(f"{title} failed")
+        results.append((time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024))
+    print(
+        "{:<40}{:6.2f} s wall {:6.2f} s CPU {:6.0f} MiB".format(title, *np.min(results, axis=0)), flush=True
+    )
+
+
+def main(trials: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        small, large, command = Path(scratch, "small"), Path(scratch, "large"), ("-m", "sweeps")
+        write_record(small, 100)
+        write_record(large, trials)
+        measure("import torch", "-c", "import torch")
+        measure("leaderboard, 100 trials", *command, "leaderboard", small)
+        for format in ("table", "json", "csv"):
+            measure(
+                f"leaderboard, {trials:,} trials, {format}",
+                *command,
+                "leaderboard",
+                large,
+                "--format",
+                format,
+            )
+        measure(f"report, {trials:,} trials", *command, "report", large)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)

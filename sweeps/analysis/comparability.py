@@ -1,0 +1,60 @@
+"""Only like is ranked with like."""
+
+from collections.abc import Iterator, Sequence
+
+from data_shards.errors import InputError
+from sweeps.analysis.objective import describe_objective, source_weights
+from sweeps.record.entries import Header
+from sweeps.record.record import Record
+
+
+def common_header(records: Sequence[Record]) -> Header:
+    """The first run's, less any extra metric or `role: test` source that the runs do not all share."""
+    first = records[0].header
+    for other in records[1:]:
+        if difference := next(_differences(first, other.header), None):
+            raise InputError(
+                f"{records[0].folder} and {other.folder} cannot be ranked together: {difference}. "
+                "List them one at a time, or put one's winner on the other's leaderboard with "
+                "`hazesweep evaluate RUN OTHER --add NAME`."
+            )
+    headers = [record.header for record in records]
+    metrics = {
+        name: metric
+        for name, metric in first.protocol.metrics.items()
+        if all(each.protocol.metrics.get(name) == metric for each in headers)
+    }
+    sources = {
+        name: source
+        for name, source in first.sources.items()
+        if all(name in each.sources and each.sources[name].checksum == source.checksum for each in headers)
+    }
+    protocol = first.protocol.model_copy(update={"metrics": metrics})
+    return first.model_copy(update={"sources": sources, "protocol": protocol})
+
+
+def training_sources(header: Header) -> list[str]:
+    return [name for name, source in header.sources.items() if source.role == "train"]
+
+
+def _differences(one: Header, other: Header) -> Iterator[str]:
+    names, other_names = (sorted(training_sources(header)) for header in (one, other))
+    if names != other_names:
+        yield f"one is scored on {', '.join(names)} and the other on {', '.join(other_names)}"
+    for name in names:
+        if one.sources[name].checksum != other.sources[name].checksum:
+            yield f"the images or splits of {name} differ"
+    if _objective(one) != _objective(other):
+        yield f"one's objective is {describe_objective(one)}, and the other's is {describe_objective(other)}"
+    if one.protocol.resize != other.protocol.resize:
+        yield f"their `resize` differs, {one.protocol.resize or 'none'} and {other.protocol.resize or 'none'}"
+    if one.protocol.metrics[one.objective.metric] != other.protocol.metrics[one.objective.metric]:
+        yield f"they compute {one.objective.metric} in different ways"
+
+
+def _objective(header: Header) -> object:
+    """Equal for the same weights written in two ways."""
+    if header.objective.across == "worst":
+        return header.objective
+    weights = source_weights(header, header.hazy)
+    return header.objective.metric, {name: round(weight, 9) for name, weight in weights.items()}

@@ -1,0 +1,35 @@
+"""Whether a leaderboard has a winner, in a sentence."""
+
+from collections.abc import Sequence
+
+from sweeps.analysis.certainty import RISK, Gap
+from sweeps.analysis.contenders import Contender
+
+MOST_NAMED = 4
+
+
+def verdict(ranked: Sequence[Contender], gaps: Sequence[Gap], unfinished: bool) -> tuple[bool, str]:
+    if len(ranked) < 2:
+        return False, "There is nothing to compare: fewer than two configurations have finished."
+    leader, rivals = ranked[0].label, list(zip(ranked[1:], gaps[1:], strict=True))
+    if unfinished:
+        return False, f"{leader} leads so far, but trials are still to finish."
+    if unsure := [row for row, gap in rivals if gap.low is None]:
+        if all(ranked[0].results.keys().isdisjoint(row.results) for row in unsure):
+            return False, f"No winner: {leader} leads, but shares no seed with {_names(unsure)}."
+        return (
+            False,
+            f"No winner: {leader} leads, but one validation scene in a source cannot show the noise.",
+        )
+    if tied := [row for row, gap in rivals if not gap.is_clear]:
+        return False, f"No winner: {leader} leads, but is inside the noise of {_names(tied)}."
+    second, gap = rivals[0]
+    if not gap.covers_seeds:
+        remedy = "Add --set search.confirm=2."
+        return False, f"No winner yet: {leader} leads on these images, but on one seed. {remedy}"
+    interval = f"{1 - RISK:.0%} interval {gap.low:.3g} to {gap.high:.3g}, over scenes and seeds"
+    return True, f"{leader} wins, {gap.behind:.3g} ahead of {second.label} ({interval})."
+
+
+def _names(rows: Sequence[Contender]) -> str:
+    return ", ".join(row.label for row in rows) if len(rows) <= MOST_NAMED else f"{len(rows):,} others"

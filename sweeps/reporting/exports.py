@@ -1,0 +1,94 @@
+"""A leaderboard for a spreadsheet, a README or a paper. In each, the user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+
+from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.cli.output import setting
+from sweeps.reporting.table import Column, columns, notes, printable, title
+
+_PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
+_MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")
+_LATEX = {
+    **{special: f"\\{special}" for special in "&%$#_{}"},
+    # Brackets and stars would be read as options of the `\\` that ends the line before.
+    **{special: f"{{{special}}}" for special in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+def as_csv(board: Leaderboard, rows: Sequence[Row]) -> str:
+    """At full precision, with the hazy input as the last line."""
+    hazy = {"trial": "hazy input", "status": "floor", "split": board.split, "score": board.hazy_score}
+    lines = [*map(_flat, rows), hazy | _flat_means(board.hazy_metrics)]
+    names = list(dict.fromkeys(name for line in lines for name in line))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, names))
+    writer.writerows([_inert(line.get(name)) for name in names] for line in lines)
+    return text.getvalue()
+
+
+def as_markdown(board: Leaderboard, rows: Sequence[Row]) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"[\\`*_|\[\]<>&~$]", r"\\\g<0>", text)
+
+    shown = columns(board, rows)
+    header, *body = (f"| {' | '.join(cells)} |" for cells in _lines(shown, escaped))
+    rule = "|" + "|".join(" --- " if column.is_text else " ---: " for column in shown) + "|"
+    under = [f"- {escaped(printable(note))}" for note in notes(board, rows)]
+    # Neither starts with the user's text, which could be taken for a heading or a list.
+    above = f"Leaderboard of {escaped(title(board))}"
+    verdict = f"Verdict: {escaped(printable(board.verdict))}"
+    return "\n".join([above, "", header, rule, *body, "", verdict, "", *under, ""])
+
+
+def as_latex(board: Leaderboard, rows: Sequence[Row]) -> str:
+    """A `tabular` for the booktabs package, with the notes as comments."""
+    shown, specials = columns(board, rows), str.maketrans(_LATEX)
+    header, *body, hazy = (
+        " & ".join(cells) + r" \\" for cells in _lines(shown, lambda text: text.translate(specials))
+    )
+    comments = [f"% {printable(line)}" for line in (title(board), board.verdict, *notes(board, rows))]
+    alignment = "".join("l" if column.is_text else "r" for column in shown)
+    table = [r"\toprule", header, r"\midrule", *body, r"\midrule", hazy, r"\bottomrule"]
+    return "\n".join([*comments, rf"\begin{{tabular}}{{{alignment}}}", *table, r"\end{tabular}", ""])
+
+
+def _lines(shown: Sequence[Column], escaped: Callable[[str], str]) -> list[tuple[str, ...]]:
+    return list(zip(*(map(escaped, [column.name, *column.cells]) for column in shown), strict=True))
+
+
+def _flat(row: Row) -> dict[str, object]:
+    gap = {f"behind{end}": row.gap and getattr(row.gap, end[1:] or "behind") for end in ("", "_low", "_high")}
+    return {
+        **{name: getattr(row, name) for name in _PLAIN_FIELDS},
+        **gap,
+        **{
+            f"params.{path}": value if isinstance(value, int | float) else setting(value)
+            for path, value in row.params.items()
+        },
+        **_flat_means(row.metrics),
+        **{f"delivered.{source}": crops for source, crops in row.delivered.items()},
+        "seeds": len(row.seeds),
+        **{name: getattr(row, name) for name in _MORE_FIELDS},
+    }
+
+
+def _flat_means(means: dict[str, dict[str, float]]) -> dict[str, object]:
+    return {f"{source}.{name}": value for source, metrics in means.items() for name, value in metrics.items()}
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

@@ -1,0 +1,63 @@
+"""Scoring every finished row on the test split, for a paper's table. Imports torch."""
+
+import logging
+import time
+
+import torch
+
+from data_shards.errors import InputError
+from data_shards.progress import Progress
+from lightning_modules.metrics import METRICS
+from lightning_modules.settings import Job, SourceData, Workplace
+from lightning_modules.training import run_job
+from sweeps.analysis.leaderboard import HAZY_TEST_JOB
+from sweeps.evaluation.datasets import run_shards
+from sweeps.record.entries import Ended, Queued
+from sweeps.record.record import CHECKPOINTS_NAME, Record
+from sweeps.record.writer import RecordWriter
+
+logger = logging.getLogger(__name__)
+
+
+def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress: Progress) -> None:
+    """These rows and seeds, and the hazy input. A kill loses only the row in hand."""
+    record = writer.record
+    workplace = _workplace(record, progress)
+    if HAZY_TEST_JOB not in record.outcomes:
+        hazy = Job(id=HAZY_TEST_JOB, model={"name": "identity"}, stage=None, seed=0, split="test")
+        _score(writer, hazy, workplace, "the hazy input")
+    for done, (number, seed) in enumerate(trials):
+        progress("Scoring on the test split", done, len(trials))
+        row = record.rows[number]
+        if seed not in record.tests[number]:
+            writer.append(Queued.of(number, seed, "test", row.configuration))
+        if seed not in record.test_results(number):
+            _score(writer, row.configuration.settings.test_job(seed), workplace, row.label)
+    progress("Scoring on the test split", len(trials), len(trials))
+
+
+def _score(writer: RecordWriter, job: Job, workplace: Workplace, label: str) -> None:
+    outcome = run_job(job, workplace, lambda _: None)
+    if outcome.status == "finished":
+        writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
+    else:
+        logger.warning("%s could not be scored on test: %s", label, outcome.message.splitlines()[-1])
+
+
+def _workplace(record: Record, progress: Progress) -> Workplace:
+    protocol = record.header.protocol
+    for name, metric in protocol.metrics.items():
+        if METRICS[name].protocol != metric.convention:
+            raise InputError(f"{record.folder} scored {name} in another way. Use the version that ran it.")
+    return Workplace(
+        sources={
+            name: SourceData(location=location, scored="val")
+            for name, location in run_shards(record, progress).items()
+            if record.header.sources[name].role == "train"
+        },
+        metrics=list(protocol.metrics),
+        resize=protocol.resize,
+        checkpoints=record.folder / CHECKPOINTS_NAME,
+        gpu_share=float(torch.cuda.is_available()),
+        threads=torch.get_num_threads(),
+    )

@@ -1,0 +1,150 @@
+"""A leaderboard as columns of text, for the terminal, Markdown, LaTeX and the report."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lightning_modules.settings import Means
+from sweeps.analysis.certainty import RISK
+from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.cli.output import duration, setting
+
+MOST_SETTINGS = 5
+Kind = Literal["rank", "trial", "setting", "score", "gap", "source", "other metric", "seeds", "steps", "time"]
+
+
+@dataclass
+class Column:
+    kind: Kind
+    header: tuple[str, ...]
+    cells: list[str]
+    """One per row, and a last one for the hazy input."""
+
+    @property
+    def name(self) -> str:
+        return ("" if self.kind == "setting" else " ").join(self.header)
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind in ("trial", "setting")
+
+
+def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
+    """Those that have something to say about these rows."""
+    digits = decimals(board, board.metric)
+    other = "test" if board.split == "val" else "val"
+    found = []
+
+    def add(kind: Kind, header: tuple[str, ...], cells: Iterable[str], hazy: str = "") -> None:
+        column = Column(kind, header, [*map(printable, cells), hazy])
+        if any(column.cells):
+            found.append(column)
+
+    def add_scores(kind: Kind, source: str, metric: str) -> None:
+        places = decimals(board, metric)
+        *cells, hazy = (
+            number(_mean(means, source, metric), places)
+            for means in (*(row.metrics for row in rows), board.hazy_metrics)
+        )
+        add(kind, (printable(source), metric), cells, hazy)
+
+    add("rank", ("#",), ("" if row.rank is None else "=1" if row.tied else str(row.rank) for row in rows))
+    add("trial", ("trial",), (f"{row.trial} {_marks(board, row)}".rstrip() for row in rows), "hazy input")
+    for path in setting_paths(rows):
+        cells = (setting(row.params[path]) if path in row.params else "" for row in rows)
+        add("setting", tuple(printable(path).replace(".", ".\n", 1).split("\n")), cells)
+    scores = (number(row.score, digits) if row.rank else row.status.replace("_", " ") for row in rows)
+    add(
+        "score",
+        ("score",) if board.split == "val" else ("test", "score"),
+        scores,
+        number(board.hazy_score, digits),
+    )
+    others = (row.test_score if other == "test" else row.validation_score for row in rows)
+    if other == "val":
+        add("score", (other, "score"), (number(each, digits) for each in others))
+    add(
+        "gap", ("behind",) if board.split == "val" else ("val", "behind"), (_gap(row, digits) for row in rows)
+    )
+    for source, metrics in board.hazy_metrics.items():
+        for metric in metrics:
+            add_scores("source" if metric == board.metric else "other metric", source, metric)
+    if other == "test":
+        add("score", (other, "score"), (number(each, digits) for each in others))
+    if any(len(row.seeds) > 1 for row in rows):
+        add("seeds", ("seeds",), (str(len(row.seeds)) for row in rows))
+    if len({row.steps for row in rows}) > 1:
+        add("steps", ("steps",), (f"{row.steps:,}" for row in rows))
+    add("time", ("time",), (duration(row.seconds) for row in rows))
+    return found
+
+
+def notes(board: Leaderboard, rows: Sequence[Row]) -> list[str]:
+    """What the marks mean, and how the scores came about."""
+    found = []
+    marks = {
+        "=1 tied: inside the noise of the leader": any(row.tied for row in rows),
+        "* finalist: repeated on fresh seeds, and so placed ahead of the rest": any(r.finalist for r in rows),
+        "P Pareto front: no other row is as good on every source": any("P" in _marks(board, r) for r in rows),
+    }
+    found += [f"{mark}." for mark, used in marks.items() if used]
+    if intervals := [row.gap for row in rows if row.gap and row.gap.high is not None]:
+        noise = "scenes and seeds" if intervals[0].covers_seeds else "scenes only, for this one seed"
+        found.append(f"behind: paired on shared seeds, with a {1 - RISK:.0%} interval over {noise}.")
+    if any(row.status == "branch" for row in rows):
+        found.append("A branch is a cheap probe of a mixture, and is never ranked.")
+    if any(row.test for row in rows):
+        is_spoilt = any(row.searched_after_test for row in board.rows)
+        found.append(
+            "The test split has been opened, and trials were added afterwards: test scores may flatter."
+            if is_spoilt
+            else "The test split was opened only once the validation order was fixed, and chose nothing."
+        )
+    return [
+        *found,
+        f"Scored at the last checkpoint (its moving average if `ema` is set), on {board.protocol}.",
+    ]
+
+
+def title(board: Leaderboard) -> str:
+    direction = "" if board.higher_is_better else " (lower is better)"
+    order = "test scores, in the order of " if board.split == "test" else ""
+    return printable(f"{board.name}: {order}{board.objective}{direction}")
+
+
+def setting_paths(rows: Sequence[Row]) -> list[str]:
+    paths = list(dict.fromkeys(path for row in rows for path in row.params))
+    if len(paths) <= MOST_SETTINGS:
+        return paths
+    # Named rows may each set something else, and their names already say what.
+    return [path for path in paths if 2 * sum(path in row.params for row in rows) > len(rows)]
+
+
+def decimals(board: Leaderboard, metric: str) -> int:
+    """Four for a metric that lies within 0 to 1, like SSIM."""
+    return 4 if all(abs(means[metric]) <= 1 for means in board.hazy_metrics.values()) else 2
+
+
+def number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:z.{digits}f}"
+
+
+def printable(text: str) -> str:
+    """One line, with nothing in it that a terminal would act on."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _mean(means: Means, source: str, metric: str) -> float | None:
+    return means[source][metric] if source in means else None
+
+
+def _marks(board: Leaderboard, row: Row) -> str:
+    has_front = len(row.delivered) > 1 and len(board.rows) > 1
+    return "*" * row.finalist + "P" * (row.pareto and has_front)
+
+
+def _gap(row: Row, digits: int) -> str:
+    if row.gap is None:
+        return ""
+    reach = "" if row.gap.high is None else f"±{number(row.gap.high - row.gap.behind, digits)}"
+    return number(row.gap.behind, digits) + reach
