@@ -26,6 +26,9 @@ class Chain(Dehazer):
         output: Tensor = self.network(self.enhance_input(hazy))
         return output if self.after is None else self.after(output.clamp(0, 1))
 
+    def label(self, hazy: Tensor, clear: Tensor) -> list[dict[str, str]]:
+        return self.network.label(self.enhance_input(hazy), self.enhance_input(clear))
+
     def parts(self) -> dict[str, Part]:
         return self.network.parts()
 

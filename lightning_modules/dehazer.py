@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from torch import Tensor, nn
-
-Method = Literal["supervised", "teacher", "distilled", "adversarial", "classifier"]
 
 
 @dataclass(frozen=True)
 class Part:
     """Something in a dehazer that one stage trains."""
 
-    method: Method
+    method: str
+    """Its name in `methods.METHODS`."""
     network: nn.Module
     """What the method is handed."""
     loss: Mapping[str, float] | None = None

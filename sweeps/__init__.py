@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard
     from sweeps.commands.models import models as models
+    from sweeps.commands.recommend import recommend as recommend
+    from sweeps.commands.recommend_from_table import recommend_from_table as recommend_from_table
     from sweeps.commands.run import run as run
     from sweeps.commands.shard import shard as shard
     from sweeps.commands.status import status as status

@@ -1,10 +1,10 @@
 """The two CSV files a user may give: a list of pairs, and a list of splits."""
 
-import csv
 import posixpath
 from collections import defaultdict
 from pathlib import Path
 
+from data_shards.csv_rows import read_rows
 from data_shards.errors import InputError, unknown
 from data_shards.ingest.files import images_among
 from data_shards.ingest.layout import Candidate, Layout
@@ -12,15 +12,12 @@ from data_shards.ingest.names import SIDE_WORDS, folded, shared_folder, side_of,
 from data_shards.ingest.pairing import named_split
 from data_shards.manifest import SPLITS, Split
 
-Row = tuple[str, list[str]]
-"""Where it is, for messages, and its cells."""
-
 _PATH_WORDS = {"path", "file", "name", "filename", "filepath", "image", "img", "photo"}
 
 
 def read_pairs(table: Path) -> Layout:
     """Columns for the hazy and the clear path, relative to the file, and optionally `split` and `scene`."""
-    rows = _rows(table)
+    rows = read_rows(table)
     header = next((index for index, (_, cells) in enumerate(rows) if _names_sides(cells)), None)
     if header is None:
         raise InputError(f"{table} names no hazy and clear columns. Make its first line `hazy,clear`.")
@@ -56,7 +53,7 @@ def read_pairs(table: Path) -> Layout:
 
 def apply_splits(table: Path, layout: Layout) -> None:
     """Give the candidates the splits that the file states, and none where it is silent."""
-    rows = _rows(table)
+    rows = read_rows(table)
     header = next((index for index, (_, cells) in enumerate(rows) if "split" in map(_column, cells)), None)
     if header is None or len(rows[header][1]) < 2:
         raise InputError(f"{table} names no split column. Make its first line `image,split`.")
@@ -87,19 +84,6 @@ def apply_splits(table: Path, layout: Layout) -> None:
         raise InputError(f"{table} lists no images. Add a row for each one to hold out.")
     layout.candidates = [pair._replace(split=splits.get(pair)) for pair in layout.candidates]
     layout.splits_from = table.name
-
-
-def _rows(table: Path) -> list[Row]:
-    try:
-        lines = table.read_text(encoding="utf-8-sig").split("\n")
-        delimiter = max(",;\t|", key=lambda mark: sum(mark in line for line in lines))
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        rows = [(f"{table}, line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader]
-    except OSError as error:
-        raise InputError(f"cannot read {table}: {error.strerror}. Check the path.") from None
-    except (UnicodeDecodeError, csv.Error):
-        raise InputError(f"{table} is not a CSV in UTF-8. Save it as 'CSV UTF-8'.") from None
-    return [(where, cells) for where, cells in rows if any(cells)]
 
 
 def _column(title: str) -> str | None:

@@ -1,7 +1,7 @@
 """Classify the haze, then hand the image to an expert: a reading of the study, not its author's code."""
 
 from dataclasses import replace
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo
 from torch import Tensor, nn
 
 from data_shards.errors import InputError, inside
-from lightning_modules.dehazer import Dehazer, Method, Part, TrainingShape
+from lightning_modules.dehazer import Dehazer, Part, TrainingShape
 from lightning_modules.layers.convolutions import conv
 from lightning_modules.layers.padding import SizeRule
 from lightning_modules.models import build_model, resolve_model
@@ -128,7 +128,7 @@ class Routed(Dehazer):
         for route, expert in self.experts.items():
             for name, part in expert.parts().items():
                 # A teacher sees no haze, so every clear image serves it.
-                method = part.method if part.method == "teacher" else cast(Method, f"{part.method}_expert")
+                method = part.method if part.method == "teacher" else f"{part.method}_expert"
                 parts[f"{route}_{name}" if len(expert.parts()) > 1 else route] = replace(part, method=method)
         return parts
 

@@ -77,3 +77,23 @@ def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Fl
                 break
             best = nearby[values.argmax()]
     return best.clip(0)
+
+
+def shares_as_good(
+    value: Callable[[Floats], Floats],
+    region: MixtureRegion,
+    chosen: Floats,
+    noise: float,
+    beaten: Floats | None = None,
+) -> Floats:
+    """The chosen mixture and a sample of those predicted to be within `noise` of it.
+
+    None is predicted as low as a mixture in `beaten`, which real runs have shown to be worse.
+    """
+    random = np.random.default_rng(0)
+    away = random.dirichlet(np.full(len(chosen), 0.5), 4000) - chosen
+    sample = chosen + random.uniform(0, 1, (len(away), 1)) * away
+    sample = np.vstack([chosen, sample[region.allows(sample)]])
+    values = value(sample)
+    floor = max([values[0] - noise, *(value(beaten) if beaten is not None and len(beaten) else [])])
+    return np.vstack([chosen, sample[values > floor]])

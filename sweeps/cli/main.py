@@ -13,6 +13,7 @@ from sweeps.cli import (
     data_commands,
     model_commands,
     recipe_commands,
+    recommend_commands,
     result_commands,
     sweep_commands,
 )
@@ -29,6 +30,7 @@ for commands in (
     sweep_commands,
     cluster_commands,
     result_commands,
+    recommend_commands,
     data_commands,
     model_commands,
 ):

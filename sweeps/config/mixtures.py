@@ -1,6 +1,8 @@
 """Every way of writing a mixture, turned into shares that sum to one."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -24,6 +26,17 @@ def resolve_mixture(written: Any, sizes: Mapping[str, int], steps: int) -> dict[
                 raise InputError(f"step {step} is in the schedule twice. Remove one.")
             schedule[step] = _shares(mixture, sizes)
     return dict(sorted(schedule.items()))
+
+
+def mean_shares(schedule: Mapping[int, Shares], steps: int) -> Shares:
+    """Averaged over the steps: constant before the first point and after the last, and linear between."""
+    points = list(schedule.values())
+    stretches = itertools.pairwise(zip([0, *schedule, steps], [points[0], *points, points[-1]], strict=True))
+    means: defaultdict[str, float] = defaultdict(float)
+    for (start, before), (end, after) in stretches:
+        for name, share in [*before.items(), *after.items()]:
+            means[name] += share / 2 * ((end - start) / steps)
+    return dict(means)
 
 
 def written_weights(written: Any, sources: Sequence[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from data_shards.errors import InputError, unknown
 from sweeps.config.model import Bounds
 
 Floats = NDArray[np.float64]
-LARGEST_RATIO_SUM = 200
+LARGEST_RATIO_SUM = 1000
 RATIO_TOLERANCE = 0.02
 
 
@@ -30,6 +30,12 @@ class MixtureRegion:
             raise InputError(
                 "these bounds leave no choice. The lows must sum to under 1, and the highs to over 1."
             )
+
+    @classmethod
+    def spanning(cls, sources: Sequence[str], mixtures: Floats) -> "MixtureRegion":
+        """No share beyond those of these mixtures, outside which a fit knows nothing."""
+        ends = zip(sources, mixtures.min(0).tolist(), mixtures.max(0).tolist(), strict=True)
+        return cls(sources, {name: Bounds(low=low, high=min(1, high)) for name, low, high in ends})
 
     def allows(self, shares: Floats) -> NDArray[np.bool_]:
         allowed: NDArray[np.bool_] = np.all(
@@ -55,13 +61,21 @@ class MixtureRegion:
         return self.nearest(self.low + (1 - self.low.sum()) * np.asarray(weights, float) / np.sum(weights))
 
     def whole_ratio(self, shares: Floats, tolerance: float = RATIO_TOLERANCE) -> str:
-        """The allowed ratio of smallest whole numbers that is this close to every share."""
-        for total in range(1, LARGEST_RATIO_SUM + 1):
-            parts = np.round(shares * total)
-            if (
-                parts.any()
-                and np.abs(parts / parts.sum() - shares).max() <= tolerance
-                and self.allows(parts / parts.sum())
-            ):
-                return ":".join(f"{part:.0f}" for part in parts)
+        return whole_ratio(shares, tolerance, self)
+
+
+def whole_ratio(shares: Floats, tolerance: float, region: MixtureRegion | None = None) -> str:
+    """The allowed ratio of smallest whole numbers that is this close to every share."""
+    candidates = np.round(np.outer(np.arange(1, LARGEST_RATIO_SUM + 1), shares))
+    reached = candidates / candidates.sum(1, keepdims=True).clip(1)
+    fits = (np.abs(reached - shares).max(1) <= tolerance) & candidates.any(1)
+    if region is not None:
+        fits &= region.allows(reached)
+    if not fits.any():
         return ":".join(f"{share:.6f}" for share in shares)
+    return ":".join(f"{part:.0f}" for part in abs(candidates[fits.argmax()]))
+
+
+def ratio_shares(ratio: str) -> Floats:
+    parts = np.array(ratio.split(":"), float)
+    return np.asarray(parts / parts.sum())

@@ -3,7 +3,6 @@
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
 from data_shards.contact_sheet import write_contact_sheet
@@ -11,6 +10,7 @@ from data_shards.images import Image
 from data_shards.pairs import decoded_bytes
 from lightning_modules.data import open_stream
 from lightning_modules.settings import StageSettings
+from sweeps.config.mixtures import mean_shares
 from sweeps.execution.plan import Plan
 
 CROPS_ON_SHEET = 24
@@ -54,12 +54,8 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
 
 
 def _crops(stage: StageSettings) -> Counter[str]:
-    steps = [0, *stage.mixture, stage.steps]
-    crops = Counter[str]()
-    for name in stage.augment:
-        shares = [mixture.get(name, 0) for mixture in stage.mixture.values()]
-        crops[name] = round(stage.batch * float(np.trapezoid([shares[0], *shares, shares[-1]], steps)))
-    return crops
+    shares = mean_shares(stage.mixture, stage.steps)
+    return Counter({name: round(stage.batch * stage.steps * share) for name, share in shares.items()})
 
 
 def draw_batches(plan: Plan, path: Path) -> bool:

@@ -7,7 +7,6 @@ import json
 import math
 import zlib
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
@@ -18,6 +17,7 @@ from lightning_modules.settings import Options
 from sweeps.analysis.objective import row_score, sign
 from sweeps.config.configuration import Configuration
 from sweeps.config.model import Range
+from sweeps.config.simplex import ratio_shares
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
 from sweeps.search.base import Expense
@@ -137,8 +137,11 @@ class Sampled:
         for path, dimension in self._space.dimensions.items():
             if path in self._space.regions:
                 region = self._space.regions[path]
-                weights = np.array([float(part) for part in point[path].split(":")])
-                draws = len(weights) * (weights / weights.sum() - region.low).clip(0) / (1 - region.low.sum())
+                draws = (
+                    len(region.sources)
+                    * (ratio_shares(point[path]) - region.low).clip(0)
+                    / (1 - region.low.sum())
+                )
                 params |= {
                     f"{path}:{name}": 1 - math.exp(-draw)
                     for name, draw in zip(region.sources, draws, strict=True)

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import sweeps
-from lightning_modules import training
-from lightning_modules.settings import Outcome
 from sweeps.analysis.response import Response, best_mixture, shares_of
 from sweeps.config.model import Bounds
 from sweeps.config.simplex import MixtureRegion
@@ -17,25 +15,6 @@ MIXTURE = "space: {mixture: simplex}\nsearch: {method: mixture}"
 def by_role(folder="runs/tiny"):
     rows = read_record(folder).rows.values()
     return {role: row.configuration for row in rows for role in row.configuration.roles}
-
-
-@pytest.fixture
-def landscape(monkeypatch):
-    """Replaces training by a known function of the job, so that the search's decisions can be checked."""
-
-    def install(scores_of):
-        def run_job(job, workplace, report):
-            shares = np.array([job.stage.mixture[0].get(name, 0) for name in "abc"])
-            images = {
-                name: [score, score + 1, score + 2]
-                for name, score in zip("abc", scores_of(job, shares), strict=True)
-            }
-            scores = {name: {"psnr": each, "ssim": each} for name, each in images.items()}
-            return Outcome(status="finished", step=job.last_step, taken=job.steps, scores=scores)
-
-        monkeypatch.setattr(training, "run_job", run_job)
-
-    return install
 
 
 def test_branches_cost_a_quarter_each_and_are_never_ranked(sweep_file):

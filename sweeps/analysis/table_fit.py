@@ -1,0 +1,102 @@
+"""The best mixture from a table of results. With no per-image scores, its noise is the fit's own error."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from data_shards.errors import InputError
+from sweeps.analysis.recommendation import Margin, Recommendation, share_ranges
+from sweeps.analysis.response import Response, best_mixture, shares_as_good
+from sweeps.analysis.results_table import ResultsTable
+from sweeps.config.simplex import Floats, MixtureRegion, ratio_shares
+
+ROWS_PER_SOURCE_FOR_PROCESS = 10
+ROWS_THAT_TUNE = 512
+MOST_FITTED_ROWS = 3000
+FOLDS = 20
+
+Predict = Callable[[Floats], Floats]
+
+
+def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None = None) -> Recommendation:
+    """`others` are mixtures to predict the score of."""
+    count, better = len(table.sources), -1 if minimize else 1
+    used = int(table.mixtures.any(0).sum())
+    if (distinct := len(np.unique(table.mixtures.round(6), axis=0))) < used + 2:
+        needed = f"the table scores {distinct} different mixture(s), and {(used or count) + 2} are needed"
+        raise InputError(" ".join([f"too few rows: {needed}.", *table.notes, "Add results."]))
+    fit = _gaussian_process if distinct >= ROWS_PER_SOURCE_FOR_PROCESS * used else _least_squares
+    predict, error = fit(table.mixtures, table.scores)
+    region = MixtureRegion.spanning(table.sources, table.mixtures)
+
+    def value(shares: Floats) -> Floats:
+        return better * predict(shares)
+
+    ratio = region.whole_ratio(best_mixture(value, region), tolerance=0.06 / max(3, count))
+    best, equal = ratio_shares(ratio), region.nearest(np.ones(count))
+    singles = table.mixtures[table.mixtures.max(1) == 1]
+    baselines = {"equal": equal} | ({"best single": singles[value(singles).argmax()]} if len(singles) else {})
+    margins = {
+        name: Margin(
+            ratio=region.whole_ratio(shares), margin=float(value(best[None])[0] - value(shares[None])[0])
+        )
+        for name, shares in baselines.items()
+    }
+    explained = 1 - error**2 / max(table.scores.var(), 1e-300)
+    decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins["equal"].margin > 3 * error)
+    lead = f"a predicted {margins['equal'].margin:.2g} better than equal weights"
+    noise = f"the fit misses rows that it has not seen by {error:.2g}"
+    return Recommendation(
+        mixture=dict(zip(table.sources, best.tolist(), strict=True)),
+        ratio=ratio,
+        decided=decided,
+        sentence=f"Train on {ratio}: it is {lead}, and {noise}."
+        if decided
+        else f"Undecided: the fit favours {ratio}, {lead}, but {noise}.",
+        objective=f"mean of the score columns, {'lower' if minimize else 'higher'} is better",
+        score=float(predict(best[None])[0]),
+        margins=dict(margins),
+        range=share_ranges(table.sources, shares_as_good(value, region, best, 2 * error)),
+        to_decide=""
+        if decided
+        else "Train this mixture and equal weights on several seeds, and add them to the table.",
+        notes=[
+            *table.notes,
+            f"Fitted to {len(table.scores):,} rows. These figures are predictions: confirm them by training.",
+        ],
+        predicted=None if others is None else predict(others).tolist() if len(others) else [],
+    )
+
+
+def _least_squares(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
+    """The fit, and its root mean squared error on mixtures that it was not shown."""
+    folds = np.unique(mixtures.round(6), axis=0, return_inverse=True)[1].ravel() % FOLDS
+    misses = [
+        Response(mixtures[folds != fold], scores[folds != fold, None]).predict(mixtures[folds == fold])[:, 0]
+        - scores[folds == fold]
+        for fold in np.unique(folds)
+    ]
+    response = Response(mixtures, scores[:, None])
+    return lambda shares: response.predict(shares)[:, 0], float(np.sqrt(np.mean(np.concatenate(misses) ** 2)))
+
+
+def _gaussian_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
+    """A Matérn process on log(w + 0.01), which also finds how sources interact once there are many rows."""
+    from scipy.linalg import cho_solve
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.gaussian_process import GaussianProcessRegressor
+    from sklearn.gaussian_process.kernels import Matern, WhiteKernel
+
+    rows = np.random.default_rng(0).permutation(len(scores))[:MOST_FITTED_ROWS]
+    inputs, scores = np.log(mixtures[rows] + 0.01), scores[rows]
+    kernel = 1.0 * Matern(10.0, nu=2.5) + WhiteKernel(0.05, (1e-6, 10))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        tuned = GaussianProcessRegressor(kernel, normalize_y=True).fit(
+            inputs[:ROWS_THAT_TUNE], scores[:ROWS_THAT_TUNE]
+        )
+    process = GaussianProcessRegressor(tuned.kernel_, normalize_y=True, optimizer=None).fit(inputs, scores)
+    # Leave-one-out residuals in closed form (Rasmussen and Williams, 2006, equation 5.12).
+    misses = scores.std() * process.alpha_ / np.diag(cho_solve((process.L_, True), np.eye(len(scores))))
+    return lambda shares: process.predict(np.log(shares.clip(0) + 0.01)), float(np.sqrt(np.mean(misses**2)))

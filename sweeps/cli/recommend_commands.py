@@ -1,0 +1,101 @@
+"""The `recommend` command."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import sweeps
+from data_shards.errors import InputError
+from sweeps.cli.arguments import Format
+from sweeps.cli.output import print_json, print_table
+
+if TYPE_CHECKING:
+    from sweeps.analysis.recommendation import Margin, Recommendation
+
+TABLE = "From a table of results"
+BASELINES = {"equal": "equal weights", "natural": "natural weights", "best single": "best single source"}
+
+app = typer.Typer()
+
+
+@app.command()
+def recommend(
+    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="The run folder.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Answer for another scored metric.")
+    ] = None,
+    across: Annotated[
+        str | None,
+        typer.Option(metavar="HOW", help="Or for mean, worst, one source, or weights such as 1:3:0."),
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="One row per result.", rich_help_panel=TABLE)
+    ] = None,
+    weights: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Its weight columns: 'w_*'.", rich_help_panel=TABLE)
+    ] = None,
+    scores: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Its score columns, averaged.", rich_help_panel=TABLE)
+    ] = None,
+    minimize: Annotated[
+        bool, typer.Option("--minimize", help="Lower scores are better.", rich_help_panel=TABLE)
+    ] = False,
+    predict: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="Predict these mixtures' scores.", rich_help_panel=TABLE),
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """The best mixture, its margin and the range that is as good."""
+    if run and not any([table, weights, scores, minimize, predict]):
+        answer = sweeps.recommend(run, metric, across)
+    elif table and weights and scores and not any([run, metric, across]):
+        answer = sweeps.recommend_from_table(table, weights, scores, minimize, predict)
+    else:
+        raise InputError("give either RUN, or --table with --weights and --scores. The options do not mix.")
+    (print_json if format == "json" else _print_answer)(answer)
+
+
+def _print_answer(answer: "Recommendation") -> None:
+    print(f"{answer.sentence}\nObjective: {answer.objective}\n")
+    rows = []
+    for name, share in answer.mixture.items():
+        rows.append([name, f"{share:.1%}", "{:.0%} to {:.0%}".format(*answer.range[name])])
+        if effect := answer.sources.get(name):
+            rows[-1] += [
+                f"{effect.score:#.4g}",
+                "" if effect.gain is None else f"{effect.gain:+.3g}",
+                f"{effect.gives_up:.3g}",
+            ]
+    effects = ["score", "gain over\nequal weights", "given up against\nits best mixture"] * bool(
+        answer.sources
+    )
+    print_table(["source", "share", "as good", *effects], rows)
+    print()
+    margins = ([BASELINES[name], *_margin_cells(margin, answer)] for name, margin in answer.margins.items())
+    print_table(["ahead of", "ratio", "by", "95% interval"], margins, (0, 1))
+    lines = [f"What would decide it: {answer.to_decide}"] * bool(answer.to_decide) + answer.notes
+    if answer.sweep_file:
+        lines.append(f"For the final training: hazesweep train {shlex.quote(answer.sweep_file)}")
+    print("", *lines, sep="\n")
+    if answer.predicted is not None:
+        print()
+        print_table(
+            ["row", "predicted"],
+            ([str(row), f"{score:.5g}"] for row, score in enumerate(answer.predicted, 1)),
+        )
+
+
+def _margin_cells(margin: "Margin | None", answer: "Recommendation") -> list[str]:
+    if margin is None:
+        return ["not trained", "", ""]
+    if margin.ratio == answer.ratio:
+        return [margin.ratio, "", "the same mixture"]
+    without = "predicted" if answer.trial is None else "unknown"
+    return [
+        margin.ratio,
+        f"{margin.margin:.3g}",
+        without if margin.low is None else f"{margin.low:.3g} to {margin.high:.3g}",
+    ]

@@ -1,0 +1,80 @@
+import hashlib
+import io
+from contextlib import suppress
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from data_shards.errors import InputError, unknown
+from data_shards.validation import validated
+from sweeps.analysis.peers import Peers
+from sweeps.analysis.recommendation import Recommendation, recommend_run
+from sweeps.commands import PathLike
+from sweeps.config.mixtures import resolve_mixture
+from sweeps.config.model import Objective, Sweep
+from sweeps.config.overrides import override_trial, split_path
+from sweeps.record.record import Record, read_record
+
+
+def recommend(
+    run: PathLike, metric: str | None = None, across: str | dict[str, float] | None = None
+) -> Recommendation:
+    """The best mixture in a run, and a sweep file for the final training, which goes in the run folder.
+
+    `metric` and `across` (`mean`, `worst`, a source, a ratio or weights) answer for another objective.
+    """
+    record = read_record(run)
+    objective = _objective(record, metric, across)
+    reweighted = objective != record.header.objective
+    record.header = record.header.model_copy(update={"objective": objective})
+    recommendation = recommend_run(record, reweighted)
+    # A folder that cannot be written to can still be asked.
+    with suppress(OSError):
+        recommendation.sweep_file = str(_write_final_sweep(record, recommendation, reweighted))
+    return recommendation
+
+
+def _objective(record: Record, metric: str | None, across: str | dict[str, float] | None) -> Objective:
+    header = record.header
+    if metric is not None and metric not in header.protocol.metrics:
+        raise unknown("metric in this run", metric, header.protocol.metrics)
+    if across not in (None, "mean", "worst"):
+        sizes = {name: 1 for name, source in header.sources.items() if source.role == "train"}
+        try:
+            across = resolve_mixture(across, sizes, steps=1)[0]
+        except InputError as error:
+            raise InputError(f"--across: {error}") from None
+    return validated(
+        Objective, {"metric": metric or header.objective.metric, "across": across or header.objective.across}
+    )
+
+
+def _write_final_sweep(record: Record, recommendation: Recommendation, reweighted: bool) -> Path:
+    sweep = Sweep.model_validate(record.header.sweep)
+    leader = record.rows[Peers(record, reweighted).numbers[0]].configuration
+    overrides = {
+        split_path(path.removeprefix("trial.")): value for path, value in recommendation.params.items()
+    }
+    trial = override_trial(sweep, overrides) | {
+        "model": leader.settings.model,
+        "weights": leader.weights and str(leader.weights),
+    }
+    final = sweep.model_dump(
+        mode="json", include={"sources", "metrics", "resize", "resources", "wandb"}, exclude_defaults=True
+    )
+    text = io.StringIO("# The recommended settings. `hazesweep train` on this file trains them once.\n")
+    text.seek(0, io.SEEK_END)
+    YAML().dump(
+        {
+            "name": f"{sweep.name[:90]}-final",
+            **final,
+            "trial": trial,
+            "objective": record.header.objective.model_dump(),
+        },
+        text,
+    )
+    # Named by its contents, so that a file the user has since edited is never replaced.
+    path = record.folder / f"final-{hashlib.sha256(text.getvalue().encode()).hexdigest()[:6]}.yaml"
+    if not path.exists():
+        path.write_text(text.getvalue(), encoding="utf-8")
+    return path

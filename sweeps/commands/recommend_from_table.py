@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from data_shards.errors import InputError
+from sweeps.analysis.recommendation import Recommendation
+from sweeps.analysis.results_table import read_results
+from sweeps.analysis.table_fit import recommend_table
+from sweeps.commands import PathLike
+
+
+def recommend_from_table(
+    table: PathLike, weights: str, scores: str, minimize: bool = False, predict: PathLike | None = None
+) -> Recommendation:
+    """The best mixture from a CSV of results. `weights` and `scores` match its columns, as `w_*` does.
+
+    With `predict`, a CSV with the same weight columns, the answer also holds a score for each of its rows.
+    """
+    results = read_results(Path(table), weights, scores)
+    if predict is None:
+        return recommend_table(results, minimize)
+    others = read_results(Path(predict), weights)
+    fitted, found = ([name.casefold() for name in each.sources] for each in (results, others))
+    if different := set(fitted) ^ set(found):
+        raise InputError(
+            f"{table} and {predict} must have the same weight columns, but only one has {min(different)}."
+        )
+    return recommend_table(results, minimize, others.mixtures[:, [found.index(name) for name in fitted]])

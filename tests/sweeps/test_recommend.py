@@ -1,0 +1,75 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sweeps
+from sweeps.config.sweep_file import SweepFile
+
+pytestmark = pytest.mark.usefixtures("inline")
+MIXTURE = "space: {mixture: simplex}\nsearch: {method: mixture, confirm: 2}"
+
+
+def curved(job, shares):
+    return np.array([6, 3, 1]) * np.log(shares + 0.1)
+
+
+def test_a_clear_optimum_is_decided_with_its_true_margins(sweep_file, landscape, hazesweep):
+    landscape(curved, noise=0.02)
+    sweeps.run(sweep_file(MIXTURE, steps=8))
+    answer = json.loads(hazesweep("recommend", "runs/tiny", "--format", "json").out)
+    shares = np.array(list(answer["mixture"].values()))
+    assert (answer["decided"], shares) == (True, pytest.approx([0.68, 0.29, 0.03], abs=0.04))
+    for name, baseline in [
+        ("equal", np.full(3, 1 / 3)),
+        ("natural", np.full(3, 1 / 3)),
+        ("best single", np.eye(3)[0]),
+    ]:
+        truth, margin = (curved(None, shares) - curved(None, baseline)).mean(), answer["margins"][name]
+        assert 0 < margin["low"] < truth < margin["high"]
+    assert all(
+        low <= answer["mixture"][name] + 1e-3 <= high + 2e-3 for name, (low, high) in answer["range"].items()
+    )
+    assert answer["sources"]["a"]["gain"] > 0 > answer["sources"]["c"]["gain"]
+    assert SweepFile(answer["sweep_file"]).sweep.trial.mixture == answer["ratio"]
+    assert f"Train on a:b:c at {answer['ratio']}" in hazesweep("recommend", "runs/tiny").out
+
+
+def test_noise_alone_is_undecided_but_still_gives_a_mixture_and_a_way_on(sweep_file, landscape):
+    landscape(lambda job, shares: [20, 20, 20], noise=0.5)
+    sweeps.run(sweep_file(MIXTURE, steps=8))
+    answer = sweeps.recommend("runs/tiny")
+    assert (answer.decided, sum(answer.mixture.values())) == (False, pytest.approx(1))
+    assert answer.sentence.startswith("Undecided")
+    assert answer.as_good
+    assert answer.to_decide
+
+
+def test_another_objective_is_answered_from_the_fit_with_no_training(sweep_file, landscape):
+    landscape(curved, noise=0.01)
+    sweeps.run(sweep_file(MIXTURE, steps=8))
+    log = Path("runs/tiny/log.jsonl").read_bytes()
+    answer = sweeps.recommend("runs/tiny", across="0:1:3")
+    assert list(answer.mixture.values()) == pytest.approx([0, 0.5, 0.5], abs=0.03)
+    assert (answer.decided, answer.trial, answer.margins["equal"].low) == (False, None, None)
+    assert Path("runs/tiny/log.jsonl").read_bytes() == log
+
+
+def test_the_mixture_gets_no_credit_for_another_setting(sweep_file, landscape):
+    landscape(lambda job, shares: np.full(3, 100 * job.stage.lr + shares[0]), noise=0.01)
+    sweeps.run(sweep_file("rows: {x: {mixture: a, lr: 0.2}, y: {lr: 0.1}, z: {lr: 0.2, mixture: 1:1:0}}"))
+    answer = sweeps.recommend("runs/tiny")
+    assert (answer.ratio, answer.margins["equal"], answer.decided) == ("1:0:0", None, False)
+    assert "0.5 dB ahead of the next best, 1:1:0" in answer.sentence
+    assert "search.confirm" in answer.to_decide
+
+
+def test_the_final_sweep_file_trains_the_winner_again(sweep_file):
+    stages = [{"steps": 3}, {"mixture": "c"}]
+    [best, *_] = sweeps.run(
+        sweep_file("space: {stages.0.mixture: [5:1:0, b], loss.mse: [1, 2]}", stages=stages)
+    ).rows
+    answer = sweeps.recommend("runs/tiny")
+    assert answer.mixture["c"] == 0, "it is the first stage's mixture that was swept"
+    assert sweeps.train(answer.sweep_file).rows[0].score == best.score
