@@ -82,6 +82,11 @@ def test_clahe_adds_contrast_up_to_its_limit_and_keeps_the_colours():
     assert np.abs(gentle - original)[..., 1:].mean() < 1
 
 
+def test_clahe_treats_a_small_image_as_it_does_an_enlarged_copy():
+    enlarged = enhance("clahe", HAZY.repeat(12, 0).repeat(12, 1))[6::12, 6::12]
+    assert np.abs(enhance("clahe", HAZY) - enlarged).mean() < 0.02
+
+
 @pytest.mark.parametrize(("name", "gain"), [("dcp", 0), ("clahe", 0), ("dip", 3)])
 def test_sots_images_improve(real_data, name, gain):
     folder, gains = real_data / "SOTS/outdoor", []
