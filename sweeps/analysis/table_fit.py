@@ -15,6 +15,7 @@ ROWS_PER_SOURCE_FOR_PROCESS = 10
 ROWS_THAT_TUNE = 512
 MOST_FITTED_ROWS = 3000
 FOLDS = 20
+MOST_NAMED = 6
 
 Predict = Callable[[Floats], Floats]
 
@@ -45,15 +46,16 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     }
     explained = 1 - error**2 / max(table.scores.var(), 1e-300)
     decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins["equal"].margin > 3 * error)
+    named = f"{':'.join(table.sources)} at {ratio}" if count <= MOST_NAMED else "the mixture below"
     lead = f"a predicted {margins['equal'].margin:.2g} better than equal weights"
     noise = f"the fit misses rows that it has not seen by {error:.2g}"
     return Recommendation(
         mixture=dict(zip(table.sources, best.tolist(), strict=True)),
         ratio=ratio,
         decided=decided,
-        sentence=f"Train on {ratio}: it is {lead}, and {noise}."
+        sentence=f"Train on {named}: it is {lead}, and {noise}."
         if decided
-        else f"Undecided: the fit favours {ratio}, {lead}, but {noise}.",
+        else f"Undecided: the fit favours {named}, {lead}, but {noise}.",
         objective=f"mean of the score columns, {'lower' if minimize else 'higher'} is better",
         score=float(predict(best[None])[0]),
         margins=dict(margins),

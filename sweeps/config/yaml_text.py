@@ -51,6 +51,8 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
         problem = (
             f"this is not valid YAML: {error.problem}{began}. Indent with spaces, and check the brackets."
         )
+        if "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text):
+            problem += " It holds a no-break space, as text pasted from a web page can: retype it."
         raise YamlError(problem, mark.line + 1) from None
     except (YAMLError, ValueError, TypeError) as error:
         raise YamlError(f"this is not YAML text: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
