@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 import typer
 
 import sweeps
+from sweeps.cli.arguments import Format, RunPath
+from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
 
 app = typer.Typer()
@@ -35,3 +37,20 @@ def leaderboard(
     with reporting() as progress:
         board = sweeps.leaderboard(*runs, split=split, progress=progress)
     print_leaderboard(board, format, top)
+
+
+@app.command()
+def report(
+    run: RunPath,
+    pictures: Annotated[bool, typer.Option(help="Put validation images in the page.")] = True,
+    format: Format = "table",
+) -> None:
+    """Write one self-contained HTML page, in the run folder."""
+    with reporting() as progress:
+        written = sweeps.report(run, pictures, progress)
+    if format == "json":
+        print_json(written)
+    else:
+        from sweeps.reporting.table import printable
+
+        print(*map(printable, [written.sentence, *written.notes, f"Report: {written.path}"]), sep="\n")

@@ -102,7 +102,7 @@ def notes(board: Leaderboard, rows: Sequence[Row]) -> list[str]:
         )
     return [
         *found,
-        f"Scored at the last checkpoint (its moving average if `ema` is set), on {board.protocol}.",
+        f"Scored at the last checkpoint (its moving average, with ema), on {board.protocol}.",
     ]
 
 

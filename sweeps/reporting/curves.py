@@ -1,0 +1,86 @@
+"""Each source's validation score along training, for the leading rows."""
+
+import itertools
+from dataclasses import dataclass
+from statistics import fmean
+
+from lightning_modules.settings import Means, mean_scores
+from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.analysis.objective import sign
+from sweeps.record.entries import Queued
+from sweeps.record.record import Record
+from sweeps.reporting.chart import Chart, Dot, Line
+from sweeps.reporting.table import decimals, number
+
+MOST_ROWS = 4
+# Of the score: 0.6 dB at 20 dB, which is over twice what a seed moves it by.
+LEAST_FALL = 0.03
+
+
+@dataclass
+class Curves:
+    rows: list[str]
+    charts: list[Chart]
+    warnings: list[str]
+
+
+def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
+    """None if no row was validated more than once."""
+    candidates = ((row, _curve(record, row)) for row in board.rows if row.status != "branch")
+    curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MOST_ROWS))
+    if not curves:
+        return None
+    found, digits = Curves([row.trial for row, _ in curves], [], []), decimals(board, board.metric)
+    stages = record.rows[curves[0][0].number].configuration.settings.stages
+    boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
+    for source in curves[0][0].delivered:
+        lines, dots = [], []
+        for index, (row, curve) in enumerate(curves):
+            points = [(step, means[source][board.metric]) for step, means in curve.items()]
+            lines.append(Line(list(points), f"series{index}"))
+            dots += [
+                Dot(
+                    step, score, f"tick series{index}", f"{row.trial}, step {step:,}: {number(score, digits)}"
+                )
+                for step, score in points
+            ]
+            if peak := _early_peak(record, row, points):
+                warning = (
+                    f"In {row.trial}, {source} peaked early: {number(peak[1], digits)} at step {peak[0]:,}, "
+                    f"against {number(points[-1][1], digits)} at step {points[-1][0]:,}."
+                )
+                found.warnings.append(warning)
+                dots.insert(0, Dot(*peak, "peak", warning, "peak"))
+        hazy = f"hazy input: {number(board.hazy_metrics[source][board.metric], digits)}"
+        found.charts.append(Chart(f"{board.metric} on {source}", "step", lines, dots, None, boundaries, hazy))
+    return found
+
+
+def _curve(record: Record, row: Row) -> dict[int, Means]:
+    """Averaged over its seeds, at the steps that all of them have reached."""
+    trials = (record.trials[row.number][seed] for seed in row.seeds)
+    curves = [curve for trial in trials if (curve := _trial_curve(record, trial))]
+    steps = sorted(set.intersection(*map(set, curves))) if curves else []
+    metric = record.header.objective.metric
+    return {
+        step: {name: {metric: fmean(each[step][name][metric] for each in curves)} for name in row.delivered}
+        for step in steps
+    }
+
+
+def _trial_curve(record: Record, trial: Queued) -> dict[int, Means]:
+    curve: dict[int, Means] = {}
+    for job in trial.jobs:
+        curve |= {step: update.means for step, update in record.curves[job].items() if update.means}
+        if job in record.outcomes and record.outcomes[job].scores:
+            curve[record.outcomes[job].step] = mean_scores([record.outcomes[job].scores])
+    return curve
+
+
+def _early_peak(record: Record, row: Row, points: list[tuple[int, float]]) -> tuple[int, float] | None:
+    """Stages that trained another part, such as a teacher, say nothing about the last one."""
+    stages, better = record.rows[row.number].configuration.settings.stages, sign(record.header)
+    earlier = itertools.dropwhile(lambda stage: stage.part == stages[-1].part, reversed(stages))
+    start, last = sum(stage.steps for stage in earlier), points[-1]
+    peak = max((point for point in points if point[0] > start), key=lambda p: better * p[1], default=last)
+    return peak if abs(peak[1] - last[1]) > LEAST_FALL * abs(last[1]) else None

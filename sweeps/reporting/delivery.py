@@ -1,0 +1,31 @@
+"""The crops that each row asked for, against those counted at its model's input."""
+
+from dataclasses import dataclass
+
+from sweeps.analysis.leaderboard import Leaderboard
+from sweeps.config.mixtures import mean_shares
+from sweeps.record.record import Record
+
+
+@dataclass
+class Delivery:
+    trial: str
+    asked: dict[str, float]
+    delivered: dict[str, int]
+
+    @property
+    def largest_miss(self) -> float:
+        return max(abs(self.delivered[source] - crops) for source, crops in self.asked.items())
+
+
+def deliveries(record: Record, board: Leaderboard) -> list[Delivery]:
+    """Of every ranked row that was trained, over all its stages."""
+    found = []
+    for row in board.rows:
+        if row.rank and any(row.delivered.values()):
+            asked = dict.fromkeys(row.delivered, 0.0)
+            for stage in record.rows[row.number].configuration.settings.stages:
+                for source, share in mean_shares(stage.mixture, stage.steps).items():
+                    asked[source] += share * stage.steps * stage.batch
+            found.append(Delivery(row.trial, asked, row.delivered))
+    return found

@@ -1,0 +1,74 @@
+"""Which settings mattered: the mean score at each value of a setting, over the finished rows."""
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, quantiles
+from typing import Any
+
+from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.cli.output import setting
+
+MOST_VALUES = 8
+MOST_SETTINGS = 9
+BINS = 5
+
+
+@dataclass
+class Level:
+    name: str
+    score: float
+    rows: int
+
+
+@dataclass
+class Effect:
+    path: str
+    levels: list[Level]
+    best: Level
+    spread: float
+    """Between its best and its worst value."""
+
+
+def setting_effects(board: Leaderboard) -> list[Effect]:
+    """The largest first."""
+    rows, direction = [row for row in board.rows if row.rank], 1 if board.higher_is_better else -1
+    effects = []
+    for path in dict.fromkeys(path for row in rows for path in row.params):
+        levels = [
+            Level(name, fmean(row.score or 0 for row in members), len(members))
+            for name, members in _groups(rows, path).items()
+        ]
+        best_first = sorted(levels, key=lambda level: -direction * level.score)
+        if len(levels) > MOST_VALUES:
+            levels = [*best_first[: MOST_VALUES - 1], best_first[-1]]
+        if len(levels) > 1:
+            effects.append(
+                Effect(path, levels, best_first[0], abs(best_first[0].score - best_first[-1].score))
+            )
+    return sorted(effects, key=lambda effect: -effect.spread)[:MOST_SETTINGS]
+
+
+def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
+    """Many numbers are cut into equal groups, and many mixtures are grouped by their largest source."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    setting_it = [row for row in rows if path in row.params]
+    values: list[Any] = [row.params[path] for row in setting_it]
+    are_many = len(set(map(str, values))) > MOST_VALUES
+    if all(type(value) in (int, float) for value in values):
+        setting_it.sort(key=lambda row: row.params[path])
+        edges = [min(values), *quantiles(values, n=BINS, method="inclusive"), max(values)] if are_many else []
+        names = [f"{low:.3g} to {high:.3g}" for low, high in pairwise(edges)]
+        for row in setting_it:
+            value = row.params[path]
+            groups[names[bisect.bisect(edges[1:-1], value)] if edges else setting(value)].append(row)
+    else:
+        for row in setting_it:
+            largest = max(row.delivered, key=row.delivered.__getitem__)
+            is_grouped = are_many and path == "mixture"
+            groups[f"most from {largest}" if is_grouped else setting(row.params[path])].append(row)
+    # A row without training was not given the shared value either.
+    if unset := [row for row in rows if path not in row.params and row.steps]:
+        groups["not set"] = unset
+    return groups

@@ -1,0 +1,52 @@
+"""Running a checkpoint on a few validation images, for the report. Imports torch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import PIL.Image
+
+from data_shards.errors import InputError
+from data_shards.files import replacing
+from data_shards.images import Image
+from data_shards.pairs import PairReader
+from data_shards.progress import Progress
+from lightning_modules.checkpoints import load_dehazer
+from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.scoring import as_tensor, evaluating
+from sweeps.evaluation.datasets import run_shards
+from sweeps.record.record import Record
+from sweeps.reporting.pictures import Example
+
+LONGEST_SIDE = 720
+
+
+def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example], progress: Progress) -> None:
+    """The model sees each image at the size at which it was scored. Only the pictures are shrunk."""
+    locations, device = run_shards(record, progress), best_device()
+    dehazer = load_dehazer(checkpoint).to(device)
+    for done, example in enumerate(examples):
+        progress("Making pictures", done, len(examples))
+        reader = PairReader(locations[example.source], "val", resize=record.header.protocol.resize)
+        hazy, clear = reader[example.index]
+        try:
+            with evaluating(dehazer):
+                output = dehazer(as_tensor(hazy, device))[0].clamp(0, 1).mul(255).round().byte()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise InputError(f"{example.image} does not fit in this machine's memory.") from None
+            raise
+        for side, image in {
+            "hazy": hazy,
+            "output": output.permute(1, 2, 0).cpu().numpy(),
+            "clear": clear,
+        }.items():
+            _save(image, example.files[side])
+    progress("Making pictures", len(examples), len(examples))
+
+
+def _save(image: Image, path: Path) -> None:
+    picture = PIL.Image.fromarray(image)
+    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path, durable=False) as file:
+        picture.save(file, "JPEG", quality=90, subsampling=0)

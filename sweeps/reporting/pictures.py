@@ -1,0 +1,69 @@
+"""The leading row's output on a typical and on the worst validation image of each source.
+
+They are kept in the run folder, so only the first report needs torch, the data and the checkpoint.
+"""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_shards.errors import InputError
+from data_shards.progress import Progress
+from sweeps.analysis.leaderboard import Leaderboard
+from sweeps.analysis.objective import sign
+from sweeps.record.record import Record
+
+PICTURES_NAME = "pictures"
+SIDES = ("hazy", "output", "clear")
+
+
+@dataclass
+class Example:
+    kind: str
+    source: str
+    index: int
+    image: str
+    before: float
+    after: float
+    files: dict[str, Path]
+
+    def inlined(self, side: str) -> str:
+        return "data:image/jpeg;base64," + base64.b64encode(self.files[side].read_bytes()).decode()
+
+
+@dataclass
+class Pictures:
+    trial: str = ""
+    examples: list[Example] = field(default_factory=list)
+    reason: str = ""
+    """Why there are none."""
+
+
+def before_and_after(record: Record, board: Leaderboard, progress: Progress) -> Pictures:
+    # A row added from a folder of outputs has no model.
+    models = (row for row in board.rows if row.rank)
+    row = next(
+        (r for r in models if record.rows[r.number].configuration.settings.model["name"] != "outputs"), None
+    )
+    if row is None:
+        return Pictures(reason="no model has finished.")
+    checkpoint, scores = Path(str(row.checkpoint)), record.outcomes[Path(str(row.checkpoint)).stem].scores
+    examples = []
+    for place, source in enumerate(row.delivered):
+        after, before = scores[source][board.metric], record.header.hazy[source][board.metric]
+        worst_first = sorted(range(len(after)), key=lambda index: sign(record.header) * after[index])
+        for index, kind in {worst_first[len(after) // 2]: "typical", worst_first[0]: "worst"}.items():
+            stem = record.folder / PICTURES_NAME / f"{checkpoint.stem}-{place}-{index}"
+            files = {side: Path(f"{stem}-{side}.jpg") for side in SIDES}
+            image = record.header.sources[source].images[index]
+            examples.append(Example(kind, source, index, image, before[index], after[index], files))
+    if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
+        if not checkpoint.is_file():
+            return Pictures(reason=f"the checkpoint of {row.trial} is not in the run folder.")
+        try:
+            from sweeps.reporting.picture_making import make_pictures
+
+            make_pictures(record, checkpoint, missing, progress)
+        except (InputError, ImportError) as error:
+            return Pictures(reason=str(error))
+    return Pictures(row.trial, examples)
