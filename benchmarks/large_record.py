@@ -26,8 +26,8 @@ STEPS = 2000
 REPEATS = 3
 
 
-def write_record(folder: Path, trials: int) -> None:
-    """A random search over the mixture, the rate and a loss weight, each trial validated once on the way."""
+def write_record(folder: Path, trials: int, only_mixture: bool = False) -> None:
+    """A random search over the mixture and perhaps the rate and a loss weight, validated once on the way."""
     random = np.random.default_rng(0)
     difficulty = random.normal(0, 2, (len(SOURCES), IMAGES))
     names = {source: [f"{source}{index}" for index in range(IMAGES)] for source in SOURCES}
@@ -51,12 +51,16 @@ def write_record(folder: Path, trials: int) -> None:
     (folder / HEADER_NAME).write_text(header.model_dump_json())
     with (folder / LOG_NAME).open("w") as log:
         for number in range(1, trials + 1):
-            log.writelines(entry.model_dump_json() + "\n" for entry in _trial(number, difficulty, random))
+            others = (1e-4, 0.0) if only_mixture else (10 ** random.uniform(-5, -3), random.uniform(0, 0.5))
+            trial = _trial(number, *others, difficulty, random)
+            log.writelines(entry.model_dump_json() + "\n" for entry in trial)
         log.write(entries.Completed(time=0).model_dump_json() + "\n")
 
 
-def _trial(number: int, difficulty: Floats, random: np.random.Generator) -> Iterator[entries.Entry]:
-    shares, lr, ssim = random.dirichlet(np.ones(3)), 10 ** random.uniform(-5, -3), random.uniform(0, 0.5)
+def _trial(
+    number: int, lr: float, ssim: float, difficulty: Floats, random: np.random.Generator
+) -> Iterator[entries.Entry]:
+    shares = random.dirichlet(np.ones(3))
     stage = StageSettings(
         part="network",
         steps=STEPS,
@@ -120,6 +124,9 @@ def main(trials: int) -> None:
                 format,
             )
         measure(f"report, {trials:,} trials", *command, "report", large)
+        # Here every row is a rival of the recommended mixture, and the fit uses them all.
+        write_record(Path(scratch, "mixtures"), trials, only_mixture=True)
+        measure(f"report, {trials:,} mixtures", *command, "report", Path(scratch, "mixtures"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """The rows of one or more runs, best first."""
 
-from collections.abc import Collection
-from math import fsum
+from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -16,7 +15,7 @@ from sweeps.analysis.objective import describe_objective, objective_value, sign
 from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
-from sweeps.record.record import Record
+from sweeps.record.record import CHECKPOINTS_NAME, Record
 
 Split = Literal["val", "test"]
 HAZY_TEST_JOB = "hazy-test"
@@ -86,9 +85,7 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     _place(header, rows[: len(ranked)], behind)
     hazy = [header.hazy]
     if split == "test":
-        hazy = [each.outcomes[HAZY_TEST_JOB].scores for each in records if HAZY_TEST_JOB in each.outcomes][:1]
-        for row in rows:
-            row.split, row.score, row.metrics = split, row.test_score, row.test
+        hazy = _show_test(header, records, rows)
     decided, sentence = verdict(ranked, behind, unfinished=not all(each.complete for each in records))
     return Leaderboard(
         name=", ".join(dict.fromkeys(each.header.name for each in records)),
@@ -123,6 +120,10 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         "last checkpoint, EMA weights" if settings.stages and settings.stages[-1].ema else "last checkpoint"
     )
     finished = contender.score is not None
+    # As text: pathlib would take a third of the row's time.
+    checkpoint = (
+        f"{record.folder}/{CHECKPOINTS_NAME}/{next(iter(trials.values())).jobs[-1]}.pt" if finished else None
+    )
     return Row(
         trial=contender.label,
         status=contender.status,
@@ -142,9 +143,19 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         protocol=f"{weights}; {protocol}",
         run=str(record.folder),
         number=contender.number,
-        checkpoint=str(record.checkpoint(next(iter(trials.values())))) if finished else None,
+        checkpoint=checkpoint,
         message=next((result.message for result in results if result.message), ""),
     )
+
+
+def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> list[ImageScores]:
+    """Put the test scores in the rows, and return the hazy input's. A `role: test` source is all test."""
+    whole = [name for name, source in header.sources.items() if source.role == "test"]
+    for row in rows:
+        kept = {name: row.metrics[name] for name in whole if row.rank}
+        row.split, row.score, row.metrics = "test", row.test_score, row.test | kept
+    hazy = (each.outcomes[HAZY_TEST_JOB].scores for each in records if HAZY_TEST_JOB in each.outcomes)
+    return [next(hazy, {}) | {name: header.hazy[name] for name in whole}]
 
 
 def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
@@ -166,9 +177,11 @@ def _means(header: Header, repeats: list[ImageScores]) -> Means:
     means: Means = {}
     for scores in repeats:
         for source in header.sources:
-            for metric in header.protocol.metrics if source in scores else ():
-                values, totals = scores[source][metric], means.setdefault(source, {})
-                totals[metric] = totals.get(metric, 0) + fsum(values) / len(values) / len(repeats)
+            if source in scores:
+                totals, scored = means.setdefault(source, {}), scores[source]
+                for metric in header.protocol.metrics:
+                    share = sum(scored[metric]) / len(scored[metric]) / len(repeats)
+                    totals[metric] = totals.get(metric, 0) + share
     return means
 
 

@@ -1,12 +1,13 @@
 """A leaderboard on standard output."""
 
 import itertools
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import print_json
@@ -15,9 +16,9 @@ from sweeps.reporting.table import Column, columns, notes, printable, title
 
 TABLE_ROWS = 50
 MOST_MESSAGES = 5
-NARROWEST_TEXT = 16
+NARROWEST_TEXT = 12
 _EXPORTS = {"csv": as_csv, "markdown": as_markdown, "latex": as_latex}
-_FIRST_TO_GO = ("other metric", "steps", "source", "setting", "time")
+_FIRST_TO_GO = ("steps", "source", "setting", "time")
 
 
 def print_leaderboard(board: Leaderboard, format: str, top: int | None = None) -> None:
@@ -54,14 +55,15 @@ def _fitted(every: list[Column], width: int) -> tuple[list[Column], list[int]]:
     shown = list(every)
     if sum(_width(column) + 2 for column in shown) - 2 > width:
         shown = [column for column in shown if column.kind != "other metric"]
-    spare = [column for kind in _FIRST_TO_GO for column in reversed(shown) if column.kind == kind]
-    for leaving in spare:
-        if sum(min(_width(c), NARROWEST_TEXT) + 1 for c in shown) - 1 <= width:
+    for leaving in [column for kind in _FIRST_TO_GO for column in reversed(shown) if column.kind == kind]:
+        if sum(_least(column) + 1 for column in shown) - 1 <= width:
             break
         shown.remove(leaving)
-    widths = [_width(column) for column in shown]
-    while sum(widths) + len(widths) - 1 > width and max(widths) > NARROWEST_TEXT:
-        widths[widths.index(max(widths))] -= 1
+    widths, least = list(map(_width, shown)), list(map(_least, shown))
+    while sum(widths) + len(widths) - 1 > width and widths != least:
+        # A wrapped heading costs one line, and wrapped cells cost one in every row.
+        loose = (index for index, each in enumerate(widths) if each > least[index])
+        widths[max(loose, key=lambda index: (not shown[index].is_text, widths[index]))] -= 1
     return shown, widths
 
 
@@ -69,25 +71,47 @@ def _width(column: Column) -> int:
     return max(map(cell_len, (*column.header, *column.cells)))
 
 
+def _least(column: Column) -> int:
+    """Numbers are never wrapped. A heading is, after an underscore."""
+    heading = max(cell_len(word) for line in column.header for word in _words(line))
+    cells = max(map(cell_len, column.cells))
+    return max(min(heading, NARROWEST_TEXT), min(cells, NARROWEST_TEXT) if column.is_text else cells)
+
+
+def _words(heading: str) -> list[str]:
+    return re.split("(?<=_)", heading)
+
+
 def _lines(shown: list[Column], widths: list[int], room: int) -> list[str]:
     """Laid out here, since rich takes many seconds over thousands of rows."""
     gutter = "  " if sum(widths) + 2 * (len(widths) - 1) <= room else " "
 
     def line(cells: Sequence[str]) -> list[str]:
-        parts = (
-            [cell] if cell_len(cell) <= width else textwrap.wrap(cell, width * len(cell) // cell_len(cell))
-            for cell, width in zip(cells, widths, strict=True)
-        )
+        parts = map(_wrapped, cells, widths)
         return [
             gutter.join(map(_aligned, pieces, shown, widths)).rstrip()
             for pieces in itertools.zip_longest(*parts, fillvalue="")
         ]
 
-    depth = max(len(column.header) for column in shown)
-    headers = zip(*(("",) * (depth - len(column.header)) + column.header for column in shown), strict=True)
+    headings = [
+        [
+            piece
+            for text in column.header
+            for word in (_words(text) if cell_len(text) > width else [text])
+            for piece in _wrapped(word, width)
+        ]
+        for column, width in zip(shown, widths, strict=True)
+    ]
+    headers = reversed(list(itertools.zip_longest(*map(reversed, headings), fillvalue="")))
     *body, hazy = map(line, zip(*(column.cells for column in shown), strict=True))
     rule = ["─" * (sum(widths) + len(gutter) * (len(widths) - 1))]
     return list(itertools.chain(*map(line, headers), rule, *body, rule, hazy))
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if cell_len(text) <= width:
+        return [text]
+    return [line for part in textwrap.wrap(text, width) for line in chop_cells(part, width)]
 
 
 def _aligned(text: str, column: Column, width: int) -> str:

@@ -28,7 +28,8 @@ def report(run: PathLike, pictures: bool = True, progress: Progress = silent) ->
         record = read_record(run)
         board = rank(record)
     shown = before_and_after(record, board, progress) if pictures else Pictures(reason="none were asked for.")
-    page, sentence = render(record, board, shown)
+    with collector_paused():
+        page, sentence = render(record, board, shown)
     path = record.folder / REPORT_NAME
     with replacing(path, durable=False) as file:
         file.write(page.encode())

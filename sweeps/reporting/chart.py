@@ -79,19 +79,20 @@ def round_step(least: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))
 
 
-def placed_labels(wanted: Iterable[tuple[float, float, str]], width: float) -> list[tuple[float, float, str]]:
-    """Each goes above its dot or else below, and is left out if earlier ones have taken both places."""
-    placed: list[tuple[float, float, str]] = []
-    for x, y, text in wanted:
+def placed_labels(dots: Sequence[tuple[float, float, str]], width: float) -> list[tuple[float, float, str]]:
+    """Each goes above its dot or else below, unless both would cover a label or a labelled dot."""
+    placed = []
+    taken = [(x, y + 4, 5.0) for x, y, text in dots if text]
+    for x, y, text in dots:
         half = len(text) * LETTER_WIDTH / 2
         x = min(max(x, half), width - half)
-        for height in (y - 11, y + 20) if text else ():
-            if height > LINE_HEIGHT / 2 and not any(
-                abs(height - other_y) < LINE_HEIGHT
-                and abs(x - other_x) < half + len(other) * LETTER_WIDTH / 2
-                for other_x, other_y, other in placed
-            ):
+        for height in (y - 12, y + 21) if text else ():
+            near = (
+                abs(x - across) - reach for across, down, reach in taken if abs(height - down) < LINE_HEIGHT
+            )
+            if height > LINE_HEIGHT / 2 and min(near, default=half) >= half:
                 placed.append((round(x, 1), round(height, 1), text))
+                taken.append((x, height, half))
                 break
     return placed
 

@@ -25,7 +25,10 @@ def deliveries(record: Record, board: Leaderboard) -> list[Delivery]:
         if row.rank and any(row.delivered.values()):
             asked = dict.fromkeys(row.delivered, 0.0)
             for stage in record.rows[row.number].configuration.settings.stages:
+                first, last = stage.mixture[min(stage.mixture)], stage.mixture[max(stage.mixture)]
                 for source, share in mean_shares(stage.mixture, stage.steps).items():
-                    asked[source] += share * stage.steps * stage.batch
+                    # Under a schedule, a step is drawn at the shares of its start, and not of its middle.
+                    lag = (first.get(source, 0) - last.get(source, 0)) / 2
+                    asked[source] += (share * stage.steps + lag) * stage.batch
             found.append(Delivery(row.trial, asked, row.delivered))
     return found

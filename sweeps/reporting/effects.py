@@ -51,7 +51,7 @@ def setting_effects(board: Leaderboard) -> list[Effect]:
 
 
 def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
-    """Many numbers are cut into equal groups, and many mixtures are grouped by their largest source."""
+    """Many numbers are cut into equal groups, and many mixtures are grouped by the source they lean to."""
     groups: dict[str, list[Row]] = defaultdict(list)
     setting_it = [row for row in rows if path in row.params]
     values: list[Any] = [row.params[path] for row in setting_it]
@@ -65,10 +65,16 @@ def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
             groups[names[bisect.bisect(edges[1:-1], value)] if edges else setting(value)].append(row)
     else:
         for row in setting_it:
-            largest = max(row.delivered, key=row.delivered.__getitem__)
             is_grouped = are_many and path == "mixture"
-            groups[f"most from {largest}" if is_grouped else setting(row.params[path])].append(row)
+            groups[_leaning(row.delivered) if is_grouped else setting(row.params[path])].append(row)
     # A row without training was not given the shared value either.
     if unset := [row for row in rows if path not in row.params and row.steps]:
         groups["not set"] = unset
     return groups
+
+
+def _leaning(crops: dict[str, int]) -> str:
+    """A mixture leans to a source whose share is past halfway from an equal share to everything."""
+    largest = max(crops, key=crops.__getitem__)
+    leans = crops[largest] > sum(crops.values()) * (1 + 1 / len(crops)) / 2
+    return f"mostly {largest}" if leans else "more even"

@@ -24,6 +24,7 @@ class MixturePlots:
     is_fitted: bool
     are_peers: bool
     """Whether the rows shown differ in nothing but their mixture."""
+    is_sample: bool
     has_branches: bool = False
     map: Ternary | None = None
     charts: list[Chart] = field(default_factory=list)
@@ -35,7 +36,7 @@ def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | Non
     used = np.flatnonzero(np.vstack([plotter.shares, plotter.branches]).any(0)).tolist()
     if len(np.unique(np.vstack([plotter.shares, plotter.branches]).round(4), axis=0)) < 2:
         return None
-    plots = MixturePlots(plotter.response is not None, answer is not None)
+    plots = MixturePlots(plotter.response is not None, answer is not None, plotter.is_sample)
     if len(used) == 3:
         plots.map, plots.has_branches = plotter.map(used), bool(len(plotter.branches))
     elif len(used) == 2:
@@ -49,7 +50,8 @@ class _Plotter:
     def __init__(self, peers: Peers, board: Leaderboard, answer: Recommendation | None) -> None:
         self._peers, self._board, self._answer, self._header = peers, board, answer, peers.record.header
         by_number = {row.number: row for row in board.rows if row.rank and row.steps}
-        self._rows = thinned([by_number[n] for n in (peers.numbers if answer else by_number)], MOST_DOTS)
+        rows = [by_number[number] for number in (peers.numbers if answer else by_number)]
+        self._rows, self.is_sample = thinned(rows, MOST_DOTS), len(rows) > MOST_DOTS
         self.shares = np.array([peers.shares(row.number) for row in self._rows])
         self._branch_rows = [row for row in board.rows if row.status == "branch" and peers.has_branches]
         self.branches = np.reshape(

@@ -11,7 +11,7 @@ from sweeps.reporting.chart import Dot, placed_labels, round_step
 
 WIDTH = 460
 CORNERS = np.array([[230, 46], [40, 375], [420, 375]], float)
-GRID = 150
+GRID = 120
 # Worst to best, and evenly darker, so that it also reads in grey.
 COLOURS = ("#f3f7f6", "#e0efec", "#c8e4df", "#aad6d0", "#88c5c0", "#64b1af", "#419a9d", "#25818b")
 
@@ -93,8 +93,8 @@ def _shares_at(cells: Floats) -> Floats:
 
 def _above(values: Floats) -> str:
     """The part of the grid where these are above zero."""
-    from skimage.measure import approximate_polygon, find_contours  # Slow to import.
+    from skimage.measure import find_contours  # Slow to import.
 
     closed = np.pad(values.reshape(GRID + 3, -1)[1:-1, 1:-1], 1, constant_values=-1e9)
-    outlines = (_shares_at(approximate_polygon(each, 0.03)) @ CORNERS for each in find_contours(closed, 0))
+    outlines = (_shares_at(each) @ CORNERS for each in find_contours(closed, 0))
     return "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in outline) + "Z" for outline in outlines)

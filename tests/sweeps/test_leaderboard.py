@@ -141,13 +141,30 @@ def test_latex_escapes_every_special(tmp_path, hazesweep):
     assert {line.count(" & ") for line in text.splitlines() if line.endswith(r" \\")} == {8}
 
 
+@pytest.fixture
+def terminal(monkeypatch):
+    def open_at(width):
+        monkeypatch.setattr(shutil, "get_terminal_size", lambda: os.terminal_size((width, 24)))
+        monkeypatch.setattr(type(sys.stdout), "isatty", lambda self: self is sys.stdout)
+
+    return open_at
+
+
+def test_a_mixture_search_on_three_sources_loses_no_column_at_80(tmp_path, hazesweep, terminal):
+    run = SimulatedRun(tmp_path / "r", ["its_indoor", "nh_haze_2021", "dense_haze"])
+    run.add("t011 best single", [21, 22, 26], [0, 1], [10, 0, 0]).add("t001 equal", 20, [0, 1], [1, 1, 1])
+    terminal(80)
+    text = hazesweep("leaderboard", run.write()).out
+    assert "1 t011 best single P 10:0:0 23.00 21.00 22.00 26.00 2 2 min" in " ".join(text.split())
+    assert max(map(len, text.splitlines())) <= 80
+
+
 @pytest.mark.parametrize("width", [60, 80, 120])
-def test_the_table_fits_the_terminal_and_says_what_it_left_out(tmp_path, hazesweep, monkeypatch, width):
-    run = SimulatedRun(tmp_path / "r", [f"source_{n}" for n in range(8)])
+def test_the_table_fits_the_terminal_and_says_what_it_left_out(tmp_path, hazesweep, terminal, width):
+    run = SimulatedRun(tmp_path / "r", [f"source_{n}" for n in range(10)])
     for index in range(60):
         run.add(f"{HOSTILE[index % 3]} {index}", 20 + index, params={"weights": "\x1b[2J" + "long/" * 9})
-    monkeypatch.setattr(shutil, "get_terminal_size", lambda: os.terminal_size((width, 24)))
-    monkeypatch.setattr(type(sys.stdout), "isatty", lambda self: self is sys.stdout)
+    terminal(width)
     text = hazesweep("leaderboard", run.write()).out
     assert max(map(cell_len, text.split("No room")[0].splitlines())) <= width
     assert all(each in text for each in ("79.00", "10 more row(s)", "No room for"))
@@ -181,6 +198,16 @@ def test_the_test_split_scores_every_row_keeps_the_order_and_is_recorded(sweep_f
     result = hazesweep("leaderboard", "runs/tiny", "--split", "test", "--format", "json")
     assert [row["trial"] for row in json.loads(result.out) if row["score"] is None] == ["t004"]
     assert "no checkpoint" in result.err
+
+
+def test_a_source_kept_for_testing_stays_in_the_test_table(sweep_file):
+    before = sweeps.train(sweep_file(), overrides=["sources.c.role=test"])
+    board = sweeps.leaderboard("runs/tiny", split="test")
+    for val, test in [
+        (before.rows[0].metrics, board.rows[0].metrics),
+        (before.hazy_metrics, board.hazy_metrics),
+    ]:
+        assert [val[source] == test[source] for source in "abc"] == [False, False, True]
 
 
 @pytest.mark.parametrize(("complete", "named"), [(False, "order is not fixed"), (True, "has a test split")])

@@ -188,6 +188,11 @@ def test_a_mixture_that_was_not_delivered_shows(tmp_path):
     assert "within 7 crops" in sweeps.report(run.write()).path.read_text()
 
 
+def test_a_scheduled_mixture_is_asked_step_by_step(sweep_file):
+    sweeps.train(sweep_file(mixture={"schedule": {"0": "a", "100%": "b"}}))
+    assert "within one crop" in sweeps.report("runs/tiny", pictures=False).path.read_text()
+
+
 def test_settings_are_ordered_by_how_far_they_move_the_score(tmp_path):
     run = SimulatedRun(tmp_path / "run")
     for grid, gain in {"1x1": 0, "3x3": 0.5}.items():
