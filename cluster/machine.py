@@ -1,8 +1,15 @@
-"""What this process may use of the machine."""
+"""What may be used of a machine."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Node(NamedTuple):
+    cpus: int
+    gpus: int
+    memory: int
 
 
 def usable_cpus() -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sweeps.commands.cache import cache as cache
+    from sweeps.commands.cancel import cancel as cancel
     from sweeps.commands.check import check as check
     from sweeps.commands.demo import demo as demo
     from sweeps.commands.evaluate import evaluate as evaluate
@@ -15,11 +16,15 @@ if TYPE_CHECKING:
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard
     from sweeps.commands.models import models as models
+    from sweeps.commands.pull import pull as pull
     from sweeps.commands.recommend import recommend as recommend
     from sweeps.commands.recommend_from_table import recommend_from_table as recommend_from_table
+    from sweeps.commands.report import report as report
     from sweeps.commands.run import run as run
     from sweeps.commands.shard import shard as shard
     from sweeps.commands.status import status as status
+    from sweeps.commands.submit import submit as submit
+    from sweeps.commands.sync import sync as sync
     from sweeps.commands.train import train as train
 
 

@@ -1,27 +1,139 @@
 """Commands that send a sweep to a cluster, watch it, stop it and fetch it."""
 
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from rich.console import Console
 
 import sweeps
-from sweeps.cli.arguments import Format, RunPath
+from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath
 from sweeps.cli.output import duration, print_json
+from sweeps.cli.progress import reporting
+from sweeps.cli.sweep_commands import conclude, resumable
+
+if TYPE_CHECKING:
+    from sweeps.commands.status import Status
 
 app = typer.Typer()
 
 
 @app.command()
-def status(run: RunPath, format: Format = "table") -> None:
-    """Where a run stands."""
-    found = sweeps.status(run)
+def submit(
+    sweep: SweepPath,
+    cluster: Annotated[Path, typer.Option(metavar="PROFILE", help="The cluster's profile.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder.", show_default="runs/<name>, on storage"),
+    ] = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the script or manifest, and contact nothing.")
+    ] = False,
+    format: Format = "table",
+) -> None:
+    """Start the sweep on Slurm or Kubernetes, or continue it there."""
+    with reporting() as progress:
+        done = sweeps.submit(sweep, cluster, out, overrides or (), dry_run, progress)
     if format == "json":
-        print_json(found)
-        return
+        print_json(done)
+    elif dry_run:
+        print(done.text, end="")
+    else:
+        print(f"Submitted job {done.job}, for {done.nodes} node(s) with {done.gpus_per_node} GPU(s) each.")
+        print(f"Follow it with: hazesweep status --watch {shlex.quote(done.out)}")
+
+
+@app.command()
+def status(
+    run: RunPath,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it until the sweep stops.")] = False,
+    interval: Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="Between looks.")] = 10,
+    format: Format = "table",
+) -> None:
+    """Where a run stands: its job, its trials, the best so far and the time left."""
+    console, shown = Console(), None
+    while True:
+        found = sweeps.status(run)
+        if format == "json":
+            # Watching gives one object to a line.
+            print(found.model_dump_json(), flush=True) if watch else print_json(found)
+        elif (text := "\n".join(_described(found))) != shown:
+            if watch:
+                console.clear()
+            print(shown := text, flush=True)
+        if not watch or found.state in ("finished", "interrupted"):
+            return
+        time.sleep(interval)
+
+
+def _described(found: "Status") -> list[str]:
     hint = " (the command that started it continues it)" if found.state == "interrupted" else ""
-    counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in found.trials.items())
-    print(f"{found.name}: {found.state}{hint}")
-    print(f"Configurations: {counts or 'none yet'}, of {found.planned} planned")
-    for trial in found.running:
-        print(f"  {trial.trial} seed {trial.seed}: step {trial.step:,} of {trial.steps:,}")
-    if found.best is not None:
-        print(f"Highest on the leaderboard: {found.best}, {found.best_score:.4g}")
-    print(f"Spent: {duration(found.seconds)} in trials that ended, {found.gpu_hours:.1f} GPU-hours")
+    lines = [f"{found.name}: {found.state}{hint}"]
+    if queue := found.queue:
+        limit = "" if queue.seconds_left is None else f", {duration(queue.seconds_left)} to its time limit"
+        lines.append(f"Job {queue.job}: {queue.detail}{limit}")
+    if found.planned:
+        counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in found.trials.items())
+        lines.append(f"Configurations: {counts or 'none yet'}, of {found.planned} planned")
+        lines += [
+            f"  {trial.trial} seed {trial.seed}: step {trial.step:,} of {trial.steps:,}"
+            for trial in found.running
+        ]
+        if found.best is not None:
+            lines.append(f"Highest on the leaderboard: {found.best}, {found.best_score:.4g}")
+        lines.append(
+            f"Spent: {duration(found.seconds)} in trials that ended, {found.gpu_hours:.1f} GPU-hours"
+        )
+    if found.seconds_left is not None:
+        lines.append(f"Left: about {duration(found.seconds_left)}, if no trial stops early")
+    return lines + ([found.note] if found.note else [])
+
+
+@app.command()
+def cancel(run: RunPath, format: Format = "table") -> None:
+    """Let the running trials save, and stop the sweep, here or on a cluster."""
+    done = sweeps.cancel(run)
+    if format == "json":
+        print_json(done)
+    elif done.stopped:
+        print(f"Stopped {done.stopped}. The command that started the sweep continues it.")
+    else:
+        print(f"Nothing is running for {run}.")
+
+
+@app.command()
+def pull(
+    run: RunPath,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the copy goes.", show_default="runs/<name>")
+    ] = None,
+    format: Format = "table",
+) -> None:
+    """Copy a run's record and its winner's checkpoint off a cluster."""
+    done = sweeps.pull(run, out)
+    if format == "json":
+        print_json(done)
+    else:
+        print(f"Record: {done.out}\nWinner: {done.winner or 'no trial has finished'}")
+
+
+@app.command(hidden=True)
+def run_submitted() -> None:
+    """The command of a job made by `submit`."""
+    from sweeps.commands.run import run_submitted
+
+    with resumable() as progress:
+        board = run_submitted(progress)
+    conclude(board, "table")
+
+
+@app.command(hidden=True)
+def pack(run: RunPath) -> None:
+    """The far end of `pull`."""
+    from sweeps.commands.pull import pack
+
+    pack(run, sys.stdout.buffer)

@@ -52,7 +52,12 @@ def print_plan(checked: "Checked") -> None:
         if checked.trials > MOST_LISTED:
             print(f"and {checked.trials - MOST_LISTED:,} more")
     each = checked.allocation
-    gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus else ""
+    gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus and checked.seconds else ""
+    cost = (
+        "not known, with no GPU here to time"
+        if checked.seconds is None
+        else f"about {duration(checked.seconds)}"
+    )
     repeats = f"{checked.trials:,} configuration(s) on {len(checked.seeds)} seed(s)"
     slots = f"{each.slots} trial(s) at a time on {each.device}, {each.cpus} core(s) each"
     stopping = " Early stopping saves about half of the trials' steps." if checked.stops_early else ""
@@ -62,7 +67,7 @@ def print_plan(checked: "Checked") -> None:
     print()
     if checked.resolvable_margin is not None and checked.trials > 1:
         print(f"These scenes and seeds can resolve a margin of about {checked.resolvable_margin:.1f} dB.")
-    print(f"Cost: about {duration(checked.seconds)}{gpu_hours}; {slots}.")
+    print(f"Cost: {cost}{gpu_hours}; {slots}.")
     if checked.finished:
         print(f"{checked.out} already holds {checked.finished} finished configuration(s), which are kept.")
     if checked.picture:

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,12 +22,20 @@ app = typer.Typer()
 
 
 @app.command()
-def check(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
+def check(
+    sweep: SweepPath,
+    out: Out = None,
+    overrides: Overrides = None,
+    cluster: Annotated[
+        Path | None, typer.Option(metavar="PROFILE", help="Judge resources against this cluster.")
+    ] = None,
+    format: Format = "table",
+) -> None:
     """Find now what would fail later; show the plan, its cost and a picture of augmented batches."""
     from sweeps.cli.plan_view import print_plan
 
     with reporting() as progress:
-        checked = sweeps.check(sweep, out, overrides or (), progress)
+        checked = sweeps.check(sweep, out, overrides or (), progress, cluster)
     (print_json if format == "json" else print_plan)(checked)
 
 
@@ -39,10 +48,19 @@ def train(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format
 
 
 @app.command()
-def run(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
+def run(
+    sweep: SweepPath,
+    out: Out = None,
+    overrides: Overrides = None,
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or `auto`, from one of its nodes."),
+    ] = None,
+    format: Format = "table",
+) -> None:
     """Start the sweep, or continue it."""
     with resumable() as progress:
-        board = sweeps.run(sweep, out, overrides or (), progress)
+        board = sweeps.run(sweep, out, overrides or (), progress, address)
     conclude(board, format)
 
 

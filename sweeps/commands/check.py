@@ -3,18 +3,35 @@ from typing import TYPE_CHECKING
 
 from data_shards.progress import Progress, silent
 from sweeps.commands import PathLike
+from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.order import run_folder, shards_folder
 
 if TYPE_CHECKING:
     from sweeps.execution.checking import Checked
 
 
 def check(
-    sweep: PathLike, out: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
+    sweep: PathLike,
+    out: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    progress: Progress = silent,
+    cluster: PathLike | None = None,
 ) -> "Checked":
-    """Meet now what would fail later. Return the plan and its cost, and draw augmented crops in `out`."""
-    file = SweepFile(sweep, overrides)
+    """Meet now what would fail later. Return the plan and its cost, and draw augmented crops in `out`.
+
+    With a `cluster` profile, resources are judged against that and not against this machine.
+    """
+    file, profile = SweepFile(sweep, overrides), cluster and read_profile(cluster)
     from sweeps.execution.checking import check_plan
     from sweeps.execution.plan import make_plan
+    from sweeps.execution.pretrained import fetching_for
 
-    return check_plan(make_plan(file, out, progress), progress)
+    if not profile:
+        return check_plan(make_plan(file, out, progress), progress)
+    folder = run_folder(profile, file.sweep.name, out)
+    shards = shards_folder(profile) if profile.kind == "slurm" else None
+    with fetching_for(profile):
+        return check_plan(
+            make_plan(file, folder, progress, cluster=profile.all_nodes, shards=shards), progress
+        )

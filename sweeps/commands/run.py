@@ -1,18 +1,63 @@
+import logging
+import os
+import signal
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
+from cluster.joined import joined_ray, watching_nodes
 from data_shards.progress import Progress, silent
 from sweeps.analysis.leaderboard import Leaderboard, rank
 from sweeps.commands import PathLike
 from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.order import Order
+
+logger = logging.getLogger(__name__)
 
 
 def run(
-    sweep: PathLike, out: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
+    sweep: PathLike,
+    out: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    progress: Progress = silent,
+    address: str | None = None,
 ) -> Leaderboard:
-    """Start the sweep in the run folder `out`, or continue it. `overrides` are like `trial.steps=100`."""
-    file = SweepFile(sweep, overrides)
-    # After the file is read, so that a typing mistake is reported without the wait for torch.
-    from sweeps.execution.driver import carry_out, on_local_ray
-    from sweeps.execution.plan import make_plan
+    """Start the sweep in the run folder `out`, or continue it. `overrides` are like `trial.steps=100`.
 
-    return rank(carry_out(make_plan(file, out, progress), on_local_ray, progress))
+    With an `address`, the trials run on that Ray cluster, of which this machine must be a node.
+    """
+    return _run(SweepFile(sweep, overrides), out, None, address, progress)
+
+
+def run_submitted(progress: Progress = silent) -> Leaderboard:
+    """What a job made by `submit` does, on the Ray that its scheduler started."""
+    order = Order.received()
+    return _run(
+        order.file(), order.out, order.shards, os.environ.get("RAY_ADDRESS"), progress, is_submitted=True
+    )
+
+
+def _run(
+    file: SweepFile,
+    out: PathLike | None,
+    shards: Path | None,
+    address: str | None,
+    progress: Progress,
+    is_submitted: bool = False,
+) -> Leaderboard:
+    with ExitStack() as stack:
+        cluster = stack.enter_context(joined_ray(address)) if address else None
+        if address and is_submitted:
+            stack.enter_context(watching_nodes(_pause))
+        # After the file is read, so that a typing mistake is reported without the wait for torch.
+        from sweeps.execution.driver import carry_out, on_joined_ray, on_local_ray
+        from sweeps.execution.plan import make_plan
+
+        plan = make_plan(file, out, progress, cluster=cluster, shards=shards)
+        return rank(carry_out(plan, on_joined_ray if address else on_local_ray, progress))
+
+
+def _pause() -> None:
+    """The scheduler starts a paused job again, on a full set of nodes, and what was lost is then redone."""
+    logger.warning("A node was lost. Pausing.")
+    os.kill(os.getpid(), signal.SIGUSR1)

@@ -1,11 +1,18 @@
 from collections import Counter
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
+from cluster.batch import QueueState
+from cluster.errors import ClusterError
+from cluster.slurm import LOG_NAME
 from sweeps.analysis.objective import row_score, sign
 from sweeps.commands import PathLike
-from sweeps.record.record import OPEN, Record, read_record
+from sweeps.execution.submission import CLUSTER_FOLDER, Submission, read_submission
+from sweeps.execution.time_left import seconds_left
+from sweeps.record.record import HEADER_NAME, OPEN, Record, read_record
 from sweeps.record.writer import live_steps
 
 
@@ -18,21 +25,60 @@ class RunningTrial(BaseModel):
 
 class Status(BaseModel):
     name: str
-    state: Literal["running", "interrupted", "finished"]
-    planned: int
-    trials: dict[str, int]
+    state: Literal["queued", "running", "interrupted", "finished", "unknown"]
+    planned: int = 0
+    """0 if the record has not begun, or cannot be reached."""
+    trials: dict[str, int] = {}
     """Configurations by status."""
-    running: list[RunningTrial]
-    best: str | None
-    best_score: float | None
-    seconds: float
+    running: list[RunningTrial] = []
+    best: str | None = None
+    best_score: float | None = None
+    seconds: float = 0
     """Spent by the jobs that have ended, added up."""
-    gpu_hours: float
+    gpu_hours: float = 0
+    seconds_left: float | None = None
+    """By the clock, if no trial stops early."""
+    queue: QueueState | None = None
+    """What the scheduler says, if the run was submitted."""
+    note: str | None = None
 
 
 def status(run: PathLike) -> Status:
     """Where a run stands. It may be asked while the run goes on."""
-    record = read_record(run)
+    folder = Path(run)
+    if not (submission := read_submission(folder)):
+        return _recorded(folder)
+    try:
+        queue = submission.state()
+    except ClusterError as error:
+        queue = QueueState(job=submission.job, phase="unknown", detail=str(error))
+    if (found := _from_head(submission) if queue.phase == "running" else None) is None:
+        has_record = (folder / HEADER_NAME).exists()
+        found = _recorded(folder) if has_record else Status(name=submission.sweep, state="interrupted")
+        found.note = (
+            "The record is on the cluster. `hazesweep pull` brings it up to date here."
+            if submission.kubernetes
+            else f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
+        )
+    found.queue = queue
+    if queue.phase in ("queued", "running") or (queue.phase == "unknown" and found.state == "interrupted"):
+        found.state = queue.phase
+    elif queue.succeeded and submission.kubernetes:
+        found.state = "finished"
+    return found
+
+
+def _from_head(submission: Submission) -> Status | None:
+    # The head has no record to read during its first moments.
+    with suppress(ClusterError):
+        command = ["hazesweep", "status", "--format=json", submission.out]
+        if submission.kubernetes and (answer := submission.kubernetes.run_on_head(submission.name, command)):
+            return Status.model_validate_json(answer)
+    return None
+
+
+def _recorded(folder: Path) -> Status:
+    record = read_record(folder)
     steps = live_steps(record.folder)
     statuses = [record.status(number) for number in record.rows]
     if steps is None:
@@ -56,6 +102,7 @@ def status(run: PathLike) -> Status:
         best_score=None if best is None else scores[best],
         seconds=seconds,
         gpu_hours=record.spent.gpu_seconds / 3600,
+        seconds_left=seconds_left(record, steps or {}),
     )
 
 

@@ -1,5 +1,8 @@
 """A plan put to the test, and summed up for the person who will pay for it."""
 
+from dataclasses import replace
+
+import torch
 from pydantic import BaseModel
 
 from data_shards.cache import ImageCache
@@ -36,9 +39,9 @@ class Checked(BaseModel):
     sources: dict[str, SourcePlan]
     cache_budget: int
     allocation: Allocation
-    seconds: float
-    """By the clock, for the whole sweep."""
-    gpu_hours: float
+    seconds: float | None
+    """By the clock, for the whole sweep. None if it will run on GPUs and there is none here to time."""
+    gpu_hours: float | None
     picture: str | None
 
 
@@ -47,9 +50,8 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
     for name, source in plan.sources.items():
         with plan.file.located("sources", name):
             verify_shards(source.location, source.manifest, progress)
-    seconds = estimate_seconds(plan, progress)
     steps = sum(expense.steps for expense in plan.expenses)
-    seconds = _within_hours(plan, seconds, steps)
+    seconds = _rehearsed_seconds(plan, steps, progress)
     listed = [] if plan.search.adaptive else plan.search.examples
     picture = plan.out / BATCHES_PICTURE
     return Checked(
@@ -69,10 +71,20 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
         sources=source_plans(plan),
         cache_budget=ImageCache().budget,
         allocation=plan.allocation,
-        seconds=seconds / plan.allocation.slots,
-        gpu_hours=seconds * plan.allocation.gpus / 3600,
+        seconds=seconds and seconds / plan.allocation.slots,
+        gpu_hours=seconds and seconds * plan.allocation.gpus / 3600,
         picture=str(picture) if draw_batches(plan, picture) else None,
     )
+
+
+def _rehearsed_seconds(plan: Plan, steps: int, progress: Progress) -> float | None:
+    can_time = not plan.allocation.gpus or torch.cuda.is_available()
+    here = {
+        "gpu_share": plan.workplace.gpu_share if can_time else 0,
+        "threads": min(plan.workplace.threads, torch.get_num_threads()),
+    }
+    seconds = estimate_seconds(replace(plan, workplace=plan.workplace.model_copy(update=here)), progress)
+    return _within_hours(plan, seconds, steps) if can_time else None
 
 
 def _within_hours(plan: Plan, seconds: float, steps: int) -> float:

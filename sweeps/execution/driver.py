@@ -2,12 +2,14 @@
 
 import logging
 import platform
+import shutil
 import time
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 import torch
 
@@ -23,6 +25,7 @@ from sweeps.execution.continuation import earlier_record, scoring_protocol
 from sweeps.execution.job_queue import JobQueue
 from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
+from sweeps.execution.submission import driving
 from sweeps.execution.worker import work
 from sweeps.record.entries import Completed, Header, Launched
 from sweeps.record.record import Record
@@ -52,11 +55,33 @@ def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
     each = plan.allocation
     logger.info("Starting Ray for %d trial(s) at a time on %s.", each.slots, each.device)
     with local_ray(each.slots * each.cpus, torch.cuda.device_count() if each.gpus else 0) as scratch:
-        from cluster.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
+        _tune(plan, queue, job_work, scratch)
 
-        run_with_tune(
-            queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch, workers=each.workers
-        )
+
+def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
+    from cluster.node_check import check_nodes
+
+    weights = {str(each.weights) for each in plan.search.examples if each.weights}
+    shards = [source.location for source in plan.sources.values() if "://" not in source.location]
+    check_nodes(plan.out.resolve(), [*shards, *weights], installed_versions())
+    logger.info("Every node sees the storage. Running %d trial(s) at a time.", plan.allocation.slots)
+    # Tune's own folder must be shared too.
+    scratch = plan.out.resolve() / ".tune"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(exist_ok=True)
+    try:
+        _tune(plan, queue, job_work, scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _tune(plan: Plan, queue: TaskQueue, job_work: Work, scratch: Path) -> None:
+    from cluster.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
+
+    each = plan.allocation
+    run_with_tune(
+        queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch, workers=each.workers
+    )
 
 
 def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
@@ -65,11 +90,13 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
     with ExitStack() as stack:
         stack.enter_context(stopping_on_signals())
         stack.enter_context(locked(plan.out))
+        stack.enter_context(driving(plan.out))
         writer = stack.enter_context(writing(plan.out, _header(plan, earlier_record(plan), progress)))
         writer.append(_launch(plan, writer.record))
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:
-            stack.enter_context(_cached(plan, progress))
+            if plan.cluster is None:  # Each node of a cluster decodes for itself.
+                stack.enter_context(_cached(plan, progress))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
             stack.callback(queue.note_spending)
             with queue.pause:

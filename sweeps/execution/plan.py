@@ -1,28 +1,33 @@
 """Everything that is settled, and can be refused, before a trial starts."""
 
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cluster.machine import Node
 from data_shards.errors import InputError, inside, unknown
 from data_shards.pairs import read_size
 from data_shards.progress import Progress
 from lightning_modules.metrics import METRICS
-from lightning_modules.settings import Workplace
-from sweeps.config.model import Sweep
+from lightning_modules.settings import Options, Workplace
+from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
 from sweeps.config.space import Space
 from sweeps.config.sweep_file import SweepFile
 from sweeps.execution.allocation import Allocation, allocate, check_resources
+from sweeps.execution.pretrained import fetching_nothing
 from sweeps.execution.ranks import check_ranks
-from sweeps.execution.sources import OpenSource, check_paths, open_sources
+from sweeps.execution.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
 from sweeps.record.record import CHECKPOINTS_NAME, SAMPLES_NAME
 from sweeps.search.base import Expense, Search
 from sweeps.search.budget import Budget
 from sweeps.search.finalists import MOST_FINALISTS
 from sweeps.search.grid import Listed, grid_search
 from sweeps.search.mixture import MixtureSearch
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,21 +44,25 @@ class Plan:
     expenses: list[Expense]
     allocation: Allocation
     workplace: Workplace
+    cluster: Sequence[Node] | None
+    """The nodes that it is made for, unless that is this machine."""
 
 
 def make_plan(
-    file: SweepFile, out: str | os.PathLike[str] | None, progress: Progress, single: bool = False
+    file: SweepFile,
+    out: str | os.PathLike[str] | None,
+    progress: Progress,
+    single: bool = False,
+    cluster: Sequence[Node] | None = None,
+    shards: Path | None = None,
 ) -> Plan:
     """The plan for the sweep or, if `single`, for one run of its `trial` section."""
     sweep, out = file.sweep, Path(out or Path("runs", file.sweep.name))
     resources = sweep.resources.in_one_process() if single else sweep.resources
     with file.located():
         check_paths(file, out)
-        check_resources(resources)
-        _check_objective(sweep)
-        _, unread = _space_and_search(file, dict.fromkeys(sweep.training_sources, UNREAD), single)
-        check_ranks(sweep, unread, resources.workers)
-        sources = open_sources(file, progress)
+        _check_without_data(file, resources, cluster, single, Resolver)
+        sources = open_sources(file, progress, shards)
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
         space, search = _space_and_search(file, sets, single)
@@ -61,7 +70,7 @@ def make_plan(
         confirming = [] if single or search.planned < 2 else [_confirming(space, search.planned)]
         _check_steps(budget, search, confirming)
     seeds = [sweep.trial.seed] if single else sweep.seeds
-    allocation = allocate(resources, search.planned * len(seeds))
+    allocation = allocate(resources, search.planned * len(seeds), cluster)
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,
@@ -91,11 +100,47 @@ def make_plan(
         expenses=[expense for expense in search.expenses + confirming if expense.runs],
         allocation=allocation,
         workplace=workplace,
+        cluster=cluster,
     )
 
 
-def _space_and_search(file: SweepFile, sets: Mapping[str, TrainingSet], single: bool) -> tuple[Space, Search]:
-    space = Space(file.sweep, Resolver(sets, file.locate))
+def count_trials(file: SweepFile, cluster: Sequence[Node]) -> int:
+    """After all the checks that need neither the data nor a download."""
+    warn_of_unseen_paths(file)
+    with file.located(), fetching_nothing():
+        search = _check_without_data(file, file.sweep.resources, cluster, False, _FarResolver)
+    return search.planned * len(file.sweep.seeds)
+
+
+class _FarResolver(Resolver):
+    """For a sweep whose files only the cluster may be able to see."""
+
+    def _check_weights(self, model: Options, path: Path | None) -> str | None:
+        if path is None or os.access(path, os.F_OK):
+            return super()._check_weights(model, path)
+        if ("", path) not in self._checksums:
+            logger.warning("weights: %s cannot be seen from here. The nodes must have it.", path)
+        return self._checksums.setdefault(("", path), str(path))
+
+
+def _check_without_data(
+    file: SweepFile,
+    resources: Resources,
+    cluster: Sequence[Node] | None,
+    single: bool,
+    resolver: type[Resolver],
+) -> Search:
+    check_resources(resources, cluster)
+    _check_objective(file.sweep)
+    _, search = _space_and_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
+    check_ranks(file.sweep, search, resources.workers)
+    return search
+
+
+def _space_and_search(
+    file: SweepFile, sets: Mapping[str, TrainingSet], single: bool, resolver: type[Resolver] = Resolver
+) -> tuple[Space, Search]:
+    space = Space(file.sweep, resolver(sets, file.locate))
     if single:
         return space, Listed(
             [space.configuration({}).model_copy(update={"origin": "train"})], [file.sweep.trial.seed]

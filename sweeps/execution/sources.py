@@ -1,6 +1,7 @@
 """A sweep's sources as shards, with what the record and the trials need to know about them."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -75,8 +76,14 @@ def check_paths(file: SweepFile, out: Path) -> None:
             )
 
 
-def open_sources(file: SweepFile, progress: Progress) -> dict[str, OpenSource]:
-    """Shard what is raw, and mask training photos that any source holds out."""
+def warn_of_unseen_paths(file: SweepFile) -> None:
+    for name, source in file.sweep.sources.items():
+        if "://" not in (location := file.locate(source.path)) and not os.access(location, os.F_OK):
+            logger.warning("sources.%s: %s cannot be seen from here. The nodes must have it.", name, location)
+
+
+def open_sources(file: SweepFile, progress: Progress, shards: Path | None = None) -> dict[str, OpenSource]:
+    """Shard what is raw, into `shards` or the cache, and mask training photos that any source holds out."""
     sources = {}
     for name, source in file.sweep.sources.items():
         options = ShardOptions(**{field: getattr(source, field) for field in ShardOptions.model_fields})
@@ -84,7 +91,7 @@ def open_sources(file: SweepFile, progress: Progress) -> dict[str, OpenSource]:
             options = options.model_copy(update={"splits": file.locate(options.splits)})
         with inside("sources", name):
             location = ensure_shards(
-                file.locate(source.path), options, cache_root() / "shards", _about(name, progress)
+                file.locate(source.path), options, shards or cache_root() / "shards", _about(name, progress)
             )
             sources[name] = OpenSource(location, open_manifest(location), source.role, set())
             if not sources[name].scored_pairs:

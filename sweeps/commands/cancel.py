@@ -1,0 +1,63 @@
+import os
+import signal
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from cluster import slurm
+from cluster.errors import ClusterError
+from data_shards.errors import InputError
+from sweeps.commands import PathLike
+from sweeps.execution.pausing import GRACE_SECONDS
+from sweeps.execution.submission import Driver, Submission, live_driver, read_submission
+from sweeps.record.record import read_record
+
+PATIENCE_SECONDS = 2 * GRACE_SECONDS
+
+
+class Cancelled(BaseModel):
+    stopped: str | None
+    """The job or process that was stopped. None if nothing was running."""
+
+
+def cancel(run: PathLike) -> Cancelled:
+    """Let the running trials save, and stop the sweep. The command that started it continues it."""
+    folder = Path(run)
+    submission, driver = read_submission(folder), live_driver(folder)
+    if submission and submission.state().phase != "ended":
+        _cancel_job(submission)
+        return Cancelled(stopped=f"job {submission.job}")
+    if driver:
+        _stop_driver(folder, driver)
+        return Cancelled(stopped=f"process {driver.process}")
+    if not submission:
+        read_record(folder)  # Refuses what is no run folder.
+    return Cancelled(stopped=None)
+
+
+def _cancel_job(submission: Submission) -> None:
+    if kubernetes := submission.kubernetes:
+        # The job must go even if its trials cannot be asked to save.
+        with suppress(ClusterError):
+            kubernetes.run_on_head(submission.name, ["hazesweep", "cancel", submission.out])
+        kubernetes.remove(submission.name)
+    else:
+        slurm.cancel(submission.job, submission.name, PATIENCE_SECONDS)
+
+
+def _stop_driver(folder: Path, driver: Driver) -> None:
+    if driver.host != socket.gethostname():
+        raise InputError(
+            f"{folder} is being run on {driver.host}, as process {driver.process}. Cancel it there."
+        )
+    with suppress(ProcessLookupError):
+        os.kill(driver.process, signal.SIGTERM)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while live_driver(folder) == driver:
+        if time.monotonic() > deadline:
+            raise InputError(
+                f"process {driver.process} has not stopped. End it with `kill -9 {driver.process}`."
+            )

@@ -1,0 +1,105 @@
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from pydantic import BaseModel
+
+from data_shards.errors import InputError
+from sweeps.analysis.leaderboard import rank
+from sweeps.commands import PathLike
+from sweeps.execution.submission import read_submission
+from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, read_record
+from sweeps.record.writer import locked
+
+# W&B's files are large, and `sync` makes them again.
+LEFT_BEHIND = (CHECKPOINTS_NAME, "wandb")
+
+
+class Pulled(BaseModel):
+    out: str
+    winner: str | None
+    """Its checkpoint. None if no trial has finished."""
+
+
+def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
+    """Copy a run's record and its winner's checkpoint off a cluster. Pulling again brings what is new.
+
+    A Kubernetes run comes into `run` itself, and any other into `runs/` here, unless `out` is given.
+    """
+    source = Path(run)
+    submission = read_submission(source)
+    kubernetes = submission.kubernetes if submission else None
+    target = Path(out or (source if kubernetes else Path("runs", source.resolve().name)))
+    if not kubernetes and read_record(source) and target.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"the run is already in {target}. Name another folder with --out.")
+    if not (target / HEADER_NAME).exists() and not _is_free(target):
+        raise InputError(f"{target} exists and is not a run folder. Name another with --out.")
+    with locked(target), tempfile.TemporaryDirectory(dir=target, prefix=".pull-") as arrived:
+        with tempfile.TemporaryFile(dir=target) as archive:
+            if submission and kubernetes:
+                kubernetes.read_storage(["hazesweep", "pack", submission.out], archive)
+            else:
+                pack(source, archive)
+            archive.seek(0)
+            _unpack(archive, arrived)
+        _refuse_loss(Path(arrived), target)
+        # The log last, so that it never tells of a checkpoint that has not come.
+        for path in sorted(Path(arrived).rglob("*"), key=lambda path: path.name == LOG_NAME):
+            if path.is_file():
+                (place := target / path.relative_to(arrived)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(path, place)
+    winner = _winner(target)
+    return Pulled(out=str(target), winner=winner and str(winner))
+
+
+def pack(run: PathLike, into: IO[bytes]) -> None:
+    """Write what `pull` brings as a tar stream. The run may be going on."""
+    folder, winner = Path(run), _winner(Path(run))
+    kept = [path for path in sorted(folder.glob("[!.]*")) if path.name not in LEFT_BEHIND]
+    with tarfile.open(fileobj=into, mode="w|", dereference=True) as archive:
+        for path in kept + ([winner] if winner else []):
+            archive.add(path, path.relative_to(folder), filter=_unless_hidden)
+
+
+def _is_free(folder: Path) -> bool:
+    # `check` may have left its picture.
+    return not folder.is_file() and all(path.name == "batches.png" for path in folder.glob("[!.]*"))
+
+
+def _unless_hidden(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if Path(member.name).name.startswith(".") else member
+
+
+def _winner(folder: Path) -> Path | None:
+    ranked = (row for row in rank(read_record(folder)).rows if row.score is not None and row.checkpoint)
+    return next((path for row in ranked if (path := Path(str(row.checkpoint))).is_file()), None)
+
+
+def _unpack(archive: IO[bytes], folder: str) -> None:
+    try:
+        with tarfile.open(fileobj=archive) as opened:
+            for member in opened:
+                if not (member.isfile() or member.isdir()) or {"/", ".."} & set(Path(member.name).parts):
+                    raise tarfile.TarError(f"{member.name} is no part of a run")
+                if content := opened.extractfile(member):
+                    (path := Path(folder, member.name)).parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(content, file)
+    except tarfile.TarError as error:
+        raise InputError(f"the copy arrived damaged ({error}). Nothing was changed. Pull again.") from None
+
+
+def _refuse_loss(arrived: Path, target: Path) -> None:
+    new = read_record(arrived)
+    if not (target / HEADER_NAME).exists():
+        return
+    ours, theirs = (
+        (folder / LOG_NAME).read_bytes() if (folder / LOG_NAME).exists() else b""
+        for folder in (target, arrived)
+    )
+    if read_record(target).header.id != new.header.id or not theirs.startswith(ours[: ours.rfind(b"\n") + 1]):
+        raise InputError(
+            f"{target} holds results that the cluster's run lacks. Name another folder with --out."
+        )

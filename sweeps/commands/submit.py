@@ -1,0 +1,123 @@
+import io
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+
+from cluster import slurm
+from cluster.batch import BatchJob, job_name
+from cluster.kubernetes import Kubernetes
+from cluster.manifests import ray_job
+from cluster.profile import KubernetesProfile, Profile, SlurmProfile
+from data_shards.errors import InputError
+from data_shards.progress import Progress, silent
+from sweeps.commands import PathLike
+from sweeps.config.profile_file import read_profile
+from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.order import VARIABLE, Order, make_order, node_variables, run_folder, shards_folder
+from sweeps.execution.submission import CLUSTER_FOLDER, Submission, live_driver, read_submission
+from sweeps.record.writer import locked
+
+logger = logging.getLogger(__name__)
+
+
+class Submitted(BaseModel):
+    kind: str
+    job: str | None
+    """None after a dry run."""
+    out: str
+    """What `status`, `cancel` and `pull` take."""
+    nodes: int
+    gpus_per_node: int
+    text: str
+    """The batch script or the manifest."""
+
+
+def submit(
+    sweep: PathLike,
+    cluster: PathLike,
+    out: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    dry_run: bool = False,
+    progress: Progress = silent,
+) -> Submitted:
+    """Start or continue the sweep on the profile's cluster. A dry run contacts and writes nothing."""
+    file, profile = SweepFile(sweep, overrides), read_profile(cluster)
+    folder = run_folder(profile, file.sweep.name, out)
+    order = make_order(file, profile, folder)
+    if not dry_run:
+        _refuse_a_second_job(folder)
+    profile = _request(file, profile, order, dry_run, progress)
+    name = job_name(file.sweep.name, str(order.out))
+    variables = node_variables(profile) | {VARIABLE: order.encoded()}
+    if isinstance(profile, SlurmProfile):
+        command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
+        # All that the trials need is on the storage by now.
+        text = slurm.batch_script(profile, BatchJob(name, command, variables | {"HF_HUB_OFFLINE": "1"}))
+    else:
+        manifest = ray_job(profile, BatchJob(name, ["hazesweep", "run-submitted"], variables))
+        text = _as_yaml(manifest)
+    job = None
+    if not dry_run:
+        notes = folder / CLUSTER_FOLDER
+        with locked(notes):
+            _refuse_a_second_job(folder)
+            if isinstance(profile, SlurmProfile):
+                (notes / "job.sh").write_text(text)
+                job = slurm.submit(text, notes)
+            else:
+                (notes / "job.yaml").write_text(text)
+                profile, job = Kubernetes(profile).pinned(), name
+                Kubernetes(profile).submit(manifest)
+            Submission(sweep=file.sweep.name, name=name, job=job, out=str(order.out), profile=profile).save(
+                folder
+            )
+    size = profile.model_dump(include={"kind", "nodes", "gpus_per_node"})
+    return Submitted(job=job, out=str(folder), text=text, **size)
+
+
+def _refuse_a_second_job(folder: Path) -> None:
+    remedy = "Wait for it, stop it with `hazesweep cancel`, or use --out."
+    if (earlier := read_submission(folder)) and (state := earlier.state()).phase != "ended":
+        raise InputError(f"job {state.job} is already {state.phase} for {folder}. {remedy}")
+    if driver := live_driver(folder):
+        raise InputError(f"a sweep is already running in {folder}, on {driver.host}. {remedy}")
+
+
+def _request(file: SweepFile, profile: Profile, order: Order, dry_run: bool, progress: Progress) -> Profile:
+    """Refuse what would fail, prepare what the nodes need, and cut the profile to what the sweep can use."""
+    from sweeps.execution.allocation import smallest_request
+    from sweeps.execution.continuation import earlier_record
+    from sweeps.execution.plan import count_trials, make_plan
+    from sweeps.execution.pretrained import fetching_for
+
+    if dry_run or isinstance(profile, KubernetesProfile):
+        file.folder = order.path.parent
+        trials = count_trials(file, profile.all_nodes)
+    else:
+        with fetching_for(profile):
+            plan = make_plan(
+                file, order.out, progress, cluster=profile.all_nodes, shards=shards_folder(profile)
+            )
+            earlier_record(plan)
+        trials = plan.search.planned * len(plan.seeds)
+    request = smallest_request(profile, file.sweep.resources, trials)
+    if (request.nodes, request.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
+        logger.info(
+            "Asking for %d node(s) with %d GPU(s) each: the sweep can use no more.",
+            request.nodes,
+            request.gpus_per_node,
+        )
+    return request
+
+
+def _as_yaml(manifest: object) -> str:
+    yaml, text = YAML(), io.StringIO()
+    # kubectl reads YAML 1.1, in which a label like `yes` needs quotes.
+    yaml.version, yaml.width = (1, 1), 2**20
+    yaml.representer.ignore_aliases = lambda _: True
+    yaml.dump(manifest, text)
+    return text.getvalue().partition("---\n")[2]
