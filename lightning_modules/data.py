@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress, silent
 from data_shards.stream import MixedStream
+from lightning_modules import ranks
 from lightning_modules.settings import StageSettings, Workplace
 
 
@@ -44,6 +45,8 @@ def open_stream(
         batch=stage.batch,
         crop=stage.crop,
         seed=seed,
+        rank=ranks.rank(),
+        world_size=ranks.count(),
         augment=stage.augment,
         drawn={source: count for source, count in (drawn or {}).items() if source in readers},
     )

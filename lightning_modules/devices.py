@@ -18,7 +18,7 @@ def best_device() -> torch.device:
 def claim_device(workplace: Workplace) -> Iterator[torch.device]:
     threads = torch.get_num_threads()
     torch.set_num_threads(workplace.threads)
-    device = torch.device("cuda", 0) if workplace.gpu_share else torch.device("cpu")
+    device = torch.device("cuda", torch.cuda.current_device()) if workplace.gpu_share else torch.device("cpu")
     if workplace.gpu_share:
         # The last job's module and trainer refer to each other, and hold its memory until collected.
         gc.collect()

@@ -1,9 +1,12 @@
 """Scoring a dehazer on every image of some sources, once each and at full size."""
 
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,8 +14,10 @@ from torch import Tensor
 from data_shards.images import Image
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress, silent
+from lightning_modules import ranks
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.metrics import METRICS
+from lightning_modules.samples import sample_strip, save_samples
 from lightning_modules.settings import ImageScores
 from lightning_modules.tensors import to_unit_range
 
@@ -22,6 +27,10 @@ DECIMALS = 6
 
 class DivergedError(ArithmeticError):
     """The loss or the output stopped being finite."""
+
+
+class PausedError(Exception):
+    """The job stops short of its end, to go on later from its checkpoint."""
 
 
 @dataclass
@@ -48,31 +57,47 @@ def image_scorer(metrics: Sequence[str]) -> Callable[[Tensor, Tensor], dict[str,
     return score
 
 
+class _ScoredImage(NamedTuple):
+    scores: dict[str, float]
+    labels: list[dict[str, str]]
+    seconds: float
+    sample: Image | None
+
+
 def score_sources(
     dehazer: Dehazer,
     readers: Mapping[str, PairReader],
     metrics: Sequence[str],
     device: torch.device,
     progress: Progress = silent,
+    samples: Path | None = None,
 ) -> Scored:
-    score, result = image_scorer(metrics), Scored()
-    total, done = sum(map(len, readers.values())), 0
-    with evaluating(dehazer):
-        for source, reader in readers.items():
-            result.scores[source] = {name: [] for name in metrics}
-            for index in range(len(reader)):
-                hazy, clear = (as_tensor(image, device) for image in reader[index])
-                began = time.perf_counter()
-                output = dehazer(hazy)
-                if output.is_cuda:
-                    torch.cuda.synchronize(device)
-                result.seconds_per_image += (time.perf_counter() - began) / total
-                for name, value in score(output, clear).items():
-                    result.scores[source][name].append(value)
-                if labels := dehazer.label(hazy, clear):
-                    result.labels.setdefault(source, []).extend(labels)
-                done += 1
-                progress("Scoring", done, total)
+    """Ranks take the images in turn, and each gets all the scores. `samples` shows each source's first."""
+    images = [(source, index) for source, reader in readers.items() for index in range(len(reader))]
+    score, own = image_scorer(metrics), images[ranks.rank() :: ranks.count()]
+    done: dict[tuple[str, int], _ScoredImage] = {}
+    with ranks.stopping_together(DivergedError, PausedError), evaluating(dehazer):
+        for source, index in own:
+            hazy, clear = (as_tensor(image, device) for image in readers[source][index])
+            began = time.perf_counter()
+            output = dehazer(hazy)
+            if output.is_cuda:
+                torch.cuda.synchronize(device)
+            seconds, scores = time.perf_counter() - began, score(output, clear)
+            sample = sample_strip(hazy, output, clear) if samples and index == 0 else None
+            done[source, index] = _ScoredImage(scores, dehazer.label(hazy, clear), seconds, sample)
+            progress("Scoring", len(done), len(own))
+    done = dict(ChainMap(*ranks.gathered(done)))
+    result = Scored({source: {name: [] for name in metrics} for source in readers})
+    for source, index in images:
+        scored = done[source, index]
+        result.seconds_per_image += scored.seconds / len(images)
+        for name, value in scored.scores.items():
+            result.scores[source][name].append(value)
+        if scored.labels:
+            result.labels.setdefault(source, []).extend(scored.labels)
+    if samples and images and ranks.rank() == 0:
+        save_samples([strip for image in images if (strip := done[image].sample) is not None], samples)
     return result
 
 

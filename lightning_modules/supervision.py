@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from lightning_modules import ranks
 from lightning_modules.methods.base import TrainingMethod
-from lightning_modules.scoring import DivergedError, Scored
+from lightning_modules.scoring import DivergedError, PausedError, Scored
 from lightning_modules.settings import Job, Update, Workplace, mean_scores
 
 REPORT_SECONDS = 1.0
@@ -16,10 +17,6 @@ REPORT_SECONDS = 1.0
 def validation_interval(steps: int, asked: int | None) -> int:
     """Ten points on a long run's curve. In a short one, validation would cost more than training."""
     return asked or max(1000, steps // 10)
-
-
-class PausedError(Exception):
-    """The job has saved its state, and stopped short of its end."""
 
 
 def is_told_to_pause(workplace: Workplace) -> bool:
@@ -48,7 +45,7 @@ class Supervisor(Callback):
         self._report = report
         self._validate = validate
         self._save = save
-        self._reported = self._saved = time.monotonic()
+        self._reported = self._saved = self._looked = time.monotonic()
         self.last_loss: float | None = None
 
     @property
@@ -56,15 +53,12 @@ class Supervisor(Callback):
         return self._method.steps_done - self._first_step
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
-        step, now = self._method.steps_done, time.monotonic()
+        step = self._method.steps_done
+        reporting, saving, pausing = ranks.from_first(self._due)
         is_last = step == self._job.last_step
-        pausing = self.taken == self._job.allowed_steps or now >= self._deadline
-        if now - self._reported >= REPORT_SECONDS:
-            pausing |= is_told_to_pause(self._workplace)
         validating = step % validation_interval(self._method.stage.steps, self._workplace.validate_every) == 0
-        saving = pausing or now - self._saved >= self._workplace.checkpoint_seconds
         # Reading the loss waits for the GPU, so it is read only when something depends on it.
-        if not (validating or saving or is_last or now - self._reported >= REPORT_SECONDS):
+        if not (validating or saving or is_last or reporting):
             return
         loss = self._method.take_mean_loss()
         if not math.isfinite(loss):
@@ -72,11 +66,24 @@ class Supervisor(Callback):
         self.last_loss = loss
         if is_last:
             return
-        means = mean_scores([self._validate().scores]) if validating else None
+        try:
+            means = mean_scores([self._validate().scores]) if validating else None
+        except PausedError:
+            means, pausing = None, True
         self._report(Update(step=self._job.earlier_steps + step, taken=self.taken, loss=loss, means=means))
         self._reported = time.monotonic()
-        if saving:
+        if saving or pausing:
             self._save()
             self._saved = time.monotonic()
         if pausing:
             raise PausedError
+
+    def _due(self) -> tuple[bool, bool, bool]:
+        """Whether it is time to report, to save and to pause."""
+        now = time.monotonic()
+        pausing = self.taken == self._job.allowed_steps or now >= self._deadline
+        if now - self._looked >= REPORT_SECONDS:
+            self._looked = now
+            pausing |= is_told_to_pause(self._workplace)
+        saving = pausing or now - self._saved >= self._workplace.checkpoint_seconds
+        return now - self._reported >= REPORT_SECONDS, saving, pausing

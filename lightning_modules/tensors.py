@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from data_shards.batch import Batch
+from lightning_modules import ranks
 
 
 class Pairs(NamedTuple):
-    """Pairs of one size, N x 3 x H x W in [0, 1], and their share of the step's batch."""
+    """Pairs of one size, N x 3 x H x W in [0, 1], and their share of the step's batch.
+
+    A share of 0 is a stand-in for a piece that other ranks hold, since batch norm waits for every rank.
+    """
 
     hazy: Tensor
     clear: Tensor
@@ -22,14 +25,21 @@ def to_unit_range(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float().div_(255)
 
 
-def pieces(batch: Batch[Tensor], at_least: int) -> Iterator[Pairs]:
-    """The batch in pieces that each hold one image size, with any padding cut off."""
-    sizes = [tuple(size) for size in batch.size.tolist()]
-    for chunk in torch.arange(len(sizes)).tensor_split(at_least):
-        by_size: dict[tuple[int, ...], list[int]] = {}
-        for index in chunk.tolist():
-            by_size.setdefault(sizes[index], []).append(index)
-        for (height, width), members in by_size.items():
-            rows = slice(None) if len(members) == len(sizes) else members
-            hazy, clear = (to_unit_range(side[rows, :height, :width]) for side in (batch.hazy, batch.clear))
-            yield Pairs(hazy, clear, len(members) / len(sizes))
+def pieces(batch: Batch[Tensor], sizes: Tensor, at_least: int) -> Iterator[Pairs]:
+    """This rank's part of each piece of the whole batch, which has these `sizes`.
+
+    A piece holds one image size, with any padding cut off, and is the same for any number of ranks.
+    """
+    first, own = ranks.rank() * len(batch.size), len(batch.size)
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for index, size in enumerate(sizes.tolist()):
+        # Dealt out in turn, so that every rank has some of each piece.
+        members = groups.setdefault((index % at_least, *size), [])
+        if 0 <= index - first < own:
+            members.append(index - first)
+    for (_, height, width), members in groups.items():
+        if not members:
+            height, width = batch.size[0].tolist()
+        rows = slice(None) if len(members) == own else members or [0]
+        hazy, clear = (to_unit_range(side[rows, :height, :width]) for side in (batch.hazy, batch.clear))
+        yield Pairs(hazy, clear, len(members) / len(sizes))

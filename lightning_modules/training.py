@@ -4,12 +4,15 @@ import math
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from data_shards.errors import InputError
+from data_shards.pairs import PairReader
+from lightning_modules import ranks
 from lightning_modules.checkpoints import Checkpoint, load_weights, require_checkpoint, save_checkpoint
 from lightning_modules.data import open_stream, scored_readers, step_loader, validation_readers
 from lightning_modules.dehazer import Dehazer
@@ -18,13 +21,16 @@ from lightning_modules.fitting import fit
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.models import build_model
-from lightning_modules.scoring import DivergedError, Scored, score_sources
+from lightning_modules.scoring import DivergedError, PausedError, Scored, score_sources
 from lightning_modules.settings import Job, Outcome, StageSettings, Update, Workplace
-from lightning_modules.supervision import PausedError, Supervisor
+from lightning_modules.supervision import Supervisor, is_told_to_pause
 
 
 def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) -> Outcome:
-    """Train and score a job, from its checkpoint if it has one. Whatever goes wrong is in the outcome."""
+    """Train and score a job, from its checkpoint if it has one. Whatever goes wrong is in the outcome.
+
+    Inside a torch process group, every rank calls this, and they share the job.
+    """
     run = _JobRun(job, workplace, report)
     try:
         with claim_device(workplace) as device:
@@ -57,17 +63,33 @@ class _JobRun:
 
     def complete(self, device: torch.device) -> Outcome:
         job, workplace = self._job, self._workplace
+        with ranks.stopping_together(PausedError):
+            self._pause_if_told()
         torch.manual_seed(job.seed)
         dehazer = build_model(job.model)
         is_trained = self._restore(dehazer)
         if job.stage is not None and not is_trained:
             dehazer = self._train(dehazer, job.stage, device)
         elif job.split == "val" and not is_trained:
-            save_checkpoint(self._checkpoint(dehazer), self._path)
+            self._save(self._checkpoint(dehazer))
         is_end = job.split == "val" and (job.stage is None or job.last_step == job.stage.steps)
         readers = scored_readers(workplace) if is_end else validation_readers(workplace, job.split)
-        scored = score_sources(dehazer.to(device), readers, workplace.metrics, device)
+        samples = workplace.samples / f"{job.id}.jpg" if workplace.samples and is_end else None
+        scored = self._score(dehazer.to(device), readers, device, samples)
         return self.outcome(status="finished", **vars(scored))
+
+    def _score(
+        self, dehazer: Dehazer, readers: Mapping[str, PairReader], device: torch.device, samples: Path | None
+    ) -> Scored:
+        return score_sources(dehazer, readers, self._workplace.metrics, device, self._pause_if_told, samples)
+
+    def _pause_if_told(self, *_: object) -> None:
+        if is_told_to_pause(self._workplace):
+            raise PausedError
+
+    def _save(self, checkpoint: Checkpoint) -> None:
+        if ranks.rank() == 0:
+            save_checkpoint(checkpoint, self._path)
 
     def outcome(self, **fields: Any) -> Outcome:
         return Outcome(
@@ -100,14 +122,15 @@ class _JobRun:
 
     def _restore(self, dehazer: Dehazer) -> bool:
         """Give the dehazer its starting weights. True if an earlier attempt got to the job's last step."""
-        job, is_retry = self._job, self._path.exists()
+        job, is_retry = self._job, ranks.from_first(self._path.exists)
         if not is_retry and job.parent is None:
             if job.weights is not None:
                 load_weights(dehazer, job.weights)
             else:
                 dehazer.load_pretrained()
             return False
-        start = require_checkpoint(self._path if is_retry else self._workplace.checkpoint(str(job.parent)))
+        path = self._path if is_retry else self._workplace.checkpoint(str(job.parent))
+        start = ranks.from_first(lambda: require_checkpoint(path))
         dehazer.load_state_dict(start["weights"])
         self._state = start.get("training", {})
         if is_retry:
@@ -131,10 +154,10 @@ class _JobRun:
             checkpoint = self._checkpoint(method.scored_dehazer)
             if method.steps_done < stage.steps:
                 checkpoint["training"] = {**method.training_state(), "random": random_state(device)}
-            save_checkpoint(checkpoint, self._path)
+            self._save(checkpoint)
 
         def validate() -> Scored:
-            return method.validate(validation_readers(workplace), workplace.metrics)
+            return self._score(method.scored_dehazer, validation_readers(workplace), device, None)
 
         self._supervisor = Supervisor(method, job, self._deadline, workplace, self._report, validate, save)
         origin = job.first_step if job.is_branch else 0

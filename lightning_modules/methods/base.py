@@ -1,23 +1,25 @@
 """What every training method shares: the step count, the rate, the moving average and validation."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningModule
+from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from data_shards.batch import Batch
-from data_shards.pairs import PairReader
+from lightning_modules import ranks
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer, Prediction
+from lightning_modules.global_batch_norm import make_global
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.schedules import build_optimizer, learning_rate
-from lightning_modules.scoring import Scored, score_sources
 from lightning_modules.settings import StageSettings
 from lightning_modules.tensors import Pairs, pieces
 
@@ -27,6 +29,7 @@ class TrainingMethod(LightningModule):
 
     uses_image_loss: ClassVar[bool] = True
     has_teacher: ClassVar[bool] = False
+    suits_several_ranks: ClassVar[bool] = True
 
     def __init__(self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str]) -> None:
         super().__init__()
@@ -37,6 +40,8 @@ class TrainingMethod(LightningModule):
         self.network: Any = dehazer.parts()[stage.part].network
         self.average = copy.deepcopy(dehazer) if stage.ema else None
         self.learner().train().requires_grad_(True)
+        self._norms = make_global(self.learner()) if ranks.count() > 1 else []
+        self._seed = torch.initial_seed()
         self.steps_done = 0
         self.sources = list(sources)
         self._crops = np.zeros(len(sources), np.int64)
@@ -59,13 +64,19 @@ class TrainingMethod(LightningModule):
         return self.descend(self.trainer.optimizers[0], self.loss, batch)
 
     def descend(
-        self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: Iterable[Pairs]
+        self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: list[Pairs]
     ) -> Tensor:
         optimizer.zero_grad()
         total = torch.zeros((), device=self.device)
+        if not self._norms:
+            batch = [pairs for pairs in batch if pairs.share] or batch[:1]
         for pairs in batch:
+            for norm in self._norms:
+                norm.counted = pairs.share > 0
             value = loss(pairs) * pairs.share
-            self.manual_backward(value)
+            with self._exchanging_gradients(pairs is batch[-1]):
+                # Shares are of the whole batch, and DDP takes the mean over the ranks.
+                self.manual_backward(value * ranks.count())
             total += value.detach()
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.stage, self.steps_done)
@@ -73,6 +84,12 @@ class TrainingMethod(LightningModule):
                 nn.utils.clip_grad_norm_(group["params"], self.stage.clip)
         optimizer.step()
         return total
+
+    def _exchanging_gradients(self, now: bool) -> AbstractContextManager[object]:
+        strategy = self.trainer.strategy
+        return (
+            strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) and not now else nullcontext()
+        )
 
     def autocast(self) -> torch.autocast:
         """For the network's pass alone: SSIM and its kin go wrong in half precision."""
@@ -107,11 +124,15 @@ class TrainingMethod(LightningModule):
         return batch._replace(hazy=hazy, clear=clear)
 
     def training_step(self, batch: Batch[Tensor]) -> None:
-        parts = list(pieces(batch, self.stage.accumulate))
+        whole = ranks.joined(torch.column_stack([batch.source, batch.size]))
+        if ranks.count() > 1:
+            # Each rank needs dropout masks of its own, and a checkpoint holds only the first's generator.
+            torch.manual_seed(hash((self._seed, self.steps_done, ranks.rank())))
+        parts = list(pieces(batch, whole[:, 1:], self.stage.accumulate))
         if isinstance(self.dehazer, Chain):
             parts = [pairs._replace(hazy=self.dehazer.enhance_input(pairs.hazy)) for pairs in parts]
         self._losses.append(self.update(parts))
-        self._crops += np.bincount(batch.source.numpy(), minlength=len(self.sources))
+        self._crops += np.bincount(whole[:, 0].numpy(), minlength=len(self.sources))
         self.steps_done += 1
         if self.average is not None:
             self._update_average(self.average)
@@ -138,10 +159,7 @@ class TrainingMethod(LightningModule):
     def take_mean_loss(self) -> float:
         """The mean loss since this was last asked."""
         losses, self._losses = self._losses, []
-        return torch.stack(losses).mean().item()
-
-    def validate(self, readers: Mapping[str, PairReader], metrics: Sequence[str]) -> Scored:
-        return score_sources(self.scored_dehazer, readers, metrics, self.device)
+        return ranks.summed(torch.stack(losses).mean().cpu()).item()
 
     def training_state(self) -> dict[str, Any]:
         return {

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from data_shards.errors import InputError
+from lightning_modules import ranks
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.methods import METHODS
@@ -57,9 +58,10 @@ class Expert(TrainingMethod):
         self._latest: Tensor | None = None
 
     def update(self, batch: list[Pairs]) -> Tensor:
-        own = [pairs for pairs in map(self._own_crops, batch) if pairs.share]
-        if own:
-            total = sum(pairs.share for pairs in own)
+        own = [self._own_crops(pairs) for pairs in batch]
+        shares = ranks.summed(torch.tensor([pairs.share for pairs in own], dtype=torch.float64)).tolist()
+        if total := sum(shares):
+            own = [pairs for pairs, share in zip(own, shares, strict=True) if share]
             self._latest = super().update([pairs._replace(share=pairs.share / total) for pairs in own])
         return torch.zeros((), device=self.device) if self._latest is None else self._latest
 
@@ -67,7 +69,8 @@ class Expert(TrainingMethod):
         router = _router(self.dehazer)
         if router.specialise:
             own = router.true_classes(pairs.hazy, pairs.clear) == CLASSES.index(self._route)
-            pairs = Pairs(pairs.hazy[own], pairs.clear[own], pairs.share * int(own.sum()) / len(own))
+            rows = own if own.any() else slice(1)
+            pairs = Pairs(pairs.hazy[rows], pairs.clear[rows], pairs.share * int(own.sum()) / len(own))
         expert = router.experts[self._route]
         if pairs.share and isinstance(expert, Chain):
             return pairs._replace(hazy=expert.enhance_input(pairs.hazy))

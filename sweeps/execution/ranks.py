@@ -1,6 +1,7 @@
 """Whether every trial of a sweep can be shared by several ranks."""
 
 from data_shards.errors import InputError
+from lightning_modules.models import build_model
 from sweeps.config.model import Sweep
 from sweeps.search.base import Search
 
@@ -8,6 +9,8 @@ from sweeps.search.base import Search
 def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
     if ranks == 1:
         return
+    from lightning_modules.methods import METHODS  # Lightning takes a while to import.
+
     for path, values in sweep.space.items():
         if path.rpartition(".")[2] == "batch":
             if not isinstance(values, list):
@@ -21,6 +24,14 @@ def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
     for example in search.examples:
         for stage in example.settings.stages:
             _check_batch(stage.batch, ranks, ("trial", "batch"))
+    for model in {str(each.settings.model): each.settings.model for each in search.examples}.values():
+        for part in build_model(model).parts().values():
+            if not METHODS[part.method].suits_several_ranks:
+                raise InputError(
+                    f"{model['name']} needs {part.method.partition('_')[0]} training here, which runs on one "
+                    "device only. Give each trial one GPU or worker in `resources`, or sweep it apart.",
+                    ("trial", "model"),
+                )
 
 
 def _check_batch(batch: int, ranks: int, field: tuple[str, ...]) -> None:

@@ -11,4 +11,6 @@ def work(workplace: Workplace, job: str, send: Callable[[str], None]) -> Result:
     from lightning_modules.training import run_job
 
     outcome = run_job(Job.model_validate_json(job), workplace, lambda update: send(update.model_dump_json()))
-    return Result(outcome.model_dump_json(), worker_is_sound=outcome.status in ("finished", "diverged"))
+    return Result(
+        outcome.model_dump_json(), worker_is_sound=outcome.status in ("finished", "paused", "diverged")
+    )

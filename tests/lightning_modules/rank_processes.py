@@ -1,0 +1,38 @@
+"""Processes that form a real gloo group for one call, with no Ray."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from tempfile import TemporaryDirectory
+
+from torch import distributed
+
+from lightning_modules.training import run_job
+
+
+def _as_rank(rank, count, folder, job, workplace):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group(
+        "gloo", f"file://{folder}/store", timedelta(minutes=4), world_size=count, rank=rank
+    )
+    try:
+        return run_job(job, workplace, lambda update: None)
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def rank_processes(most):
+    """Yields a function that runs a job on so many ranks, and returns each one's outcome."""
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(most)]
+
+        def run(count, job, workplace):
+            with TemporaryDirectory() as folder:
+                calls = [pools[n].submit(_as_rank, n, count, folder, job, workplace) for n in range(count)]
+                return [call.result() for call in calls]
+
+        yield run
