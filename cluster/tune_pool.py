@@ -1,23 +1,38 @@
 """Tasks as Ray Tune trials, in warm workers. Tune schedules; the queue keeps all state worth keeping."""
 
-from collections.abc import Mapping
+import shutil
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from cluster.environment import environment
 from cluster.tasks import TaskQueue, Work
 from cluster.tune_worker import Worker
 
+# With several ranks, Ray Train reserves the devices, and Tune's actor only passes messages on.
+_MESSENGER = {"node:__internal_head__": 0.001}
+
 
 def run_with_tune(
     queue: TaskQueue, work: Work, slots: int, resources: Mapping[str, float], scratch: Path, workers: int = 1
 ) -> None:
-    """Empty the queue on the connected Ray, `slots` tasks at a time, each holding `resources`."""
+    """Empty the queue on the connected Ray, `slots` tasks at a time, each holding `resources`.
+
+    With several `workers`, each does `work` on every task, as one rank of a torch process group.
+    """
     feed = _Feed(queue, slots)
+    callbacks: list[tune.Callback] = [_Listener(feed)]
+    if workers > 1:
+        from cluster.train_group import TrainGroup, free_abandoned_devices  # Ray Train is slow to import.
+
+        work, resources = TrainGroup(work, workers, resources, scratch), _MESSENGER
+        callbacks.append(_EverySecond(free_abandoned_devices))
     settings = {
         "TUNE_DISABLE_AUTO_INIT": "1",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -29,9 +44,12 @@ def run_with_tune(
     }
     with environment(settings):
         tune.Tuner(
-            tune.with_resources(tune.with_parameters(Worker, work=work), dict(resources)),
+            tune.with_resources(
+                tune.with_parameters(Worker, work=work), tune.PlacementGroupFactory([_bundle(resources)])
+            ),
             tune_config=tune.TuneConfig(
                 search_alg=feed,
+                scheduler=_Forgetful(),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -40,10 +58,39 @@ def run_with_tune(
                 name="tune",
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[_Listener(feed)],
+                callbacks=callbacks,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+
+
+def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
+    return {name.upper() if name in ("cpu", "gpu") else name: amount for name, amount in resources.items()}
+
+
+class _Forgetful(FIFOScheduler):
+    """Tune keeps every trial, on disk and in lists that it walks at each step. This drops ended ones."""
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        ended = tune_controller._stopped_trials
+        for each in ended:
+            tune_controller._trials.remove(each)
+            tune_controller._trials_to_cache.discard(each)
+            tune_controller._trial_metadata.pop(each.trial_id, None)
+            for folder in (each.local_path, each.path):
+                shutil.rmtree(folder, ignore_errors=True)
+        ended.clear()
+
+
+class _EverySecond(tune.Callback):
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._act = act
+        self._acted = 0.0
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if time.monotonic() - self._acted >= 1:
+            self._acted = time.monotonic()
+            self._act()
 
 
 class _Feed(Searcher):
@@ -91,4 +138,4 @@ class _Listener(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if task := self._feed.unanswered.pop(trial.trial_id, None):
-            self._feed.queue.lose(task, str(trial.get_error()))
+            self._feed.queue.lose(task, Path(trial.error_file).read_text().strip())
