@@ -3,6 +3,7 @@
 from lightning_modules.settings import Job
 from sweeps.config.configuration import Configuration
 from sweeps.execution.plan import Plan
+from sweeps.record.checkpoints import discard_unneeded
 from sweeps.record.entries import Finalists, Judged, Proposed, Queued, Role
 from sweeps.record.record import BROKEN, OPEN
 from sweeps.record.writer import RecordWriter
@@ -36,7 +37,13 @@ class Agenda:
         # Resolved afresh, since the file of starting weights may have moved.
         weights = configuration.weights and self._plan.space.configuration(configuration.point).weights
         jobs = configuration.settings.jobs(trial.seed, weights, trial.rungs)
-        return jobs[trial.jobs.index(self._record.current_job(trial))]
+        index = trial.jobs.index(self._record.current_job(trial))
+        job = jobs[index]
+        while job.parent in self._record.discarded:
+            # This trial came after those that it shares a beginning with had moved on. It trains that again.
+            index -= 1
+            job = job.model_copy(update={"parent": jobs[index].parent, "first_step": jobs[index].first_step})
+        return job
 
     def settle(self, number: int) -> list[Queued]:
         """Judge the row at any rung that it has reached, and return its trials that have now ended."""
@@ -46,6 +53,7 @@ class Agenda:
                 self._writer.append(
                     Judged(number=number, step=step, score=score, passed=passes(record, step, score))
                 )
+        discard_unneeded(self._writer, number)
         # Once a row cannot be ranked, its other seeds are not worth starting.
         still_open = ("running",) if record.status(number) in BROKEN else OPEN
         trials = [*record.trials[number].values(), *record.tests[number].values()]

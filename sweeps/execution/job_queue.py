@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from dataclasses import dataclass
 
 from cluster.tasks import Task
@@ -17,6 +18,8 @@ from sweeps.record.writer import RecordWriter
 
 ALIVE_SECONDS = 30
 SHOW_SECONDS = 0.5
+MOST_RETRIES = 3
+"""Of one job whose worker dies, in one launch."""
 # Less than this share of the GPU-hours would go on starting a job and stopping it again.
 SMALLEST_ALLOWANCE = 0.005
 
@@ -41,6 +44,7 @@ class JobQueue:
         self._progress = progress
         self._agenda = Agenda(plan, writer)
         self._running: dict[str, _Running] = {}
+        self._deaths: Counter[str] = Counter()
         self._noted = self._shown = -math.inf
 
     @property
@@ -84,9 +88,18 @@ class JobQueue:
         self._end(task, Outcome.model_validate_json(result))
 
     def lose(self, task: str, reason: str) -> None:
-        last = self._running[task].update
-        message = f"{reason}\nIts worker process died, perhaps killed for lack of memory."
-        self._end(task, Outcome(status="failed", step=last.step, taken=last.taken, message=message))
+        running = self._running[task]
+        self._deaths[task] += not self.pause.requested
+        is_retried = self._deaths[task] <= MOST_RETRIES
+        if is_retried and not self.pause.requested:
+            logger.warning("%s: its worker died. It goes on from its last checkpoint.", running.title)
+        outcome = Outcome(
+            status="paused" if is_retried else "failed",
+            step=running.update.step,
+            taken=running.update.taken,
+            message=f"{reason}\nIts worker died {self._deaths[task]} time(s), perhaps for lack of memory.",
+        )
+        self._end(task, outcome)
 
     def note_spending(self) -> None:
         """So that work which a kill throws away still counts against the budget."""

@@ -137,6 +137,13 @@ class Finalists(BaseModel):
     seeds: list[int]
 
 
+class Discarded(BaseModel):
+    """These jobs' checkpoints are deleted."""
+
+    entry: Literal["discarded"] = "discarded"
+    jobs: list[str]
+
+
 class Completed(BaseModel):
     """The search had nothing more to propose, and no job was left."""
 
@@ -144,5 +151,17 @@ class Completed(BaseModel):
     time: float
 
 
-Entry = Launched | Proposed | Queued | Started | Validated | Alive | Ended | Judged | Finalists | Completed
+Entry = (
+    Launched
+    | Proposed
+    | Queued
+    | Started
+    | Validated
+    | Alive
+    | Ended
+    | Judged
+    | Finalists
+    | Discarded
+    | Completed
+)
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])

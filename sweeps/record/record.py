@@ -1,8 +1,10 @@
 """The state of a run, replayed from its log."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -53,6 +55,8 @@ class Record:
         self.running: dict[str, float] = {}
         """The time up to which each running job has been paid for."""
         self.taken: Counter[str] = Counter()
+        self.discarded: set[str] = set()
+        """Jobs whose checkpoints have been deleted."""
         self.spent = Spent()
         self.complete = False
         self.searched_after_test = False
@@ -88,6 +92,8 @@ class Record:
                 self.judged[entry.step][entry.number] = entry
             case entries.Finalists():
                 self.finalists = entry
+            case entries.Discarded():
+                self.discarded.update(entry.jobs)
             case entries.Completed():
                 self.complete = True
 
@@ -166,29 +172,52 @@ class Record:
         return {trial.seed: self.outcomes[trial.jobs[-1]] for trial in finished}
 
     def checkpoint(self, trial: Queued) -> Path:
-        return self.folder / CHECKPOINTS_NAME / f"{trial.jobs[-1]}.pt"
+        return self.job_checkpoint(trial.jobs[-1])
+
+    def job_checkpoint(self, job: str) -> Path:
+        return self.folder / CHECKPOINTS_NAME / f"{job}.pt"
+
+    def samples(self, trial: Queued) -> Path:
+        return self.folder / SAMPLES_NAME / f"{trial.jobs[-1]}.jpg"
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:
-    folder = Path(run)
-    try:
-        record = Record(folder, Header.model_validate_json((folder / HEADER_NAME).read_bytes()))
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
-            f"{folder} is not a run folder: it holds no {HEADER_NAME}. Try runs/<name>."
-        ) from None
-    except ValidationError:
-        raise InputError(f"{folder / HEADER_NAME} is damaged, or is from a newer hazesweep.") from None
-    if not (folder / LOG_NAME).exists():
-        return record
-    with (folder / LOG_NAME).open("rb") as log:
-        for number, line in enumerate(log, 1):
+    reader = RecordReader(run)
+    deque(reader.catch_up(), maxlen=0)
+    return reader.record
+
+
+class RecordReader:
+    """Follows a log that may still be growing."""
+
+    def __init__(self, run: str | os.PathLike[str]) -> None:
+        folder = Path(run)
+        try:
+            self.record = Record(folder, Header.model_validate_json((folder / HEADER_NAME).read_bytes()))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{folder} is not a run folder: it holds no {HEADER_NAME}. Try runs/<name>."
+            ) from None
+        except ValidationError:
+            raise InputError(f"{folder / HEADER_NAME} is damaged, or is from a newer hazesweep.") from None
+        self._bytes = self._lines = 0
+
+    def catch_up(self) -> Iterator[Entry]:
+        """Apply and yield each entry that is new."""
+        path = self.record.folder / LOG_NAME
+        if not path.exists():
+            return
+        with path.open("rb") as log:
+            log.seek(self._bytes)
             # A line without its end was cut short by a kill, or is being written now.
-            if line.endswith(b"\n") and line.strip():
-                try:
-                    record.apply(ENTRY.validate_json(line))
-                except ValidationError:
-                    raise InputError(
-                        f"{log.name}:{number} is damaged. Restore the file, or delete that line."
-                    ) from None
-    return record
+            for line in takewhile(lambda line: line.endswith(b"\n"), log):
+                self._bytes, self._lines = self._bytes + len(line), self._lines + 1
+                if line.strip():
+                    try:
+                        entry = ENTRY.validate_json(line)
+                    except ValidationError:
+                        raise InputError(
+                            f"{path}:{self._lines} is damaged. Restore the file, or delete that line."
+                        ) from None
+                    self.record.apply(entry)
+                    yield entry

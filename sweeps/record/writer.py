@@ -1,7 +1,7 @@
 """The one process that may write a run folder."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -47,7 +47,6 @@ def live_steps(folder: Path) -> dict[str, int] | None:
 class RecordWriter:
     def __init__(self, record: Record, log: BinaryIO) -> None:
         self.record = record
-        self.listeners: list[Callable[[Entry], None]] = []
         self._log = log
 
     def append(self, entry: Entry) -> None:
@@ -56,8 +55,6 @@ class RecordWriter:
         if isinstance(entry, Ended):
             os.fsync(self._log.fileno())
         self.record.apply(entry)
-        for listener in self.listeners:
-            listener(entry)
 
     def show_steps(self, steps: dict[str, int]) -> None:
         """For `status`. This changes every second, so it is kept out of the log."""
