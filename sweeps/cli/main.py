@@ -11,11 +11,13 @@ from data_shards.errors import InputError
 from sweeps.cli import (
     cluster_commands,
     data_commands,
+    demo_command,
     model_commands,
     recipe_commands,
     recommend_commands,
     result_commands,
     sweep_commands,
+    sync_command,
 )
 
 app = typer.Typer(
@@ -26,11 +28,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for commands in (
+    demo_command,
     recipe_commands,
     sweep_commands,
     cluster_commands,
     result_commands,
     recommend_commands,
+    sync_command,
     data_commands,
     model_commands,
 ):

@@ -1,0 +1,31 @@
+"""The command that mirrors a run to W&B afterwards."""
+
+from typing import Annotated
+
+import typer
+
+import sweeps
+from sweeps.cli.arguments import Format, RunPath
+from sweeps.cli.output import print_json
+from sweeps.cli.progress import reporting
+
+app = typer.Typer()
+
+
+@app.command()
+def sync(
+    run: RunPath,
+    project: Annotated[str | None, typer.Option(help="The W&B project.", show_default="the sweep's")] = None,
+    entity: Annotated[str | None, typer.Option(help="Its team or user.", show_default="the sweep's")] = None,
+    upload_winner: Annotated[
+        bool, typer.Option("--upload-winner", help="Attach the best checkpoint as an artifact.")
+    ] = False,
+    format: Format = "table",
+) -> None:
+    """Mirror a run to W&B afterwards. It is safe to repeat."""
+    with reporting() as progress:
+        synced = sweeps.sync(run, project, entity, upload_winner, progress)
+    if format == "json":
+        print_json(synced)
+    else:
+        print(f"{synced.runs} {synced.mode} runs are in project {synced.project}, group {synced.group}.")

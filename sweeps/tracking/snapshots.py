@@ -1,0 +1,102 @@
+"""What a tracker should show, as a function of the record."""
+
+import hashlib
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from lightning_modules.settings import Means, Options, mean_scores
+from sweeps.analysis.leaderboard import describe_protocol, rank
+from sweeps.analysis.objective import objective_value
+from sweeps.record.entries import Queued
+from sweeps.record.record import OPEN, Record
+
+
+class Snapshot(BaseModel):
+    """One tracked run."""
+
+    id: str
+    name: str
+    kind: str
+    config: Options
+    history: list[Options] = []
+    """A later snapshot only adds to it."""
+    summary: Options | None = None
+    """Only once the run has ended, as are the rest."""
+    samples: Path | None = None
+    leaderboard: list[Options] = []
+    winner: Path | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """The same wherever the run folder is moved."""
+        content = self.model_dump_json(exclude={"samples", "winner"}) + str(self.winner and self.winner.name)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def trial_snapshot(record: Record, trial: Queued) -> Snapshot:
+    header, row, status = record.header, record.rows[trial.number], record.trial_status(trial)
+    history = []
+    for job in trial.jobs:
+        points = [(step, each.loss, each.means or {}) for step, each in sorted(record.curves[job].items())]
+        if (outcome := record.outcomes.get(job)) and outcome.status == "finished":
+            points.append((outcome.step, outcome.loss, mean_scores([outcome.scores])))
+        for step, loss, means in points:
+            history.append({"step": step, **({} if loss is None else {"loss": loss}), **_by_source(means)})
+    summary: Options | None = None
+    if status not in OPEN:
+        last = record.outcomes[record.current_job(trial)]
+        summary = {"status": status}
+        for source, crops in last.delivered.items():
+            summary[f"delivered/{source}"] = crops
+            summary[f"delivered_share/{source}"] = crops / max(1, sum(last.delivered.values()))
+        if status == "finished":
+            summary["score"] = objective_value(header, last.scores)
+    return Snapshot(
+        id=f"{header.id}-{trial.number}-{trial.seed}",
+        name=f"{row.label} seed {trial.seed}",
+        kind="trial",
+        config={
+            "trial": row.label,
+            "seed": trial.seed,
+            "params": row.configuration.params,
+            **row.configuration.settings.model_dump(mode="json"),
+            "protocol": describe_protocol(header),
+        },
+        history=history,
+        summary=summary,
+        samples=_existing(record.samples(trial)) if status == "finished" else None,
+    )
+
+
+def summary_snapshot(record: Record, with_winner: bool) -> Snapshot:
+    board = rank(record)
+    best = next((row for row in board.rows if row.rank == 1), None)
+    summary: Options = {"verdict": board.verdict, "decided": board.decided}
+    if best:
+        # Not `score`, or this run would sort among the trials.
+        summary |= {"best/trial": best.trial, "best/score": best.score, "best/params": best.params}
+    columns = {"rank", "trial", "status", "score", "tied", "test_score"}
+    return Snapshot(
+        id=f"{record.header.id}-summary",
+        name="summary",
+        kind="summary",
+        config={"objective": board.objective, "protocol": board.protocol},
+        summary=summary,
+        leaderboard=[
+            row.model_dump(include=columns)
+            | {f"params/{name}": str(value) for name, value in row.params.items()}
+            | _by_source(row.metrics)
+            for row in board.rows
+        ],
+        winner=_existing(Path(best.checkpoint)) if with_winner and best and best.checkpoint else None,
+    )
+
+
+def _by_source(means: Means) -> dict[str, float]:
+    return {f"{source}/{name}": value for source in means for name, value in means[source].items()}
+
+
+def _existing(path: Path) -> Path | None:
+    """A copy of a run folder may have come without it."""
+    return path if path.exists() else None
