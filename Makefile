@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+KUBERNETES := $(CURDIR)/.venv/kubernetes
 # Tests that start Ray do so only in a network namespace with nothing but loopback, and skip elsewhere.
 SHARED_ISOLATION := $(wildcard ../shared/bin/loopback-only)
 OWN_ISOLATION := $(if $(shell unshare -rn true 2>/dev/null && echo yes),unshare -rn sh -c 'ip link set lo up && exec "$$@"' --)
 ISOLATED := $(or $(SHARED_ISOLATION),$(OWN_ISOLATION))
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-clusters lint bench
 
 demo: .venv/.installed
 	$(SHARED_ISOLATION) $(BIN)/hazesweep demo
@@ -13,6 +14,12 @@ demo: .venv/.installed
 test: lint
 	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
 	$(ISOLATED) $(BIN)/pytest -q -rs
+
+# A real Slurm and a real Kubernetes API server, each in network namespaces of its own. Needs root.
+test-clusters: .venv/.installed-dev
+	-test -x $(KUBERNETES)/bin/etcd || micromamba create --quiet --yes --prefix $(KUBERNETES) \
+		--channel conda-forge kubernetes-server kubernetes-client etcd
+	$(BIN)/pytest -q -rs --durations=0 --durations-min=5 tests/clusters_real
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

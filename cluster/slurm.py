@@ -55,7 +55,10 @@ def batch_script(profile: SlurmProfile, job: BatchJob) -> str:
 
 def submit(script: str, folder: Path) -> str:
     """The job's id. Its log is written in `folder`."""
-    return call("sbatch", "--parsable", given=script, folder=folder).split()[-1].partition(";")[0]
+    log = str(folder.resolve() / LOG_NAME)
+    # Slurm expands % in the whole path, unless that holds a backslash, which it then takes for an escape.
+    log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
+    return call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder).split()[-1].partition(";")[0]
 
 
 def state(job: str, name: str) -> QueueState:

@@ -20,16 +20,19 @@ def training_reader(source: str, workplace: Workplace, progress: Progress = sile
 
 def scored_readers(workplace: Workplace, progress: Progress = silent) -> dict[str, PairReader]:
     return {
-        name: PairReader(data.location, data.scored, resize=workplace.resize, progress=progress)
+        name: PairReader(
+            data.location, data.scored, resize=workplace.resize, masked=data.masked, progress=progress
+        )
         for name, data in workplace.sources.items()
     }
 
 
 def validation_readers(workplace: Workplace, split: Literal["val", "test"] = "val") -> dict[str, PairReader]:
     """One split of the training sources that have it. Sources kept for testing are not among them."""
-    locations = {name: data.location for name, data in workplace.sources.items() if data.scored == "val"}
     readers = {
-        name: PairReader(location, split, resize=workplace.resize) for name, location in locations.items()
+        name: PairReader(data.location, split, resize=workplace.resize, masked=data.masked)
+        for name, data in workplace.sources.items()
+        if data.scored == "val"
     }
     return {name: reader for name, reader in readers.items() if len(reader)}
 

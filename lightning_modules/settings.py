@@ -104,7 +104,7 @@ class SourceData(BaseModel):
     location: str
     scored: Literal["val", "all"]
     masked: list[str] = []
-    """Keys of training pairs whose photo is held out somewhere."""
+    """Keys of the pairs that would leak a photo from one split into another."""
 
 
 class Workplace(BaseModel):

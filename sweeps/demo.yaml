@@ -1,15 +1,17 @@
+# Light haze is plentiful, but the dehazer will meet patchy and dense haze. How much of each to train on?
 name: demo
 sources:  # Tiles of four photos, under three kinds of synthetic haze.
-  by_depth: {path: by_depth, haze: {density: medium, pattern: homogeneous, copies: 3}, val: 8, test: 4}
-  patchy: {path: patchy, haze: {density: medium, pattern: patchy, copies: 3}, val: 8, test: 4}
-  dense: {path: dense, haze: {density: dense, pattern: homogeneous, copies: 3}, val: 8, test: 4}
+  light: {path: photos, haze: {density: light, pattern: homogeneous, copies: 2}, val: 24, test: 8}
+  patchy: {path: photos, haze: {density: medium, pattern: patchy, copies: 1}, val: 24, test: 8}
+  dense: {path: photos, haze: {density: dense, pattern: homogeneous, copies: 1}, val: 24, test: 8}
 trial:
-  model: {name: antn, width: 8, repeats: 1}
+  model: {name: antn, width: 8, repeats: 1, grid: 2x2}
   crop: 48
   batch: 6
   lr: 4e-3
-  steps: 200
+  steps: 240
 space:
-  mixture: [1:0:0, 0:0:1, 1:1:1]
-  model.grid: [1x1, 2x2]
-search: {seeds: 2}
+  mixture: simplex
+search: {method: mixture, confirm: 3}
+objective: {across: {patchy: 1, dense: 1}}
+validate_every: 60

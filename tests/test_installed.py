@@ -39,3 +39,6 @@ def test_the_demo_runs_from_a_wheel_and_clearly_beats_the_hazy_input(tmp_path):
     )
     assert "synthetic" in printed
     assert "hazesweep init" in printed
+    page = (tmp_path / "runs/demo/report.html").read_text()
+    assert "report.html" in printed
+    assert all(part in page for part in ("light:patchy:dense at", "is synthetic", "data:image/jpeg"))

@@ -21,7 +21,7 @@ _SIDE_WORDS: dict[Side, str] = {
 }
 _SPLIT_WORDS: dict[Split, str] = {
     "train": "train training trainset its ots",
-    "val": "val valid validation valset",
+    "val": "val valid validation valset dev eval",
     "test": "test testing testset sots",
 }
 _SIDES = {side: frozenset(names.split()) for side, names in _SIDE_WORDS.items()}

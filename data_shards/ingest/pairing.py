@@ -97,9 +97,9 @@ def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tupl
 
 
 def _place(folder: str) -> frozenset[str]:
-    return frozenset(
-        filter(None, (*(word for word in identity(folder) if not split_word(word)), split_of(folder)))
-    )
+    # RESIDE's subsets are both for training, and each numbers its own photos.
+    kept = (word for word in identity(folder) if word in ("its", "ots") or not split_word(word))
+    return frozenset(filter(None, (*kept, split_of(folder))))
 
 
 def _refuse_rivals(matches: Matches, options: ShardOptions) -> None:

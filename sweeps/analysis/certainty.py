@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_modules.settings import ImageScores
-from sweeps.analysis.objective import sign
+from sweeps.analysis.objective import sign, training_sources
 from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header
 
@@ -96,7 +96,7 @@ class _Differences:
     def __init__(self, header: Header, rows: Sequence[Sequence[ImageScores]]) -> None:
         objective = header.objective
         across = objective.across
-        sources = [name for name, source in header.sources.items() if source.role == "train"]
+        sources = training_sources(header)
         sources = [name for name in sources if not isinstance(across, dict) or across.get(name)]
         # Each of these is rows x seeds x images.
         images = [

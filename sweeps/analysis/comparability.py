@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from data_shards.errors import InputError
-from sweeps.analysis.objective import describe_objective, source_weights
+from sweeps.analysis.objective import describe_objective, source_weights, training_sources
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
@@ -33,16 +33,13 @@ def common_header(records: Sequence[Record]) -> Header:
     return first.model_copy(update={"sources": sources, "protocol": protocol})
 
 
-def training_sources(header: Header) -> list[str]:
-    return [name for name, source in header.sources.items() if source.role == "train"]
-
-
 def _differences(one: Header, other: Header) -> Iterator[str]:
     names, other_names = (sorted(training_sources(header)) for header in (one, other))
     if names != other_names:
         yield f"one is scored on {', '.join(names)} and the other on {', '.join(other_names)}"
     for name in names:
-        if one.sources[name].checksum != other.sources[name].checksum:
+        ours, theirs = one.sources[name], other.sources[name]
+        if (ours.checksum, ours.images) != (theirs.checksum, theirs.images):
             yield f"the images or splits of {name} differ"
     if _objective(one) != _objective(other):
         yield f"one's objective is {describe_objective(one)}, and the other's is {describe_objective(other)}"

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field
 
 from lightning_modules.settings import ImageScores, Means, Options
 from sweeps.analysis.certainty import Gap
-from sweeps.analysis.comparability import common_header, training_sources
+from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up
-from sweeps.analysis.objective import describe_objective, objective_value, sign
+from sweeps.analysis.objective import describe_objective, objective_value, sign, training_sources
 from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
@@ -86,7 +86,8 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     hazy = [header.hazy]
     if split == "test":
         hazy = _show_test(header, records, rows)
-    decided, sentence = verdict(ranked, behind, unfinished=not all(each.complete for each in records))
+    crashed = [label for each in records for label in each.crashed()]
+    decided, sentence = verdict(ranked, behind, not all(each.complete for each in records), crashed)
     return Leaderboard(
         name=", ".join(dict.fromkeys(each.header.name for each in records)),
         folder=str(records[0].folder),

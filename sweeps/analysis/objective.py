@@ -12,10 +12,14 @@ def sign(header: Header) -> int:
     return 1 if header.protocol.metrics[header.objective.metric].higher_is_better else -1
 
 
+def training_sources(header: Header) -> list[str]:
+    return [name for name, source in header.sources.items() if source.role == "train"]
+
+
 def source_weights(header: Header, scores: ImageScores) -> dict[str, float]:
     """Each source's weight in the objective. Under `worst`, all of it lies on these scores' worst source."""
     objective = header.objective
-    sources = [name for name, source in header.sources.items() if source.role == "train"]
+    sources = training_sources(header)
     if objective.across == "worst":
         return {min(sources, key=lambda name: sign(header) * fmean(scores[name][objective.metric])): 1.0}
     weights = objective.across if isinstance(objective.across, dict) else dict.fromkeys(sources, 1.0)

@@ -1,12 +1,11 @@
 """The rows that differ from the leader in nothing but their mixture."""
 
-from statistics import fmean
-
 import numpy as np
 
 from data_shards.errors import InputError
 from lightning_modules.settings import ImageScores, StageSettings
-from sweeps.analysis.objective import objective_value, sign, source_means
+from sweeps.analysis.contenders import line_up
+from sweeps.analysis.objective import row_score, sign, source_means, training_sources
 from sweeps.analysis.response import Response, shares_of
 from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import mean_shares
@@ -22,25 +21,21 @@ class Peers:
 
     def __init__(self, record: Record, reweighted: bool = False) -> None:
         self.record = record
-        self.sources = [name for name, source in record.header.sources.items() if source.role == "train"]
-        trained = [
-            number for number in record.rows if record.is_ranked(number) and self._settings(number).stages
-        ]
-        if not trained:
+        self.sources = training_sources(record.header)
+        ranked = [each for each in line_up([record])[0] if each.configuration.settings.stages]
+        if not ranked:
             raise InputError(
                 f"no trained configuration has finished in {record.folder}. See `hazesweep status`."
             )
-        finalists = [] if reweighted else record.finalists.numbers
-
-        def place(number: int) -> tuple[bool, float]:
-            results = record.ranked_results(number) if number in finalists else record.results(number)
-            score = fmean(objective_value(record.header, each.scores) for each in results.values())
-            return number not in finalists, -sign(record.header) * score
-
-        trained.sort(key=place)
+        trained = [each.number for each in ranked]
+        if reweighted:
+            # The finalists were picked for another objective, so only the search's own seeds order the rows.
+            trained.sort(key=lambda number: -sign(record.header) * (row_score(record, number) or 0))
         leader = self._settings(trained[0])
         self.contenders = len(trained)
         self.numbers = [number for number in trained if _are_peers(leader, self._settings(number))]
+        self.rivals = [number for number in trained if _mixtures(self._settings(number)) != _mixtures(leader)]
+        """Every row on another mixture, whatever else it changes. The leader has to beat them all."""
         self._branches = [
             number
             for number, row in record.rows.items()
@@ -48,12 +43,17 @@ class Peers:
             and record.status(number) == "finished"
             and _are_peers(leader, self._settings(number))
         ]
-        swept = (
+        alike = [
+            _mixtures(self._settings(n))
+            for n in trained
+            if len(self._settings(n).stages) == len(leader.stages)
+        ]
+        swept = [
             index
-            for index, stage in enumerate(leader.stages)
-            if any(self._settings(number).stages[index].mixture != stage.mixture for number in self.numbers)
-        )
-        self._stage = max(swept, default=-1)
+            for index, mixture in enumerate(_mixtures(leader))
+            if any(each[index] != mixture for each in alike)
+        ]
+        self._swept_stages = swept or [len(leader.stages) - 1]
 
     @property
     def has_branches(self) -> bool:
@@ -72,19 +72,24 @@ class Peers:
     def scores(self, number: int) -> dict[int, ImageScores]:
         return {seed: outcome.scores for seed, outcome in self.record.ranked_results(number).items()}
 
-    def shares(self, number: int) -> Floats:
-        """In the stage whose mixture was swept, and averaged over any schedule."""
+    def shares(self, number: int, stage: int = -1) -> Floats:
+        """In the last of the stages whose mixture was swept, and averaged over any schedule."""
         settings = self._settings(number)
         if settings.branch is not None:
             return shares_of(settings, self.sources)
-        stage = settings.stages[self._stage]
-        shares = mean_shares(stage.mixture, stage.steps)
+        swept = self._swept(number)[stage]
+        shares = mean_shares(swept.mixture, swept.steps)
         return np.array([shares.get(name, 0.0) for name in self.sources])
 
     def ratio(self, number: int) -> str:
-        is_scheduled = len(self._settings(number).stages[self._stage].mixture) > 1
-        ratio = whole_ratio(self.shares(number), SAME_SHARE / 5)
+        stages = self._swept(number)
+        ratio = " then ".join(whole_ratio(self.shares(number, i), SAME_SHARE / 5) for i in range(len(stages)))
+        is_scheduled = any(len(stage.mixture) > 1 for stage in stages)
         return f"{ratio} (scheduled, as in {self.record.rows[number].label})" if is_scheduled else ratio
+
+    def _swept(self, number: int) -> list[StageSettings]:
+        stages = self._settings(number).stages
+        return [stages[index] for index in self._swept_stages if index < len(stages)] or stages[-1:]
 
     def baselines(self) -> dict[str, int | None]:
         """The rows of equal weights, natural weights and the best single source, where they were trained."""
@@ -119,6 +124,10 @@ class Peers:
 
     def _settings(self, number: int) -> Settings:
         return self.record.rows[number].configuration.settings
+
+
+def _mixtures(settings: Settings) -> list[object]:
+    return [stage.mixture for stage in settings.stages]
 
 
 def _are_peers(leader: Settings, other: Settings) -> bool:

@@ -59,25 +59,21 @@ class Recommendation(BaseModel):
     predicted: list[float] | None = None
 
 
-def fitted_response(record: Record) -> Response | None:
-    """The response of each training source around the leader's other settings, if enough was trained."""
-    return Peers(record).response()
-
-
 def recommend_run(record: Record, reweighted: bool = False) -> Recommendation:
     """`reweighted` says that the record's objective is not the one that the search served."""
     peers = Peers(record, reweighted)
     header, leader, response = record.header, peers.numbers[0], peers.response()
+    rivals, doubt = peers.rivals, _doubt(record)
+    compared = list(dict.fromkeys([*peers.numbers, *rivals]))
     gaps = dict(
         zip(
-            peers.numbers,
-            gaps_to_first(header, [peers.scores(n) for n in peers.numbers], peers.contenders),
+            compared,
+            gaps_to_first(header, [peers.scores(n) for n in compared], peers.contenders),
             strict=True,
         )
     )
-    rivals = peers.numbers[1:]
     tied = [number for number in rivals if not gaps[number].is_clear]
-    decided = bool(rivals) and not tied and record.complete and all(gaps[n].covers_seeds for n in rivals)
+    decided = bool(rivals) and not tied and not doubt and all(gaps[n].covers_seeds for n in rivals)
     as_good = np.array([peers.shares(number) for number in [leader, *tied]])
     recommendation = Recommendation(
         mixture=dict(zip(peers.sources, peers.shares(leader).tolist(), strict=True)),
@@ -92,12 +88,12 @@ def recommend_run(record: Record, reweighted: bool = False) -> Recommendation:
             name: None if n is None else _margin(peers.ratio(n), gaps[n])
             for name, n in peers.baselines().items()
         },
-        as_good=[peers.ratio(number) for number in tied],
+        as_good=list(dict.fromkeys(map(peers.ratio, tied))),
         range={},
         sources=_effects(peers, _means(peers, leader)),
         to_decide=""
         if decided
-        else _to_decide(record, [gaps[n] for n in tied or rivals], len(peers.scores(leader))),
+        else doubt or _to_decide([gaps[n] for n in tied or rivals], len(peers.scores(leader))),
     )
     if response is not None:
 
@@ -108,7 +104,7 @@ def recommend_run(record: Record, reweighted: bool = False) -> Recommendation:
             recommendation = _from_fit(recommendation, peers, value, response)
         chosen = np.array(list(recommendation.mixture.values()))
         noise = min((math.hypot(gaps[n].scene_error, gaps[n].seed_error) for n in rivals), default=0)
-        beaten = np.array([peers.shares(number) for number in rivals if number not in tied])
+        beaten = np.array([peers.shares(number) for number in peers.numbers[1:] if number not in tied])
         near = shares_as_good(value, peers.region, chosen, 2 * noise, beaten)
         as_good = np.vstack([near, as_good]) if recommendation.trial else near
     recommendation.range = share_ranges(peers.sources, as_good)
@@ -176,9 +172,19 @@ def _effects(peers: Peers, scores: list[float]) -> dict[str, SourceEffect]:
     }
 
 
-def _to_decide(record: Record, gaps: list[Gap], seeds: int) -> str:
+def _doubt(record: Record) -> str:
+    """What is missing from the search itself, however clear its results are."""
     if not record.complete:
         return "Let the sweep finish: the command that started it continues it."
+    if crashed := record.crashed():
+        return f"Run the sweep again, to retry what crashed: {', '.join(crashed[:4])}."
+    rows = [row.configuration for row in record.rows.values()]
+    if any(row.origin == "branch" for row in rows) and not any("proposal" in row.roles for row in rows):
+        return "The branches diverged, so nothing could be fitted. Lower `lr`, or add `warmup` or `clip`."
+    return ""
+
+
+def _to_decide(gaps: list[Gap], seeds: int) -> str:
     if not gaps:
         return "Train other mixtures: put `mixture: simplex` in `space`, with `search: {method: mixture}`."
     if any(gap.low is None for gap in gaps):
@@ -209,12 +215,14 @@ def _sentence(answer: Recommendation, peers: Peers, runner_up: Gap | None) -> st
     if answer.trial is None:
         return f"Undecided: the fit favours {mixture}, which has not been trained in full."
     if runner_up is None:
-        return f"Undecided: {mixture} is the only mixture that has finished with these settings."
+        return f"Undecided: {mixture} is the only mixture that has finished."
     equal = answer.margins["equal"]
     over, lead = "equal weights", equal
     if lead is None or lead.ratio == answer.ratio:
-        lead = _margin(peers.ratio(peers.numbers[1]), runner_up)
+        lead = _margin(peers.ratio(peers.rivals[0]), runner_up)
         over = f"the next best, {lead.ratio}"
+        if peers.rivals[0] not in peers.numbers:
+            over += ", whose other settings differ too"
     interval = "" if lead.low is None else f" (95% interval {lead.low:.2g} to {lead.high:.2g})"
     ahead = f"{lead.margin:.2g} {unit} ahead of {over}{interval}"
     if answer.decided:
@@ -224,5 +232,5 @@ def _sentence(answer: Recommendation, peers: Peers, runner_up: Gap | None) -> st
             ", ".join(answer.as_good) if len(answer.as_good) <= 3 else f"{len(answer.as_good)} other mixtures"
         )
         return f"Undecided: {mixture} leads, {ahead}, but {shown} may be as good."
-    doubt = "on one seed only" if peers.record.complete else "the sweep has not finished"
+    doubt = "on one seed only" if not _doubt(peers.record) else "the search is not complete"
     return f"Undecided: {mixture} leads, {ahead}, but {doubt}."

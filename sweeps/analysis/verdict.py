@@ -8,7 +8,9 @@ from sweeps.analysis.contenders import Contender
 MOST_NAMED = 4
 
 
-def verdict(ranked: Sequence[Contender], gaps: Sequence[Gap], unfinished: bool) -> tuple[bool, str]:
+def verdict(
+    ranked: Sequence[Contender], gaps: Sequence[Gap], unfinished: bool, crashed: Sequence[str]
+) -> tuple[bool, str]:
     if len(ranked) < 2:
         return False, "There is nothing to compare: fewer than two configurations have finished."
     leader, rivals = ranked[0].label, list(zip(ranked[1:], gaps[1:], strict=True))
@@ -23,6 +25,11 @@ def verdict(ranked: Sequence[Contender], gaps: Sequence[Gap], unfinished: bool) 
         )
     if tied := [row for row, gap in rivals if not gap.is_clear]:
         return False, f"No winner: {leader} leads, but is inside the noise of {_names(tied)}."
+    if crashed:
+        return (
+            False,
+            f"No winner yet: {leader} leads, but {len(crashed)} crashed. The same command tries again.",
+        )
     second, gap = rivals[0]
     if not gap.covers_seeds:
         remedy = "Add --set search.confirm=2."

@@ -1,6 +1,8 @@
 """The `demo` command."""
 
+import shutil
 import sys
+import textwrap
 from pathlib import Path
 
 import typer
@@ -11,19 +13,24 @@ from sweeps.cli.sweep_commands import conclude, resumable
 
 app = typer.Typer()
 
+QUESTION = (
+    "Light haze is plentiful, but the dehazer will meet patchy and dense haze. How much of each should "
+    "it train on? The demo finds out by training for real, on photos under synthetic haze."
+)
+NEXT = """\
+This haze is synthetic, so these scores say nothing about real haze.
+Next, on your own data:
+  hazesweep init mixing_ratio   # then point its sources at your datasets
+  hazesweep check mixing_ratio.yaml && hazesweep run mixing_ratio.yaml"""
+
 
 @app.command()
 def demo(out: Out = None, format: Format = "table") -> None:
     """The whole job on built-in data, with no download, account or GPU."""
-    print("The demo trains for real, on photos under synthetic haze.", file=sys.stderr)
+    out, width = out or Path("runs/demo"), shutil.get_terminal_size((1000, 0)).columns
+    print(textwrap.fill(QUESTION, width), file=sys.stderr)
     with resumable() as progress:
-        board = sweeps.demo(out or Path("runs/demo"), progress)
-    conclude(board, format)
-    if format == "table":
-        print(
-            "\nThis haze is synthetic, so these scores say nothing about real haze. Next, on your own data:"
-        )
-        print(
-            "  hazesweep init mixing_ratio   # writes mixing_ratio.yaml: point its sources at your datasets"
-        )
-        print("  hazesweep check mixing_ratio.yaml && hazesweep run mixing_ratio.yaml")
+        report = sweeps.demo(out, progress)
+    conclude(sweeps.leaderboard(out), format)
+    ending = [textwrap.fill(report.sentence, width), NEXT, f"Open the report: {report.path}"]
+    print("", "\n\n".join(ending), sep="\n", file=sys.stdout if format == "table" else sys.stderr)

@@ -87,14 +87,17 @@ def _readers(
     if isinstance(data, Record):
         locations = run_shards(data, progress)
         whole = {name for name, source in data.header.sources.items() if source.role == "test"}
+        unscored = {name: source.unscored for name, source in data.header.sources.items() if split == "val"}
     else:
-        locations, whole = dataset_shards(data, trained_in, progress), set()
+        locations, whole, unscored = dataset_shards(data, trained_in, progress), set(), {}
     splits: dict[str, Split] = {name: "all" if name in whole else split for name in locations}
     for name, location in locations.items():
         if not open_manifest(location).split(splits[name]):
             raise InputError(f"{name} has no {split} pairs. Choose another --split, such as all.")
     return {
-        name: PairReader(location, splits[name], resize=resize, progress=progress)
+        name: PairReader(
+            location, splits[name], resize=resize, masked=unscored.get(name, ()), progress=progress
+        )
         for name, location in locations.items()
     }
 

@@ -6,7 +6,8 @@ from pydantic import BaseModel
 from data_shards.cache import ImageCache
 from data_shards.cache_folder import cache_root
 from data_shards.contact_sheet import write_contact_sheet
-from data_shards.manifest import SPLITS, Manifest
+from data_shards.errors import InputError
+from data_shards.manifest import MANIFEST_NAME, SPLITS, Manifest
 from data_shards.pairs import PairReader, decoded_bytes
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import open_manifest, verify_shards
@@ -62,6 +63,10 @@ def inspect(
 ) -> ShardSummary:
     """Describe shards, check them against their checksums, and draw some of their pairs in `sheet`."""
     location = str(shards)
+    if Path(location).exists() and not Path(location, MANIFEST_NAME).exists():
+        raise InputError(
+            f"{location} holds no shards. Make them with `hazesweep shard SOURCE OUT`, and inspect OUT."
+        )
     manifest = open_manifest(location)
     if verify:
         verify_shards(location, manifest, progress)

@@ -7,6 +7,7 @@ from ruamel.yaml import YAML
 
 from data_shards.errors import InputError, unknown
 from data_shards.validation import validated
+from sweeps.analysis.objective import training_sources
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation, recommend_run
 from sweeps.commands import PathLike
@@ -39,7 +40,7 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
     if metric is not None and metric not in header.protocol.metrics:
         raise unknown("metric in this run", metric, header.protocol.metrics)
     if across not in (None, "mean", "worst"):
-        sizes = {name: 1 for name, source in header.sources.items() if source.role == "train"}
+        sizes = dict.fromkeys(training_sources(header), 1)
         try:
             across = resolve_mixture(across, sizes, steps=1)[0]
         except InputError as error:

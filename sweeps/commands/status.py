@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from cluster.batch import QueueState
 from cluster.errors import ClusterError
 from cluster.slurm import LOG_NAME
-from sweeps.analysis.objective import row_score, sign
+from sweeps.analysis.contenders import line_up
 from sweeps.commands import PathLike
 from sweeps.execution.submission import CLUSTER_FOLDER, Submission, read_submission
 from sweeps.execution.time_left import seconds_left
@@ -85,12 +85,7 @@ def _recorded(folder: Path) -> Status:
         statuses = ["waiting" if each == "running" else each for each in statuses]
     searched = record.launches[-1].planned if record.launches else 1
     is_open = not record.complete or any(each in OPEN for each in statuses)
-    scores = {
-        row.label: score
-        for number, row in record.rows.items()
-        if record.is_ranked(number) and (score := row_score(record, number)) is not None
-    }
-    best = max(scores, key=lambda label: sign(record.header) * scores[label], default=None)
+    best = next(iter(line_up([record])[0]), None)
     seconds = sum(outcome.seconds for outcome in record.outcomes.values())
     return Status(
         name=record.header.name,
@@ -98,8 +93,8 @@ def _recorded(folder: Path) -> Status:
         planned=max(searched, len(statuses)),
         trials=Counter(statuses),
         running=[trial for job, step in (steps or {}).items() for trial in _running(record, job, step)],
-        best=best,
-        best_score=None if best is None else scores[best],
+        best=best.label if best else None,
+        best_score=best.score if best else None,
         seconds=seconds,
         gpu_hours=record.spent.gpu_seconds / 3600,
         seconds_left=seconds_left(record, steps or {}),

@@ -9,7 +9,10 @@ from sweeps.config.sweep_file import SweepFile
 def train(
     sweep: PathLike, out: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
 ) -> Leaderboard:
-    """Train the sweep file's `trial` section once, in this process and without Ray."""
+    """Train the sweep file's `trial` section once, in this process and without Ray.
+
+    If the file also describes a search, the run folder is by default `runs/<name>-train`.
+    """
     file = SweepFile(sweep, overrides)
     from sweeps.execution.driver import carry_out, in_this_process
     from sweeps.execution.plan import make_plan

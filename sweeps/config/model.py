@@ -1,6 +1,7 @@
 """The one strict model of a sweep file. The reference page and the JSON Schema are made from it."""
 
 import itertools
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     Tag,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
@@ -28,7 +30,13 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 def _folder_name(name: str) -> str:
-    if not name.strip(". ") or len(name) > 100 or "/" in name or "\\" in name or not name.isprintable():
+    if (
+        not name.strip(". ")
+        or len(name) > 100
+        or "/" in name
+        or "\\" in name
+        or re.search(r"[\x00-\x1f\x7f-\x9f]", name)
+    ):
         raise ValueError("this names a folder. Use up to 100 printable characters, without slashes.")
     return name
 
@@ -77,6 +85,19 @@ class Trial(_Stageable):
     """Of the initial weights and the crops."""
     stages: Annotated[list[Stage], Field(max_length=20)] = []
     """Trained one after another, each with a fresh optimiser."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _holds_one_value_each(cls, written: Any) -> Any:
+        for field, value in written.items() if isinstance(written, dict) else ():
+            is_ratio = (
+                field == "mixture"
+                and isinstance(value, list)
+                and not any(isinstance(part, str | dict) for part in value)
+            )
+            if isinstance(value, list) and field in cls.model_fields and field != "stages" and not is_ratio:
+                raise ValueError(f"a trial has one {field}. To try several, list them under `space`.")
+        return written
 
     @field_serializer("stages")
     def _as_written(self, stages: list[Stage]) -> list[Options]:
@@ -250,6 +271,14 @@ class Sweep(Strict):
     """What one trial gets."""
     wandb: Wandb | None = None
     """Mirror the trials to Weights & Biases."""
+
+    @field_validator("search", "objective", "wandb", mode="before")
+    @classmethod
+    def _is_a_section(cls, written: Any, context: ValidationInfo) -> Any:
+        examples = {"search": "{method: tpe}", "objective": "{metric: ssim}", "wandb": "{project: dehaze}"}
+        if isinstance(written, str | bool):
+            raise ValueError(f"this is a section. Write it like {examples[str(context.field_name)]}.")
+        return written
 
     @field_validator("space", mode="before")
     @classmethod

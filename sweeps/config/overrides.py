@@ -25,6 +25,17 @@ def split_path(dotted: str) -> FieldPath:
     )
 
 
+def trial_path(dotted: str) -> FieldPath:
+    return split_path(dotted.removeprefix("trial."))
+
+
+def refuse_if_stages_overrule(sweep: Sweep, path: FieldPath) -> None:
+    stages = sweep.trial.stages
+    if stages and all(path[0] in stage.model_fields_set for stage in stages):
+        example = ".".join(map(str, ("stages", len(stages) - 1, *path)))
+        raise InputError(f"every stage sets its own {path[0]}, so this would change nothing. Set {example}.")
+
+
 def put(tree: Any, path: FieldPath, value: Any, expand: Expand) -> None:
     for depth, key in enumerate(path):
         if isinstance(key, int) and not (isinstance(tree, list) and key < len(tree)):
@@ -47,8 +58,10 @@ def override_trial(sweep: Sweep, overrides: Mapping[FieldPath, Any]) -> Options:
     """The sweep's `trial` as plain data, with these fields set."""
     trial = sweep.trial.model_dump()
     # Whole values before their parts, and the trial's before those of stages, which inherit them.
-    for path in sorted(overrides, key=lambda path: (path[0] == "stages", len(path))):
-        _put_setting(trial, path, overrides[path], sweep.training_sources)
+    # An operation for all sources comes after one source's policy, which it adds to.
+    sources = sweep.training_sources
+    for path in sorted(overrides, key=lambda path: (path[0] == "stages", len(path), path[-1] not in sources)):
+        _put_setting(trial, path, overrides[path], sources)
     return trial
 
 
@@ -79,6 +92,16 @@ def _put_setting(trial: Options, path: FieldPath, value: Any, sources: list[str]
             policies = section["augment"]
             policies = section["augment"] = policies if isinstance(policies, dict) else {"policy": policies}
             policies.setdefault(source, shared_policy(policies, sources))
+        case ("augment", str(operation), *_) if operation not in sources and isinstance(
+            section["augment"], dict
+        ):
+            policies = section["augment"]
+            if isinstance(default := shared_policy(policies, sources), str):
+                policies["policy"] = default
+            for source in set(policies) & set(sources):
+                _put_setting(
+                    trial, (*path[: len(path) - len(inner)], "augment", source, *inner[1:]), value, sources
+                )
         case ("loss", str(term)) if not isinstance(value, dict) and isinstance(section["loss"], dict):
             if isinstance(section["loss"].get(term), dict):
                 put(section, (*inner, "weight"), value, expand)

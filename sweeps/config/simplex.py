@@ -39,7 +39,7 @@ class MixtureRegion:
 
     def allows(self, shares: Floats) -> NDArray[np.bool_]:
         allowed: NDArray[np.bool_] = np.all(
-            (shares >= self.low - 1e-9) & (shares <= self.high + 1e-9), axis=-1
+            (shares >= self.low - 1e-5) & (shares <= self.high + 1e-5), axis=-1
         )
         return allowed
 

@@ -6,14 +6,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from data_shards.errors import FieldPath, InputError, inside
 from data_shards.validation import validated
 from lightning_modules.settings import Options
 from sweeps.config.configuration import Configuration
+from sweeps.config.mixtures import mean_shares
 from sweeps.config.model import Range, Simplex, Sweep, Trial
-from sweeps.config.overrides import override_trial, split_path
+from sweeps.config.overrides import override_trial, refuse_if_stages_overrule, trial_path
 from sweeps.config.resolver import Resolver, own_options
-from sweeps.config.simplex import MixtureRegion
+from sweeps.config.simplex import Floats, MixtureRegion
 
 ROW = "row"
 """The key under which a point names its row."""
@@ -31,12 +34,13 @@ class Space:
         self.regions: dict[str, MixtureRegion] = {}
         for path, dimension in sweep.space.items():
             with inside("space", path):
-                is_mixture = _trial_path(path)[-1] == "mixture"
+                is_mixture = _swept_path(path)[-1] == "mixture"
                 if isinstance(dimension, Simplex):
                     if not is_mixture:
                         raise InputError("only a mixture can be a `simplex`. Give a list or a range.")
                     self.regions[path] = MixtureRegion(sweep.training_sources, dimension.simplex)
         self._models = self._model_names()
+        self._refuse_what_changes_nothing()
 
     def configuration(self, point: Options) -> Configuration:
         """What a point means. An error names the place in the sweep file that the bad value came from."""
@@ -81,11 +85,7 @@ class Space:
     def is_whole(self, path: str) -> bool:
         """Whether a range is over whole numbers. The field decides: a weight from 0 to 1 is not."""
         dimension = self.dimensions[path]
-        if not (
-            isinstance(dimension, Range)
-            and isinstance(dimension.low, int)
-            and isinstance(dimension.high, int)
-        ):
+        if not isinstance(dimension, Range) or dimension.low % 1 or dimension.high % 1:
             return False
         try:
             for corner in self.corners():
@@ -94,17 +94,44 @@ class Space:
             return True
         return False
 
-    def excludes(self, point: Options) -> str | None:
-        """The path at which a recorded point lies outside this space, if it does."""
+    def shares(self, configuration: Configuration, path: str) -> Floats:
+        """What the mixture at this path came to, however it was written."""
+        field, settings = _swept_path(path), configuration.settings
+        stages = [*settings.stages[:-1], settings.branch] if settings.branch else settings.stages
+        if not stages:
+            return self.regions[path].nearest(np.ones(len(self.sweep.training_sources)))
+        inheriting = [
+            i for i, stage in enumerate(self.sweep.trial.stages) if "mixture" not in stage.model_fields_set
+        ]
+        index = int(field[1]) if field[0] == "stages" else max(inheriting, default=-1)
+        stage = stages[index if len(stages) == len(self.sweep.trial.stages) else -1]
+        shares = mean_shares(stage.mixture, stage.steps)
+        return np.array([shares.get(name, 0.0) for name in self.sweep.training_sources])
+
+    def excludes(self, configuration: Configuration) -> str | None:
+        """The path at which a recorded configuration lies outside this space, if it does."""
+        point = configuration.point
         for path in {**point, **self.dimensions}:
             dimension, value = self.dimensions.get(path), point.get(path)
             if isinstance(dimension, Range):
                 within = isinstance(value, int | float) and dimension.low <= value <= dimension.high
+            elif isinstance(dimension, Simplex):
+                is_pinned = path not in configuration.params
+                within = is_pinned or bool(self.regions[path].allows(self.shares(configuration, path)))
             else:
-                within = isinstance(dimension, Simplex) or value in (dimension or [])
+                within = value in (dimension or [])
             if path not in point or not within:
                 return path
         return None
+
+    def _refuse_what_changes_nothing(self) -> None:
+        rows = [(origin, dotted) for origin, overrides in self._rows.values() for dotted in overrides]
+        written = [(("space",), dotted) for dotted in self.sweep.space] + rows
+        # Unless the stages themselves are replaced.
+        if all(dotted.removeprefix("trial.") != "stages" for _, dotted in written):
+            for origin, dotted in written:
+                with inside(*origin, dotted):
+                    refuse_if_stages_overrule(self.sweep, _swept_path(dotted))
 
     def _ends(self, dimension: list[Any] | Range | Simplex) -> list[Any]:
         if isinstance(dimension, Range):
@@ -118,12 +145,12 @@ class Space:
             if dotted != ROW:
                 listed = self.sweep.space[dotted]
                 index = [listed.index(value)] if isinstance(listed, list) and value in listed else []
-                written[_trial_path(dotted)] = (dotted, value, ("space", dotted, *index))
+                written[_swept_path(dotted)] = (dotted, value, ("space", dotted, *index))
         if ROW in point:
             origin, overrides = self._rows[point[ROW]]
             for dotted, value in overrides.items():
                 with inside(*origin, dotted):
-                    written[_trial_path(dotted)] = (dotted, value, (*origin, dotted))
+                    written[_swept_path(dotted)] = (dotted, value, (*origin, dotted))
         return written
 
     def _model_names(self) -> set[str]:
@@ -148,8 +175,8 @@ def _named_rows(sweep: Sweep) -> Iterator[tuple[str, tuple[FieldPath, Options]]]
         yield name, (("rows", index), {key: value for key, value in row.items() if key != "name"})
 
 
-def _trial_path(dotted: str) -> FieldPath:
-    path = split_path(dotted.removeprefix("trial."))
+def _swept_path(dotted: str) -> FieldPath:
+    path = trial_path(dotted)
     if path == ("seed",):
         raise InputError("a seed is never ranked or optimised. To repeat every trial, set `search.seeds`.")
     return path

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from data_shards.errors import FieldPath, InputError
+from data_shards.errors import FieldPath, InputError, inside
 from data_shards.validation import validated
 from sweeps.config.located_file import LocatedError, LocatedFile
 from sweeps.config.model import Sweep, Trial
-from sweeps.config.overrides import override_trial, put, split_path
+from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
 
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."
@@ -32,6 +33,13 @@ class SweepFile(LocatedFile):
                 self._override(written, assignment)
             self.sweep = validated(Sweep, {"name": self.path.stem, **written})
 
+    def default_run_folder(self, single: bool) -> Path:
+        """A `single` training run keeps out of the folder of the sweep that the same file describes."""
+        is_sweep = any(
+            [self.written.get("space"), self.written.get("rows"), self.sweep.space, self.sweep.rows]
+        )
+        return Path("runs", f"{self.sweep.name}-train" if single and is_sweep else self.sweep.name)
+
     def _place(self, field: FieldPath) -> str:
         for overridden, assignment in reversed(self._overridden.items()):
             if field and all(ours == theirs for ours, theirs in zip(field, overridden, strict=False)):
@@ -50,11 +58,18 @@ class SweepFile(LocatedFile):
             path = ("trial", *path)
         elif path[0] == "space" and len(path) > 1:
             path = ("space", key.strip().removeprefix("space."))
+        elif path[0] == "rows" and len(path) > 2:
+            path = (*path[:2], ".".join(map(str, path[2:])))
         self._overridden[path] = assignment
         if path[0] == "trial" and len(path) > 1:
             sweep = validated(Sweep, {"name": self.path.stem, **written})
             with self.located("trial"):
+                with inside(*path[1:]):
+                    refuse_if_stages_overrule(sweep, path[1:])
                 written["trial"] = override_trial(sweep, {path[1:]: value})
+            # The field is to have this value, and so is no longer swept.
+            space = written.get("space", {})
+            written["space"] = {key: space[key] for key in space if trial_path(key) != path[1:]}
         elif path[0] == "space" and len(path) > 1 and value is None:
             written.get("space", {}).pop(path[1], None)
         else:

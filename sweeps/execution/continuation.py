@@ -46,11 +46,20 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             yield f"the images or splits of sources.{name} have changed"
     yield from _changes("objective", header.objective.model_dump(), sweep.objective.model_dump())
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    is_single = plan.search.examples[0].origin == "train"
     for number, row in record.rows.items():
         point, origin = row.configuration.point, row.configuration.origin
         if origin == "external":
             continue
-        if origin != "train" and (path := plan.space.excludes(point)) is not None:
+        if (origin == "train") != is_single and (point or plan.space.dimensions):
+            yield (
+                "it holds a single training run"
+                if origin == "train"
+                else "it holds a search, and this is `train`"
+            )
+        if record.status(number) == "pruned" and not plan.stops_early:
+            yield f"{row.label} was stopped early, and now every trial is to be trained in full"
+        if origin != "train" and (path := plan.space.excludes(row.configuration)) is not None:
             was = (
                 f"with {path} = {point[path]}, which is no longer"
                 if path in point

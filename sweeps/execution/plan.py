@@ -57,7 +57,7 @@ def make_plan(
     shards: Path | None = None,
 ) -> Plan:
     """The plan for the sweep or, if `single`, for one run of its `trial` section."""
-    sweep, out = file.sweep, Path(out or Path("runs", file.sweep.name))
+    sweep, out = file.sweep, Path(out or file.default_run_folder(single))
     resources = sweep.resources.in_one_process() if single else sweep.resources
     with file.located():
         check_paths(file, out)
@@ -67,7 +67,11 @@ def make_plan(
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
         space, search = _space_and_search(file, sets, single)
         budget = Budget() if single else Budget.of(sweep.search)
-        confirming = [] if single or search.planned < 2 else [_confirming(space, search.planned)]
+        confirming = (
+            []
+            if single or search.planned < 2
+            else [_confirming(space, MOST_FINALISTS if search.adaptive else search.planned)]
+        )
         _check_steps(budget, search, confirming)
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(resources, search.planned * len(seeds), cluster)

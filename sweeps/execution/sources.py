@@ -29,15 +29,19 @@ class OpenSource:
     manifest: Manifest
     role: Literal["train", "test"]
     masked: set[str]
+    """Keys of training pairs whose photo is held out somewhere."""
+    unscored: set[str]
+    """Keys of validation pairs whose photo is in a test set somewhere."""
 
     @property
     def data(self) -> SourceData:
         scored: Literal["val", "all"] = "val" if self.role == "train" else "all"
-        return SourceData(location=self.location, scored=scored, masked=sorted(self.masked))
+        return SourceData(location=self.location, scored=scored, masked=sorted(self.masked | self.unscored))
 
     @property
     def scored_pairs(self) -> list[Pair]:
-        return self.manifest.split(self.data.scored)
+        pairs = self.manifest.split("val" if self.role == "train" else "all")
+        return [pair for pair in pairs if pair.key not in self.unscored]
 
     @property
     def training_pairs(self) -> list[Pair]:
@@ -58,6 +62,7 @@ class OpenSource:
             role=self.role,
             splits={split: len(self.manifest.split(split)) for split in SPLITS},
             masked=len(self.masked),
+            unscored=sorted(self.unscored),
             images=[pair.hazy.path for pair in self.scored_pairs],
             scenes=[scenes[pair.scene] for pair in self.scored_pairs],
         )
@@ -84,37 +89,45 @@ def warn_of_unseen_paths(file: SweepFile) -> None:
 
 def open_sources(file: SweepFile, progress: Progress, shards: Path | None = None) -> dict[str, OpenSource]:
     """Shard what is raw, into `shards` or the cache, and mask training photos that any source holds out."""
-    sources = {}
+    sources, storage = {}, shards or cache_root() / "shards"
+    sharded_before = set(map(str, storage.glob("*")))
     for name, source in file.sweep.sources.items():
         options = ShardOptions(**{field: getattr(source, field) for field in ShardOptions.model_fields})
         if options.splits is not None:
             options = options.model_copy(update={"splits": file.locate(options.splits)})
         with inside("sources", name):
-            location = ensure_shards(
-                file.locate(source.path), options, shards or cache_root() / "shards", _about(name, progress)
-            )
-            sources[name] = OpenSource(location, open_manifest(location), source.role, set())
-            if not sources[name].scored_pairs:
-                raise InputError(
-                    "it has no validation pairs to rank trials on. Set `val` to a number of scenes."
-                )
-    held_out = [
-        pair
-        for source in sources.values()
-        for pair in source.manifest.pairs
-        if source.role == "test" or pair.split != "train"
-    ]
-    for name, keys in masked_keys(
-        {name: source.training_pairs for name, source in sources.items()}, held_out
-    ).items():
-        sources[name].masked = keys
-        if keys:
-            logger.warning(
-                "%s: %d training pair(s) show a photo that is held out, and are not trained on.",
-                name,
-                len(keys),
+            location = ensure_shards(file.locate(source.path), options, storage, _about(name, progress))
+            sources[name] = OpenSource(location, open_manifest(location), source.role, set(), set())
+        for note in sources[name].manifest.notes:
+            is_new = Path(location).parent == storage and location not in sharded_before
+            if is_new or note.startswith(("Warning", "Skipped")):
+                logger.info("%s: %s", name, note)
+    _mask_leaks(sources)
+    for name in sources:
+        if not sources[name].scored_pairs:
+            raise InputError(
+                "it has no validation pairs to rank trials on, apart from any that are also test photos. "
+                "Set `val` to a number of scenes.",
+                ("sources", name),
             )
     return sources
+
+
+def _mask_leaks(sources: dict[str, OpenSource]) -> None:
+    everything = [(source.role, pair) for source in sources.values() for pair in source.manifest.pairs]
+    held_out = [pair for role, pair in everything if role == "test" or pair.split != "train"]
+    tested = [pair for role, pair in everything if role == "test" or pair.split == "test"]
+    training = {name: source for name, source in sources.items() if source.role == "train"}
+    masked = masked_keys({name: source.training_pairs for name, source in training.items()}, held_out)
+    unscored = masked_keys({name: source.scored_pairs for name, source in training.items()}, tested)
+    for name, source in training.items():
+        source.masked, source.unscored = masked[name], unscored[name]
+        if source.masked:
+            told = "%s: %d training pair(s) show a photo that is held out, and are not trained on."
+            logger.warning(told, name, len(source.masked))
+        if source.unscored:
+            told = "%s: %d validation pair(s) show a photo that is in a test set, and are not scored."
+            logger.warning(told, name, len(source.unscored))
 
 
 def _about(name: str, progress: Progress) -> Progress:

@@ -18,6 +18,8 @@ class SourceRecord(BaseModel):
     splits: dict[str, int]
     masked: int
     """Training pairs left out because their photo is held out somewhere."""
+    unscored: list[str] = []
+    """Keys of validation pairs left out because their photo is in a test set."""
     images: list[str]
     """The scored hazy images, in the order of their scores."""
     scenes: list[str]

@@ -141,6 +141,14 @@ class Record:
         counted = (status for role, status in statuses if role == "search" or status == "diverged")
         return min(counted, key=_GRAVEST_FIRST.index, default="waiting")
 
+    def crashed(self) -> list[str]:
+        """The rows that might have won had they not crashed, which unlike diverging is no verdict on them."""
+        return [
+            row.label
+            for number, row in self.rows.items()
+            if self.status(number) in ("failed", "out_of_memory")
+        ]
+
     def is_ranked(self, number: int) -> bool:
         """Pruned trials and branches never are."""
         return self.rows[number].configuration.origin != "branch" and self.status(number) == "finished"

@@ -25,8 +25,10 @@ MOST_ROWS = 1000
 def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str, str]:
     """The page, and the sentence that it opens with."""
     peers = Peers(record) if any(row.rank and row.steps for row in board.rows) else None
-    answer = recommend_run(record) if peers and (peers.has_branches or len(peers.numbers) > 1) else None
-    plots = peers and mixture_plots(peers, board, answer)
+    answer = recommend_run(record) if peers and (peers.has_branches or peers.rivals) else None
+    # A curve through rows that differ in more than their mixture would mislead.
+    has_peers = peers and (peers.has_branches or len(peers.numbers) > 1)
+    plots = peers and mixture_plots(peers, board, answer if has_peers else None)
     answer = answer if plots else None
     sentence, rows, digits = (
         _sentence(board, answer),

@@ -26,7 +26,8 @@ def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example],
     dehazer = load_dehazer(checkpoint).to(device)
     for done, example in enumerate(examples):
         progress("Making pictures", done, len(examples))
-        reader = PairReader(locations[example.source], "val", resize=record.header.protocol.resize)
+        unscored, resize = record.header.sources[example.source].unscored, record.header.protocol.resize
+        reader = PairReader(locations[example.source], "val", resize=resize, masked=unscored)
         hazy, clear = reader[example.index]
         try:
             with evaluating(dehazer):

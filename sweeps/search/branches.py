@@ -50,3 +50,14 @@ def branch(space: Space, point: Options) -> Configuration:
         update={"stages": stages, "branch": whole.settings.stages[-1].model_copy(update=decaying)}
     )
     return whole.model_copy(update={"origin": "branch", "settings": settings})
+
+
+def check_branches(space: Space, point: Options) -> None:
+    path, region = only_simplex(space)
+    first, second = (branch(space, {**point, path: ratio}).settings.key for ratio in design(region)[:2])
+    if first == second:
+        raise InputError(
+            "a row or the last stage sets its own mixture, so there is nothing to branch on. "
+            "Remove that, or use `method: tpe`.",
+            ("space", path),
+        )

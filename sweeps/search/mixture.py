@@ -21,7 +21,7 @@ from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
 from sweeps.search.base import Expense, Search, distinct_steps
-from sweeps.search.branches import branch, design, middle, only_simplex
+from sweeps.search.branches import branch, check_branches, design, middle, only_simplex
 from sweeps.search.budget import Budget
 from sweeps.search.grid import grid_search
 
@@ -47,13 +47,11 @@ class MixtureSearch:
         others = space.pinned(
             self._path, middle(self._region), sweep.search.trials and sweep.search.trials - FULL_RUNS
         )
-        longest = max(map(others.configuration, others.corners()), key=lambda each: each.settings.steps)
+        corners = list(map(others.configuration, others.corners()))
+        for corner in corners:
+            check_branches(space, corner.point)
+        longest = max(corners, key=lambda each: each.settings.steps)
         branches = [branch(space, {**longest.point, self._path: ratio}) for ratio in self._design]
-        if len({each.settings.key for each in branches}) < len(branches):
-            raise InputError(
-                "the last stage does not train on this mixture, so it cannot branch. Use `method: tpe`.",
-                ("space", self._path),
-            )
         self._run_steps = longest.settings.steps * len(sweep.seeds)
         needed = [
             Expense("trunk and branches", len(branches), distinct_steps(branches, sweep.seeds)),

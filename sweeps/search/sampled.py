@@ -4,6 +4,7 @@ The study lives in memory and is rebuilt from the record.
 """
 
 import json
+import logging
 import math
 import zlib
 
@@ -17,7 +18,6 @@ from lightning_modules.settings import Options
 from sweeps.analysis.objective import row_score, sign
 from sweeps.config.configuration import Configuration
 from sweeps.config.model import Range
-from sweeps.config.simplex import ratio_shares
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
 from sweeps.search.base import Expense
@@ -29,6 +29,8 @@ MOST_CAPPED_TRIALS = 1000
 GUIDED_ATTEMPTS = 4
 MOST_ATTEMPTS = 1000
 
+logger = logging.getLogger(__name__)
+
 
 class Sampled:
     adaptive = True
@@ -37,19 +39,22 @@ class Sampled:
         self._space, self._budget = space, budget
         self._sweep = sweep = space.sweep
         self.examples = Listed(map(space.configuration, space.corners()), sweep.seeds).examples
-        self.least_steps = max(each.settings.steps for each in self.examples) * len(sweep.seeds)
+        each = max(example.settings.steps for example in self.examples) * len(sweep.seeds)
         self._most = sweep.search.trials or (MOST_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
         if space.corners_are_everything:
             self._most = min(self._most, len(self.examples))
-        room = min(budget.steps - budget.reserved, self._most * self.least_steps)
-        self.planned = (
-            self._most
-            if budget.gpu_seconds == math.inf or sweep.search.trials
-            else min(self._most, DEFAULT_TRIALS)
+        self._fewest = min(2, self._most)
+        # How many trials fit in some hours is known only once one has run.
+        is_timed = budget.gpu_seconds < math.inf and not sweep.search.trials
+        fitting = min(
+            self._most,
+            DEFAULT_TRIALS if is_timed else math.inf,
+            (budget.steps - budget.reserved) / max(1, each),
         )
-        if self.least_steps:
-            self.planned = max(1, min(self.planned, int(room // self.least_steps)))
-        self.expenses = [Expense("trials", self.planned, self.planned * self.least_steps)]
+        self.planned = max(self._fewest, int(fitting))
+        self.least_steps = self._fewest * each
+        self.expenses = [Expense("trials", self.planned, self.planned * each)]
+        self._told = False
         self._distributions = dict(self._each_distribution())
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._study = optuna.create_study(direction="maximize")
@@ -69,10 +74,21 @@ class Sampled:
                 configuration = self._space.configuration(self._point(trial.params))
             except InputError:
                 continue
-            if record.numbers.get(configuration.settings.key) not in self._seen:
-                steps = configuration.settings.steps * len(self._sweep.seeds)
-                return configuration if self._budget.affords(record, steps) else None
+            known = record.numbers.get(configuration.settings.key)
+            if known is None or record.rows[known].configuration.origin == "train":
+                return configuration if self._affords(record, configuration) else None
         return None
+
+    def _affords(self, record: Record, configuration: Configuration) -> bool:
+        steps = configuration.settings.steps * len(self._sweep.seeds)
+        if len(self._seen) < self._fewest or self._budget.affords(record, steps):
+            return True
+        if not self._asked and not self._told:
+            logger.info(
+                "The budget ends the search after %d configurations. The rest is reserved.", len(self._seen)
+            )
+            self._told = True
+        return False
 
     def _sampler(self, attempt: int) -> BaseSampler:
         seed = zlib.crc32(f"{self._sweep.search.seed} {len(self._seen)} {attempt}".encode())
@@ -85,7 +101,10 @@ class Sampled:
         for number, row in record.rows.items():
             if number not in self._seen and row.configuration.origin == "search":
                 self._seen.add(number)
-                self._study.enqueue_trial(self._params(row.configuration.point))
+                # The mixture search holds the mixture still, so an earlier search's row may not be in this space.
+                if self._space.excludes(row.configuration):
+                    continue
+                self._study.enqueue_trial(self._params(row.configuration))
                 self._asked[number] = self._study.ask(self._distributions)
         for number in [number for number in self._asked if record.status(number) not in OPEN]:
             trial, score = self._asked.pop(number), row_score(record, number)
@@ -132,14 +151,15 @@ class Sampled:
                 point[path] = region.whole_ratio(region.spread(draws), tolerance=0.005)
         return point
 
-    def _params(self, point: Options) -> Options:
+    def _params(self, configuration: Configuration) -> Options:
         params: Options = {}
+        point = configuration.point
         for path, dimension in self._space.dimensions.items():
             if path in self._space.regions:
                 region = self._space.regions[path]
                 draws = (
                     len(region.sources)
-                    * (ratio_shares(point[path]) - region.low).clip(0)
+                    * (self._space.shares(configuration, path) - region.low).clip(0)
                     / (1 - region.low.sum())
                 )
                 params |= {

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import sweeps
+from lightning_modules import training
+from lightning_modules.settings import Outcome
 from sweeps.config.sweep_file import SweepFile
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -73,3 +75,38 @@ def test_the_final_sweep_file_trains_the_winner_again(sweep_file):
     answer = sweeps.recommend("runs/tiny")
     assert answer.mixture["c"] == 0, "it is the first stage's mixture that was swept"
     assert sweeps.train(answer.sweep_file).rows[0].score == best.score
+
+
+def test_a_mixture_that_ties_at_its_own_best_rate_leaves_it_undecided(sweep_file, landscape):
+    landscape(
+        lambda job, shares: np.full(3, 20 + 2 * ((job.stage.lr == 0.1) == (shares[0] == 1))), noise=0.05
+    )
+    sweeps.run(sweep_file("space: {mixture: [a, b], lr: [0.1, 0.2]}\nsearch: {seeds: 3}"))
+    answer = sweeps.recommend("runs/tiny")
+    assert (answer.decided, {answer.ratio, *answer.as_good}) == (False, {"1:0:0", "0:1:0"})
+
+
+@pytest.mark.parametrize(
+    ("text", "breaks", "status", "remedy"),
+    [
+        (
+            "space: {mixture: [a, b, c]}\nsearch: {seeds: 3}",
+            lambda job: "a" in job.stage.augment,
+            "failed",
+            "retry what crashed: t001",
+        ),
+        (MIXTURE, lambda job: job.is_branch, "diverged", "nothing could be fitted"),
+    ],
+)
+def test_nothing_is_decided_over_trials_that_could_not_run(
+    sweep_file, landscape, monkeypatch, text, breaks, status, remedy
+):
+    landscape(curved, noise=0.01)
+    working = training.run_job
+    broken = Outcome(status=status, message="broken")
+    monkeypatch.setattr(
+        training, "run_job", lambda job, *rest: broken if job.stage and breaks(job) else working(job, *rest)
+    )
+    assert not sweeps.run(sweep_file(text, steps=8)).decided
+    answer = sweeps.recommend("runs/tiny")
+    assert (answer.decided, remedy in answer.to_decide) == (False, True)

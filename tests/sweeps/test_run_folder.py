@@ -61,11 +61,44 @@ def test_more_points_more_seeds_and_moved_data_continue_without_repeating_a_job(
     assert Path("runs/tiny/log.jsonl").read_text().count('"entry":"started"') == 6
 
 
-def test_what_train_ran_takes_its_place_in_the_sweep(sweep_file):
-    path = sweep_file(GRID, mixture="b")
-    sweeps.train(path)
-    assert sorted(row.params["mixture"] for row in sweeps.run(path).rows) == ["a", "b"]
-    assert Path("runs/tiny/log.jsonl").read_text().count('"entry":"started"') == 2
+def test_train_and_a_search_never_share_a_folder(sweep_file, hazesweep):
+    path = sweep_file(GRID)
+    assert sweeps.train(path, overrides=["steps=2", "mixture=a"]).folder == "runs/tiny-train"
+    sweeps.run(path)
+    assert "it holds a search" in hazesweep("train", path, "--out", "runs/tiny").err
+    assert "it holds a single training run" in hazesweep("run", path, "--out", "runs/tiny-train").err
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ("space.mixture={simplex: {a: [0, 0.1]}}", "no longer in the sweep"),
+        ("search.early_stopping=false", "stopped early"),
+    ],
+)
+def test_a_search_cannot_be_narrowed_afterwards(sweep_file, hazesweep, landscape, change, named):
+    landscape(lambda job, shares: shares * [9, 0, 0])
+    path = sweep_file("space: {mixture: simplex}", steps=8)
+    sweeps.run(path)
+    assert named in hazesweep("run", path, "--set", change).err
+
+
+@pytest.mark.parametrize("method", ["tpe", "mixture"])
+def test_a_list_of_mixtures_can_be_widened_to_a_simplex(sweep_file, landscape, method):
+    landscape(lambda job, shares: shares)
+    path = sweep_file(
+        "space: {mixture: [equal, a, 1:1:0], lr: {low: 0.1, high: 1}}\nsearch: {trials: 4, early_stopping: false}",
+        steps=8,
+    )
+    sweeps.run(path)
+    assert (
+        len(
+            sweeps.run(
+                path, overrides=["space.mixture=simplex", f"search.method={method}", "search.trials=10"]
+            ).rows
+        )
+        >= 10
+    )
 
 
 def test_a_log_cut_short_anywhere_still_opens_and_continues_to_the_same_scores(sweep_file):

@@ -1,8 +1,11 @@
 import math
+import shutil
+from pathlib import Path
 
 import pytest
 
 import sweeps
+from data_shards.ingest.options import ShardOptions
 from sweeps.record.record import read_record
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -97,12 +100,37 @@ def test_a_test_source_is_scored_whole_and_is_in_no_ratio_or_objective(sweep_fil
     assert row.score == pytest.approx((row.metrics["a"]["psnr"] + row.metrics["c"]["psnr"]) / 2)
 
 
-def test_a_photo_held_out_by_another_source_is_masked_and_the_user_told(sweep_file, tiny_sources, hazesweep):
-    leak = f"sources.again={{path: {tiny_sources['a']['path']}, role: test}}"
-    result = hazesweep("run", sweep_file(mixture="b"), "--set", leak)
-    assert "a: 7 training pair(s) show a photo that is held out" in result.err
-    refused = hazesweep("run", sweep_file(mixture="a"), "--set", leak, "--out", "other")
-    assert (refused.status, "a has no training pairs" in refused.err) == (2, True)
+def test_a_test_photo_is_neither_trained_on_nor_validated_on(sweep_file, tiny_sources, hazesweep):
+    sweeps.shard(tiny_sources["a"]["path"], "a", ShardOptions(val=3, test=2))
+    listing = sweeps.inspect("a").listing
+    for split in ("train", "val"):
+        pair = next(pair for pair in listing if pair.split == split)
+        for path in (pair.hazy, pair.clear):
+            Path("again", path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(Path(tiny_sources["a"]["path"], path), Path("again", path))
+    result = hazesweep("run", sweep_file(), "--set", "sources.again={path: again, role: test}")
+    assert "a: 1 training pair(s) show a photo that is held out" in result.err
+    assert "a: 1 validation pair(s) show a photo that is in a test set" in result.err
+    assert "again: Held out" in result.err, "what sharding inferred is told on first use"
+    sweeps.evaluate("dcp", "runs/tiny", add="dcp")
+    record = read_record("runs/tiny")
+    assert pair.hazy not in record.header.sources["a"].images
+    assert [len(outcome.scores["a"]["psnr"]) for outcome in record.outcomes.values()] == [2, 2]
+
+
+def test_a_search_passes_over_a_row_that_evaluate_added(sweep_file):
+    path = sweep_file("space: {model: [identity, aod_net]}\nsearch: {method: random}")
+    sweeps.run(path)
+    sweeps.evaluate("dcp", "runs/tiny", add="dcp")
+    assert len(sweeps.run(path, overrides=["space.model=[identity, aod_net, dcp]"]).rows) == 3
+
+
+def test_a_range_of_steps_written_with_exponents_is_sampled_evenly(sweep_file, landscape):
+    landscape(lambda job, shares: shares)
+    sweeps.run(
+        sweep_file("space: {steps: {low: 1e2, high: 1e4, log: true}}\nsearch: {method: random, trials: 40}")
+    )
+    assert 12 <= sum(point["steps"] < 1000 for point in points("runs/tiny")) <= 28
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,22 @@ MISTAKES = {
     "tab": ("search:\n\ttrials: 3", ":4: this is not valid YAML"),
     "code": ("name: !!python/object/apply:os.getcwd []", ":3: this is not valid YAML"),
     "escaping name": ("name: ../up", ":3: name: this names a folder"),
+    "a section as a word": (
+        "objective: ssim",
+        ":3: objective: this is a section. Write it like {metric: ssim}",
+    ),
+    "a corner that cannot branch": (
+        "space: {mixture: simplex, warmup: [0, 4]}\nsearch: {method: mixture}",
+        "too few steps after the warm-up",
+    ),
+    "a row that cannot branch": (
+        "space: {mixture: simplex}\nrows: {x: {}, y: {mixture: a}}\nsearch: {method: mixture}",
+        ":3: space.mixture: a row or the last stage sets its own mixture",
+    ),
+    "no room for a search": (
+        "space: {lr: {low: 1, high: 2}}\nsearch: {steps: 30, confirm: 2}",
+        "at least 40 steps",
+    ),
     "nameless row": ("rows: [{lr: 1}]", ":3: rows[0]: each row needs a `name`"),
 }
 
@@ -82,6 +98,7 @@ def test_a_mistake_gets_one_message_with_file_line_and_field(sweep_file, hazeswe
         ("sources.b=nowhere", "--set sources.b=nowhere: sources.b: "),
         ("trial.steps=-1", "--set trial.steps=-1: trial.steps: -1 is not allowed. Make it greater than 0."),
         ("crop=big", "Make it a valid integer, or 'full'."),
+        ("lr=[1, 2]", "list them under `space`"),
         ("steps", "write it as key=value"),
     ],
 )
@@ -177,4 +194,25 @@ def test_a_stage_inherits_what_it_does_not_set(sweep_file):
 def test_the_resolved_file_in_the_run_folder_means_the_same_sweep(sweep_file, hazesweep):
     path = sweep_file("space: {mixture: [5:1:0, a]}", stages=[{"steps": 1}, {"lr": 0.1}])
     assert json.loads(hazesweep("train", path, "--format", "json").out)[0]["status"] == "finished"
-    assert examples("runs/tiny/sweep.resolved.yaml") == examples(path)
+    assert examples("runs/tiny-train/sweep.resolved.yaml") == examples(path)
+
+
+def test_sweeping_an_operation_adds_it_to_every_sources_own_policy(sweep_file):
+    off, on = examples(sweep_file("space: {augment.brightness: [0, 0.5]}", augment={"a": "flip_rotate"}))
+    policies = {"a": {"hflip", "vflip", "quarter_turns"}, "b": {"hflip"}, "c": {"hflip"}}
+    for found, added in [(off, set()), (on, {"brightness"})]:
+        assert {name: set(each) for name, each in found.settings.stages[0].augment.items()} == {
+            name: each | added for name, each in policies.items()
+        }
+
+
+def test_an_override_reaches_a_rows_dotted_field_and_pins_a_swept_one(sweep_file):
+    path = sweep_file("rows: {y: {loss.ssim: 0.1}}\nspace: {lr: [0.1, 0.2]}")
+    [stage] = (each.settings.stages[0] for each in examples(path, "rows.y.loss.ssim=0.5", "lr=0.7"))
+    assert (stage.loss, stage.lr) == ({"l1": {"weight": 1}, "ssim": {"weight": 0.5}}, 0.7)
+
+
+@pytest.mark.parametrize(("text", "flags"), [("space: {lr: [1, 2]}", []), ("", ["--set", "lr=1"])])
+def test_a_setting_that_every_stage_overrules_is_refused(sweep_file, hazesweep, text, flags):
+    result = hazesweep("check", sweep_file(text, stages=[{"lr": 0.1}, {"lr": 0.2}]), *flags)
+    assert "every stage sets its own lr, so this would change nothing. Set stages.1.lr" in result.err

@@ -51,6 +51,11 @@ LAYOUTS = {
         *named("outdoor/hazy/{:04}_0.8_0.2.jpg", "outdoor/gt/{:04}.png"),
     ],
     "RESIDE whole": official("@/hazy/{}_1.png", "@/clear/{}.png", "ITS", "SOTS/indoor"),
+    "ITS beside OTS": [
+        *named("ITS/hazy/{}_1_0.9.png", "ITS/clear/{}.png"),
+        *named("OTS/haze/{:04}_0.8_0.04.jpg", "OTS/clear/{:04}.jpg"),
+    ],
+    "train and eval": official("@/hazy/{}.png", "@/gt/{}.png", test="eval", second="val"),
     "RESIDE-6K": official("@/hazy/{}.jpg", "@/GT/{}.jpg"),
     "FRIDA2": [pair for kind in "UKLM" for pair in named(kind + "080-{:06}.png", "LIma-{:06}.png")],
     "DehazeFormer": official("@/hazy/1_{}_0.9.png", "@/GT/1_{}_0.9.png"),
