@@ -121,6 +121,7 @@ class Workplace(BaseModel):
     gpu_share: float = 0
     threads: int = 1
     loader_workers: int = 0
+    compile: bool = False
 
     def checkpoint(self, job: str) -> Path:
         return self.checkpoints / f"{job}.pt"

@@ -148,6 +148,8 @@ class _JobRun:
         if self._state:
             method.resume(self._state)
             restore_random_state(self._state["random"], device)
+        if workplace.compile:
+            method.compile_passes(device)
         self._method = method
 
         def save() -> None:

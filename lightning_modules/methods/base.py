@@ -24,6 +24,10 @@ from lightning_modules.settings import StageSettings
 from lightning_modules.tensors import Pairs, pieces
 
 
+def _predict(network: Dehazer, images: Tensor) -> Prediction:
+    return network.predict(images)
+
+
 class TrainingMethod(LightningModule):
     """Trains one part of a dehazer for one stage. A subclass says what the loss of some pairs is."""
 
@@ -47,6 +51,7 @@ class TrainingMethod(LightningModule):
         self._crops = np.zeros(len(sources), np.int64)
         self._losses: list[Tensor] = []
         self._resumed_optimizers: list[dict[str, Any]] = []
+        self._predict: Callable[[Dehazer, Tensor], Prediction] = _predict
 
     def learner(self) -> nn.Module:
         """The module whose weights this stage changes."""
@@ -94,6 +99,18 @@ class TrainingMethod(LightningModule):
     def autocast(self) -> torch.autocast:
         """For the network's pass alone: SSIM and its kin go wrong in half precision."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.stage.precision == "bfloat16")
+
+    def compile_passes(self, device: torch.device) -> None:
+        """Only the network's own pass, so that no loss weight or rate can force a recompilation."""
+        is_fixed = self.stage.crop != "full"
+        # A CUDA graph is for one shape, and its replay would overwrite gradients that are being summed.
+        replays = device.type == "cuda" and is_fixed and self.stage.accumulate == 1
+        mode = "reduce-overhead" if replays else None
+        self._predict = torch.compile(_predict, dynamic=not is_fixed, mode=mode)
+
+    def predict(self, network: Dehazer, images: Tensor) -> Prediction:
+        with self.autocast():
+            return self._predict(network, images)
 
     def compare(self, prediction: Prediction, pairs: Pairs, teacher_features: Tensor | None = None) -> Tensor:
         """The stage's weighted loss, summed over every resolution that the network predicts."""

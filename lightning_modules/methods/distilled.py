@@ -13,9 +13,7 @@ class Teacher(TrainingMethod):
     """Learns to reproduce clear images."""
 
     def loss(self, pairs: Pairs) -> Tensor:
-        with self.autocast():
-            prediction = self.network.predict(pairs.clear)
-        return self.compare(prediction, pairs)
+        return self.compare(self.predict(self.network, pairs.clear), pairs)
 
 
 @METHODS.register("distilled")
@@ -30,9 +28,7 @@ class Distilled(TrainingMethod):
 
     def loss(self, pairs: Pairs) -> Tensor:
         features = None
-        with self.autocast():
-            prediction = self.network.student.predict(pairs.hazy)
-            if self.image_loss is not None and self.image_loss.needs_teacher:
-                with torch.no_grad():
-                    features = self.network.teacher.predict(pairs.clear).features
-        return self.compare(prediction, pairs, features)
+        if self.image_loss is not None and self.image_loss.needs_teacher:
+            with self.autocast(), torch.no_grad():
+                features = self.network.teacher.predict(pairs.clear).features
+        return self.compare(self.predict(self.network.student, pairs.hazy), pairs, features)

@@ -12,6 +12,4 @@ class Supervised(TrainingMethod):
     """The output for the hazy image is compared with the clear one."""
 
     def loss(self, pairs: Pairs) -> Tensor:
-        with self.autocast():
-            prediction = self.network.predict(pairs.hazy)
-        return self.compare(prediction, pairs)
+        return self.compare(self.predict(self.network, pairs.hazy), pairs)

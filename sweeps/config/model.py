@@ -209,6 +209,8 @@ class Resources(Strict):
     """Processes that prepare batches for one trial. By default none on the CPU, and up to 4 on a GPU."""
     checkpoint_seconds: PositiveFloat = 300
     """Time between checkpoints, which is the most that a kill can cost."""
+    compile: bool = False
+    """Run the network's training pass through `torch.compile`, with CUDA graphs. Never tried on a GPU."""
 
     @model_validator(mode="after")
     def _ranks_fit(self) -> Self:

@@ -86,6 +86,7 @@ def make_plan(
         gpu_share=allocation.gpus / allocation.workers,
         threads=allocation.threads,
         loader_workers=allocation.loader_workers,
+        compile=resources.compile,
     )
     by_default = sweep.method in ("tpe", "random")
     stops_early = not single and (

@@ -101,7 +101,7 @@ class Sampled:
         for number, row in record.rows.items():
             if number not in self._seen and row.configuration.origin == "search":
                 self._seen.add(number)
-                # The mixture search holds the mixture still, so an earlier search's row may not be in this space.
+                # The mixture search pins the mixture, so an earlier search's row may lie outside.
                 if self._space.excludes(row.configuration):
                     continue
                 self._study.enqueue_trial(self._params(row.configuration))

@@ -199,3 +199,19 @@ def test_a_crash_becomes_an_outcome(prepare, monkeypatch, failure, status):
 )
 def test_worked_schedules(settings, expected):
     assert [learning_rate(Optimisation(steps=8, lr=1, **settings), step) for step in range(8)] == expected
+
+
+def test_one_compilation_serves_every_rate_and_loss_weight_and_changes_no_score(prepare):
+    graphs = []
+
+    def counting(graph, inputs, **_):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    for trial in ({"lr": 1e-3}, {"lr": 1e-2, "loss": {"l1": 0.5, "ssim": 0.3}}):
+        with torch.compiler.set_stance(force_backend=counting):
+            compiled = train(*prepare({"compile": True}, **trial))
+        eager = train(*prepare(**trial))
+        assert compiled.scores["a"]["psnr"] == pytest.approx(eager.scores["a"]["psnr"], abs=1e-4)
+        assert len(graphs) == 1

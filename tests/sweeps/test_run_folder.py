@@ -87,7 +87,8 @@ def test_a_search_cannot_be_narrowed_afterwards(sweep_file, hazesweep, landscape
 def test_a_list_of_mixtures_can_be_widened_to_a_simplex(sweep_file, landscape, method):
     landscape(lambda job, shares: shares)
     path = sweep_file(
-        "space: {mixture: [equal, a, 1:1:0], lr: {low: 0.1, high: 1}}\nsearch: {trials: 4, early_stopping: false}",
+        "space: {mixture: [equal, a, 1:1:0], lr: {low: 0.1, high: 1}}\n"
+        "search: {trials: 4, early_stopping: false}",
         steps=8,
     )
     sweeps.run(path)
