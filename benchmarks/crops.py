@@ -22,6 +22,7 @@ import numpy as np
 import PIL.Image
 import webdataset
 
+from benchmarks.measuring import enlarge
 from data_shards.cache import ImageCache
 from data_shards.images import Image
 from data_shards.ingest.sharding import write_shards
@@ -31,20 +32,6 @@ from data_shards.stream import MixedStream
 
 CROP = 240
 BATCH = 8
-
-
-def enlarge(data: Path, folder: Path, count: int) -> Path:
-    """Shards of `count` distinct pairs."""
-    write_shards(data, folder / "originals")
-    originals = PairReader(str(folder / "originals"), "all", cache=ImageCache(budget=0))
-    for number in range(count):
-        for side, image in zip(("hazy", "gt"), originals[number % len(originals)], strict=True):
-            path = folder / "images" / side / f"{number}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shifted = np.roll(image[..., ::-1], 37 * number, axis=1)
-            cv2.imwrite(str(path), shifted, [cv2.IMWRITE_PNG_COMPRESSION, 3])
-    write_shards(folder / "images", folder / "shards")
-    return folder / "shards"
 
 
 def with_pillow(data: bytes) -> Image:
@@ -116,7 +103,8 @@ def main() -> None:
     options = parser.parse_args()
     for data in options.data:
         with tempfile.TemporaryDirectory() as name:
-            shards = enlarge(data, Path(name), options.pairs)
+            shards = Path(name, "shards")
+            write_shards(enlarge(data, Path(name, "images"), options.pairs), shards)
             image = read_manifest(str(shards)).pairs[0].hazy
             rates = compare(shards, Path(name) / "cache", options.seconds, options.rounds, options.stores)
         print(f"{image.width}x{image.height}, {options.pairs} pairs: {CROP}-pixel crop pairs per core-second")

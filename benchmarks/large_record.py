@@ -1,18 +1,16 @@
-"""`leaderboard` and `report` on a simulated record of 10,000 trials, and `leaderboard` on one of 100.
+"""`leaderboard` and `report` on a simulated record of 10,000 trials, and start-up times on one of 100.
 
-Usage: python benchmarks/large_record.py [TRIALS]
+python -m benchmarks.large_record [TRIALS]
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measuring import HAZESWEEP, python
 from lightning_modules.settings import ImageScores, Outcome, StageSettings, Update, mean_scores
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Objective
@@ -23,7 +21,6 @@ from sweeps.record.record import HEADER_NAME, LOG_NAME
 SOURCES = ("sots", "nh_haze", "dense_haze")
 IMAGES = 20
 STEPS = 2000
-REPEATS = 3
 
 
 def write_record(folder: Path, trials: int, only_mixture: bool = False) -> None:
@@ -93,27 +90,20 @@ def _scores(psnr: Floats) -> ImageScores:
 
 
 def measure(title: str, *arguments: str | Path) -> None:
-    """The best of a few fresh processes."""
-    results = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
-        _, status, used = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{title} failed")
-        results.append((time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024))
-    print(
-        "{:<40}{:6.2f} s wall {:6.2f} s CPU {:6.0f} MiB".format(title, *np.min(results, axis=0)), flush=True
-    )
+    print("{:<40}{:6.2f} s {:6.0f} MiB".format(title, *python(*arguments, repeats=3)), flush=True)
 
 
 def main(trials: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        small, large, command = Path(scratch, "small"), Path(scratch, "large"), ("-m", "sweeps")
+        small, large, command = Path(scratch, "small"), Path(scratch, "large"), HAZESWEEP
         write_record(small, 100)
         write_record(large, trials)
         measure("import torch", "-c", "import torch")
-        measure("leaderboard, 100 trials", *command, "leaderboard", small)
+        measure("--help", *command, "--help")
+        for name in ("status", "leaderboard"):
+            measure(f"{name}, 100 trials", *command, name, small)
+        for name in ("status", "recommend"):
+            measure(f"{name}, {trials:,} trials", *command, name, large)
         for format in ("table", "json", "csv"):
             measure(
                 f"leaderboard, {trials:,} trials, {format}",
