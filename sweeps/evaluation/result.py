@@ -42,10 +42,10 @@ class Evaluation(BaseModel):
         with path.open("x", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
             writer.writerow(self.images[0])
-            writer.writerows(map(_inert, image.values()) for image in self.images)
+            writer.writerows(map(inert, image.values()) for image in self.images)
 
 
-def _inert(cell: str | float) -> str | float:
+def inert(cell: str | float) -> str | float:
     """File names come from other people, and a spreadsheet runs a cell that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and not cell[:1].isalnum() else cell
 
