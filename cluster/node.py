@@ -8,6 +8,9 @@ import argparse
 import signal
 import socket
 import sys
+from contextlib import suppress
+
+import psutil
 
 from cluster.privacy import OBJECT_STORE_BYTES, no_probes, private_folder
 
@@ -31,6 +34,8 @@ def serve(cpus: int, gpus: int, scratch: str, head: str | None, peer: str) -> No
             no_monitor=True,
         )
         node = Node(settings, head=head is None, shutdown_at_exit=False)
+        # The raylet's agents outlive it, waiting to report its death to a head that has gone too.
+        family = psutil.Process().children(recursive=True)
         try:
             # A raylet that dies is a lost node, and whoever started us must hear of it.
             signal.signal(
@@ -41,7 +46,11 @@ def serve(cpus: int, gpus: int, scratch: str, head: str | None, peer: str) -> No
             sys.stdin.read()
         finally:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            family += psutil.Process().children(recursive=True)
             node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
+            for process in family:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
 
 def _address_facing(host: str) -> str:
