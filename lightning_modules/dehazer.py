@@ -45,6 +45,10 @@ class Dehazer(nn.Module):
     def predict(self, hazy: Tensor) -> Prediction:
         return Prediction(self(hazy))
 
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        """The model's `depth` and `transmission`, where it has them: N x 1 x H x W, in [0, 1]."""
+        return {}
+
     def parts(self) -> dict[str, Part]:
         """What is trained, in order. Empty for a method that needs no training."""
         return {"network": Part("supervised", self)}

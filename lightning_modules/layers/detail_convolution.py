@@ -39,4 +39,5 @@ class DetailConvolution(nn.Module):
             + plain
         )  # fmt: skip
         bias = torch.stack([branch.get_parameter("bias") for branch in branches]).sum(0)
-        return F.conv2d(x, kernel, bias, padding=1)
+        # An export has to see the kernel's shape as plain numbers.
+        return F.conv2d(x, kernel.reshape(self.plain.out_channels, self.plain.in_channels, 3, 3), bias, padding=1)

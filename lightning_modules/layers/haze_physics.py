@@ -8,6 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_modules.layers.padding import at_least
+from lightning_modules.layers.whole_image import of_whole_image
+
 
 def grey(image: Tensor) -> Tensor:
     """BT.601 luma."""
@@ -24,17 +27,20 @@ def dark_channel(image: Tensor, radius: int = 7) -> Tensor:
 def highest(image: Tensor, score: Tensor, share: float) -> Tensor:
     """N x C x K: the `share` of the pixels, at least one, that score highest.
 
-    `score` has one channel, or one for each of the image's.
+    `score` has one channel, or one for each of the image's. Of equal scores, the earlier pixel wins.
     """
     # Whole numbers keep the count symbolic in an export with free height and width.
-    count = torch.sym_max(1, image.shape[2] * image.shape[3] * round(share * 1e6) // 1_000_000)
-    chosen = score.flatten(2).topk(count, sorted=False).indices
+    count = at_least(image.shape[2] * image.shape[3] * round(share * 1e6) // 1_000_000, 1)
+    scores = score.flatten(2).double()
+    # A dark channel is full of ties, and each device and runtime would break them in its own way.
+    lateness = torch.arange(scores.shape[2], device=score.device).double() * 2.0**-52
+    chosen = (scores - lateness).topk(count, sorted=False).indices
     return image.flatten(2).gather(2, chosen.expand(-1, image.shape[1], -1))
 
 
 def airlight(image: Tensor, score: Tensor, share: float = 0.001) -> Tensor:
     """N x C x 1 x 1: the mean of the pixels that score highest, usually by their dark channel."""
-    return highest(image, score, share).mean(2)[..., None, None]
+    return of_whole_image(highest(image, score, share).mean(2)[..., None, None])
 
 
 def box_mean(image: Tensor, radius: int) -> Tensor:
@@ -43,7 +49,9 @@ def box_mean(image: Tensor, radius: int) -> Tensor:
         length = image.shape[2]
         centre = torch.arange(length, device=image.device)
         start, stop = (centre - radius).clamp(min=0), (centre + radius + 1).clamp(max=length)
-        sums = F.pad(image.cumsum(2), (0, 0, 1, 0))
+        # torch keeps a running sum in double precision on the CPU. ONNX Runtime has to be told to.
+        running = image.double().cumsum(2).float() if torch.jit.is_tracing() else image.cumsum(2)
+        sums = F.pad(running, (0, 0, 1, 0))
         image = (sums.index_select(2, stop) - sums.index_select(2, start)) / (stop - start)[:, None]
         image = image.transpose(2, 3)
     return image

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -17,13 +16,18 @@ def mirror(x: Tensor, dim: int, before: int, length: int, *, repeat_edge: bool =
     Unlike `F.pad` it reflects as often as it takes, so the padding may be longer than the image.
     """
     edge = int(repeat_edge)
-    period = torch.full((), 2 * (x.shape[dim] - 1 + edge), dtype=torch.long, device=x.device).clamp(min=1)
+    period = at_least(2 * (x.shape[dim] - 1 + edge), 1)
     position = (torch.arange(length, device=x.device) - before) % period
     return x.index_select(dim, torch.minimum(position, period - edge - position))
 
 
 def round_up(length: int, multiple: int) -> int:
     return (length + multiple - 1) // multiple * multiple
+
+
+def at_least(count: int, fewest: int) -> int:
+    """`max` without a branch, which an export with free height and width would freeze."""
+    return (count + fewest + abs(count - fewest)) // 2
 
 
 def crop_like(x: Tensor, like: Tensor) -> Tensor:
@@ -41,9 +45,7 @@ class SizeRule:
         """Mirrored at the right and bottom, as the authors' test scripts do."""
         for dim in (2, 3):
             cells = round_up(image.shape[dim], self.multiple) // self.multiple
-            # Unlike `max`, this stays symbolic in an export with free height and width.
-            cells = cast(int, torch.sym_max(cells, self.smallest // self.multiple))
-            image = mirror(image, dim, 0, cells * self.multiple)
+            image = mirror(image, dim, 0, at_least(cells, self.smallest // self.multiple) * self.multiple)
         return image
 
     def apply(self, layers: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:

@@ -3,30 +3,36 @@
 import torch
 from torch import Tensor
 
+from lightning_modules.layers.whole_image import EVERYTHING, Span, of_whole_image, spans
+
 
 class Regions:
     """Moves maps between pixels and regions.
 
     Both ways are a matrix product per axis. Unlike adaptive pooling, that exports with a free image size,
-    and it shares a pixel fairly between the regions that cut it.
+    and it shares a pixel fairly between the regions that cut it. A `local` grid covers just the tile it is given.
     """
 
-    def __init__(self, rows: int, columns: int, like: Tensor) -> None:
-        self._row_means, self._row_blend = _axis(rows, like.shape[2], like)
-        self._column_means, self._column_blend = _axis(columns, like.shape[3], like)
+    def __init__(self, rows: int, columns: int, like: Tensor, local: bool = False) -> None:
+        down, across = (EVERYTHING, EVERYTHING) if local else spans()
+        self._local = local
+        self._row_means, self._row_blend = _axis(rows, like.shape[2], down, like)
+        self._column_means, self._column_blend = _axis(columns, like.shape[3], across, like)
 
     def mean(self, pixels: Tensor) -> Tensor:
-        return self._row_means @ pixels @ self._column_means.T
+        means = self._row_means @ pixels @ self._column_means.T
+        return means if self._local else of_whole_image(means)
 
     def spread(self, regions: Tensor) -> Tensor:
         """Bilinear between the regions' centres, so that no seam shows."""
         return self._row_blend.T @ regions @ self._column_blend
 
 
-def _axis(count: int, length: int, like: Tensor) -> tuple[Tensor, Tensor]:
+def _axis(count: int, length: int, span: Span, like: Tensor) -> tuple[Tensor, Tensor]:
     """Two count x length matrices: each pixel's share of each region, and each region's of each pixel."""
     region = torch.arange(count, device=like.device)[:, None]
     edges = torch.arange(length + 1, device=like.device) * count / length
+    edges = span[0] * count + (span[1] - span[0]) * edges
     start, stop = edges[:-1], edges[1:]
     overlap = (torch.minimum(stop, region + 1) - torch.maximum(start, region)).clamp(min=0)
     centre = ((start + stop - 1) / 2).clamp(min=0).clamp(max=count - 1)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_modules.layers.convolutions import conv
+from lightning_modules.layers.whole_image import of_whole_image
 
 GATE_KERNELS = (3, 3, 5, 5, 5, 7, 7, 7)
 """By head. A layer with fewer heads takes the first ones."""
@@ -17,8 +18,9 @@ def taylor_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     # Sums over every pixel overflow half precision.
     with torch.autocast(query.device.type, enabled=False):
         query, key, value = query.float(), key.float(), value.float()
-        numerator = value.sum(-1, keepdim=True) + (value @ key.mT) @ query
-        return numerator / (key.sum(-1, keepdim=True).mT @ query + query.shape[-1])
+        mean_value, mean_key = (of_whole_image(x.mean(-1, keepdim=True)) for x in (value, key))
+        mean_product = of_whole_image(value @ key.transpose(-1, -2) / key.shape[-1])
+        return (mean_value + mean_product @ query) / (mean_key.transpose(-1, -2) @ query + 1)
 
 
 class TaylorAttention(nn.Module):

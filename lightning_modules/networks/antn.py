@@ -81,7 +81,7 @@ class ANTN(Dehazer):
         haze, estimate = self.estimate(hazy)
         shallow = self.head(SIZE.pad(2 * torch.cat([hazy, haze, estimate], 1) - 1))
         x = self.encoder(shallow)
-        regions = Regions(*self._counts(hazy.shape[2], hazy.shape[3]), like=x)
+        regions = self._regions(hazy, like=x)
         for index in range(self.repeats):
             scale, shift = regions.spread(self.compare(_with_differences(regions.mean(x)))).chunk(2, 1)
             x = self.refine(torch.addcmul(x + shift, x, scale.tanh()), index)
@@ -91,12 +91,18 @@ class ANTN(Dehazer):
     def estimate(self, hazy: Tensor) -> tuple[Tensor, Tensor]:
         """The regions' haze map, and the image that the scattering model gives for it."""
         with torch.autocast(hazy.device.type, enabled=False):
-            regions = Regions(*self._counts(hazy.shape[2], hazy.shape[3]), like=hazy)
+            regions = self._regions(hazy, like=hazy)
             dark = dark_channel(hazy).clamp(0, 1)
             weight = torch.exp(AIRLIGHT_SHARPNESS * (dark - 0.5))
             light = regions.spread(regions.mean(weight * hazy) / regions.mean(weight))
             haze = regions.spread(regions.mean(dark))
             return haze, recover(hazy, 1 - self.strength * haze, light).clamp(0, 1)
+
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        return {"transmission": 1 - self.strength * self.estimate(hazy)[0]}
+
+    def _regions(self, hazy: Tensor, like: Tensor) -> Regions:
+        return Regions(*self._counts(hazy.shape[2], hazy.shape[3]), like, local=self.cell is not None)
 
     def _counts(self, height: int, width: int) -> tuple[int, int]:
         if self.cell:

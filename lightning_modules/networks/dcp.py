@@ -31,7 +31,13 @@ class DarkChannelPrior(Untrained):
         self.guide_radius, self.guide_epsilon, self.floor = guide_radius, guide_epsilon, floor
 
     def forward(self, hazy: Tensor) -> Tensor:
+        return recover(hazy, *self._haze(hazy), self.floor).clamp(0, 1)
+
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        return {"transmission": self._haze(hazy)[0]}
+
+    def _haze(self, hazy: Tensor) -> tuple[Tensor, Tensor]:
+        """The transmission and the airlight."""
         light = airlight(hazy, dark_channel(hazy, self.radius), self.airlight_share)
         rough = 1 - self.strength * dark_channel(hazy / light.clamp(min=1 / 255), self.radius)
-        transmission = guided_filter(grey(hazy), rough, self.guide_radius, self.guide_epsilon)
-        return recover(hazy, transmission, light, self.floor).clamp(0, 1)
+        return guided_filter(grey(hazy), rough, self.guide_radius, self.guide_epsilon), light

@@ -13,6 +13,7 @@ from lightning_modules.layers.convolutions import start_near
 from lightning_modules.layers.haze_physics import grey, guided_filter, highest, recover
 from lightning_modules.layers.inward_clamp import inward_clamp
 from lightning_modules.layers.padding import mirror
+from lightning_modules.layers.whole_image import of_whole_image
 from lightning_modules.networks import NETWORKS
 
 MATLAB_NAMES = ("conv1", "conv3x3", "conv5x5", "conv7x7", "ip")
@@ -51,13 +52,20 @@ class DehazeNet(Dehazer):
             self.output.weight[0, 0, 2, 2] = DAMPING / 2
 
     def forward(self, hazy: Tensor) -> Tensor:
+        return recover(hazy, *self._haze(hazy), floor=0)
+
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        return {"transmission": self._haze(hazy)[0]}
+
+    def _haze(self, hazy: Tensor) -> tuple[Tensor, Tensor]:
+        """The refined transmission and the airlight."""
         transmission = self.transmission(hazy)
         candidates = highest(hazy, -transmission, 0.01)[..., None]
         brightness = grey(candidates)
-        brightest = brightness == brightness.amax(2, keepdim=True)
+        brightest = (brightness == brightness.amax(2, keepdim=True)).to(candidates.dtype)
         light = (candidates * brightest).sum(2, keepdim=True) / brightest.sum(2, keepdim=True)
         refined = guided_filter(grey(hazy), transmission, radius=50, epsilon=1e-3)
-        return recover(hazy, inward_clamp(refined, 0.1), light, floor=0)
+        return inward_clamp(refined, 0.1), of_whole_image(light)
 
     def transmission(self, hazy: Tensor) -> Tensor:
         """The network's own estimate, before the guided filter."""

@@ -39,15 +39,24 @@ class DeepImagePrior(Untrained):
         self.darkness, self.smoothness, self.restraint = darkness, smoothness, restraint
 
     def forward(self, hazy: Tensor) -> Tensor:
+        return recover(hazy.detach(), *self._haze(hazy), _FLOOR).clamp(0, 1)
+
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        return {"transmission": self._haze(hazy)[0]}
+
+    def _haze(self, hazy: Tensor) -> tuple[Tensor, Tensor]:
+        """The transmission and the airlight."""
         # Scoring switches gradients off, and may be in half precision.
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
             torch.autocast(hazy.device.type, enabled=False),
         ):
-            return torch.cat([self._dehaze(image) for image in hazy.detach().float().clone().split(1)])
+            images = hazy.detach().float().clone().split(1)
+            transmissions, lights = zip(*map(self._haze_of_one, images), strict=True)
+        return torch.cat(transmissions), torch.cat(lights)
 
-    def _dehaze(self, hazy: Tensor) -> Tensor:
+    def _haze_of_one(self, hazy: Tensor) -> tuple[Tensor, Tensor]:
         shape = hazy.shape[2:]
         scale = min(1, self.size / max(shape))
         small = F.adaptive_avg_pool2d(
@@ -57,8 +66,7 @@ class DeepImagePrior(Untrained):
         # On a GPU the gradient of bilinear enlarging is summed in no fixed order, and scores would vary.
         fitted = self._fit_transmission(small.cpu(), light.cpu()).to(hazy.device)
         rough = F.interpolate(fitted, shape, mode="bilinear")
-        transmission = guided_filter(grey(hazy), rough, max(shape) // 16, 1e-3)
-        return recover(hazy, transmission, light, _FLOOR).clamp(0, 1)
+        return guided_filter(grey(hazy), rough, max(shape) // 16, 1e-3), light
 
     def _fit_transmission(self, hazy: Tensor, light: Tensor) -> Tensor:
         generator = torch.Generator().manual_seed(0)

@@ -63,6 +63,10 @@ class DnCNNVI(Dehazer):
         maps = self.maps(hazy)
         return recover(hazy, maps.transmission, maps.airlight)
 
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        maps = self.maps(hazy)
+        return {"depth": maps.depth, "transmission": maps.transmission}
+
     def maps(self, hazy: Tensor) -> HazeMaps:
         raw = hazy.amin(1, keepdim=True)
         nearest, farthest = _extremes(cleaned := raw - self.denoiser(raw))

@@ -96,9 +96,16 @@ class Routed(Dehazer):
         output: Tensor = untouched * hazy
         for share, expert in zip(shares, self.experts.values(), strict=True):
             # An export, or a count of operations, cannot branch on the pixels.
-            if hazy.is_meta or torch.compiler.is_exporting() or share.any():
+            if hazy.is_meta or torch.jit.is_tracing() or share.any():
                 output = output + share * expert(hazy).clamp(0, 1)
         return output
+
+    def haze_maps(self, hazy: Tensor) -> dict[str, Tensor]:
+        return {
+            f"{route}_{name}": values
+            for route, expert in self.experts.items()
+            for name, values in expert.haze_maps(hazy).items()
+        }
 
     def shares(self, image: Tensor) -> Tensor:
         """N x 3: all of an image for the likeliest class if that is sure, else each class's probability."""

@@ -1,0 +1,92 @@
+"""From one photo's pixels to everything that a dehazer can say about it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from data_shards.errors import InputError
+from data_shards.images import Image
+from data_shards.progress import Progress, silent
+from lightning_modules.chain import Chain
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.deployment.memory import Budget
+from lightning_modules.deployment.tiling import SMALLEST_TILE, in_tiles
+from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.networks.routed import CLASSES, Routed
+from lightning_modules.scoring import as_tensor
+
+
+@dataclass
+class Restored:
+    image: Image
+    tile: int | None
+    """The side of its tiles. None if it went through whole."""
+    maps: dict[str, Image] = field(default_factory=dict)
+    haze_class: str | None = None
+    confidence: float | None = None
+
+
+class Restorer:
+    """`tile` is the largest side that goes through at once: 0 for any, and None to judge by the memory."""
+
+    def __init__(
+        self, dehazer: Dehazer, tile: int | None, maps: bool, classes: bool, progress: Progress = silent
+    ) -> None:
+        if tile and tile < SMALLEST_TILE:
+            raise InputError(f"--tile {tile} is too small. Give {SMALLEST_TILE} or more, or 0 for no tiles.")
+        self.device = best_device()
+        self._dehazer, self._progress = dehazer.eval().to(self.device), progress
+        self._has_network = any(True for _ in dehazer.parameters())
+        self._tile = tile if self._has_network else 0
+        network, probe = _network_and_input(dehazer, torch.zeros(1, 3, 32, 32, device=self.device))
+        with torch.no_grad():
+            self.map_names = list(network.haze_maps(probe)) if maps else []
+        if maps and not self.map_names:
+            raise InputError("this model estimates no depth or transmission. Leave out --maps.")
+        if classes and not isinstance(network, Routed):
+            raise InputError("only a routed model classifies haze. Leave out --classes.")
+        self._classes = classes
+
+    def __call__(self, image: Image) -> Restored:
+        tile = self._tile_side(*image.shape[:2])
+        try:
+            with torch.no_grad():
+                return self._restored(as_tensor(image, self.device), tile)
+        except Exception as error:
+            if is_out_of_memory(error):
+                remedy = "Give a smaller --tile" if self._has_network else "Shrink it"
+                raise InputError(f"it does not fit in memory. {remedy}") from None
+            raise
+
+    @cached_property
+    def _budget(self) -> Budget:
+        return Budget(self._dehazer, self.device)
+
+    def _tile_side(self, height: int, width: int) -> int | None:
+        side = self._budget.tile_side(height * width) if self._tile is None else self._tile
+        return side if side and max(height, width) > side else None
+
+    def _restored(self, hazy: Tensor, tile: int | None) -> Restored:
+        dehazer = self._dehazer if tile is None else in_tiles(self._dehazer, tile, self._progress)
+        restored = Restored(_pixels(dehazer(hazy)), tile)
+        if self.map_names or self._classes:
+            network, hazy = _network_and_input(dehazer, hazy)
+            if self.map_names:
+                restored.maps = {name: _pixels(values) for name, values in network.haze_maps(hazy).items()}
+            if self._classes and isinstance(network, Routed):
+                confidence, likeliest = network.classifier(hazy)[0].softmax(0).max(0)
+                restored.haze_class, restored.confidence = CLASSES[likeliest], round(confidence.item(), 4)
+        return restored
+
+
+def _network_and_input(dehazer: Dehazer, hazy: Tensor) -> tuple[Dehazer, Tensor]:
+    return (dehazer.network, dehazer.enhance_input(hazy)) if isinstance(dehazer, Chain) else (dehazer, hazy)
+
+
+def _pixels(output: Tensor) -> Image:
+    if not output.sum().isfinite():
+        raise InputError("the model's output for it is not finite. Check the weights")
+    levels = output[0].clamp(0, 1).mul_(255).round_().byte()
+    return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()

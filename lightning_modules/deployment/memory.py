@@ -1,0 +1,75 @@
+"""Whether an image fits in memory whole, and if not, how large a tile may be."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.deployment.tiling import ALIGNMENT, SMALLEST_TILE
+from lightning_modules.networks.routed import Routed
+
+MOST_FOR_A_WHOLE_IMAGE = 8 * 2**30
+"""On the CPU, whose memory other programs need too."""
+MOST_FOR_A_TILE = 2 * 2**30
+# Convolutions take working space that no tensor shows.
+_HEADROOM = 1.3
+_PROBE_SIDE = 96
+
+
+class Budget:
+    def __init__(self, dehazer: Dehazer, device: torch.device) -> None:
+        # A probe takes only one route.
+        routes = [part for part in dehazer.modules() if isinstance(part, Routed)]
+        networks = [dehazer, *(expert for routed in routes for expert in routed.experts.values())]
+        self.bytes_per_pixel = max(_bytes_per_pixel(network, device) for network in networks)
+        if device.type == "cuda":
+            self.whole = self.tile = torch.cuda.mem_get_info(device)[0] // 2
+        else:
+            self.whole = min(_free_memory() // 2, MOST_FOR_A_WHOLE_IMAGE)
+            self.tile = min(self.whole, MOST_FOR_A_TILE)
+
+    def tile_side(self, pixels: int) -> int | None:
+        """None if an image of so many pixels fits whole."""
+        if pixels * self.bytes_per_pixel <= self.whole:
+            return None
+        return max(SMALLEST_TILE, int(math.sqrt(self.tile / self.bytes_per_pixel)) // ALIGNMENT * ALIGNMENT)
+
+
+def _free_memory() -> int:
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # A container's limit, which psutil ignores.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
+
+
+def _bytes_per_pixel(network: Dehazer, device: torch.device) -> float:
+    probe = torch.linspace(0, 1, 3 * _PROBE_SIDE**2, device=device).reshape(1, 3, _PROBE_SIDE, _PROBE_SIDE)
+    weights = {tensor.untyped_storage().data_ptr() for tensor in network.state_dict().values()}
+    with torch.no_grad(), _Peak(weights) as peak:
+        network(probe)
+    return _HEADROOM * peak.bytes / _PROBE_SIDE**2
+
+
+class _Peak(TorchFunctionMode):
+    """The most memory that results hold at one time, leaving out views of the `known` addresses."""
+
+    def __init__(self, known: set[int]) -> None:
+        super().__init__()
+        self.bytes, self._known, self._alive = 0, known, WeakIdKeyDictionary()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor) and (storage := result.untyped_storage()).data_ptr() not in self._known:
+            self._alive[storage] = storage.nbytes()
+            self.bytes = max(self.bytes, sum(self._alive.values()))
+        return result

@@ -1,0 +1,104 @@
+"""A dehazer as an ONNX graph with free batch, height and width, checked in ONNX Runtime.
+
+The graph is traced. `torch.export` takes minutes over the larger networks, and its guards on sizes refuse
+some of the others. A trace freezes Python's branches without a word, which is what the check is for.
+"""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnxruntime
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from data_shards.errors import InputError
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.deployment.probes import hazy_probe
+
+OPSET = 18
+TOLERANCE = 1e-4
+INPUT, OUTPUT = "hazy", "dehazed"
+_TRACED_SHAPE = (1, 67, 83)
+CHECKED_SHAPES = ((1, 45, 71), (2, 131, 97), (1, 64, 64))
+"""Batch, height and width: two odd sizes, and a round one, for a network that pads only when it must."""
+
+
+def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
+    """The graph, and its largest difference from PyTorch. Raises `InputError` if there is no sound one."""
+    network = _Clamped(dehazer).eval()
+    try:
+        graph = _traced(network)
+        differences = _differences(network, graph)
+    except InputError:
+        raise
+    except Exception as error:  # The exporter, the runtime and a user's code share no narrower base class.
+        cause = str(error).strip().partition("\n")[0].partition("[Caused by")[0].strip().rstrip(".")
+        raise InputError(f"it cannot be exported with free height and width ({cause:.300})") from None
+    for (_, height, width), difference in zip(CHECKED_SHAPES, differences, strict=True):
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"at {width}x{height} ONNX Runtime differs from PyTorch by {difference:.2g}, over the limit of "
+                f"{TOLERANCE:g}. A common cause is an `if`, `int()` or `.item()` on sizes or pixels"
+            )
+    return graph, max(differences)
+
+
+class _Clamped(nn.Module):
+    def __init__(self, dehazer: Dehazer) -> None:
+        super().__init__()
+        self.dehazer = dehazer
+
+    def forward(self, hazy: Tensor) -> Tensor:
+        with _FreeSizes():
+            output: Tensor = self.dehazer(hazy)
+        return output.clamp(0, 1)
+
+
+class _FreeSizes(TorchFunctionMode):
+    """The exporter's `unflatten` fixes the sizes of its result to those that were traced."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in (Tensor.unflatten, torch.unflatten):
+            return _unflatten(*args, **kwargs or {})
+        return func(*args, **kwargs or {})
+
+
+def _unflatten(x: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    dim %= x.ndim
+    return x.reshape(*x.shape[:dim], *sizes, *x.shape[dim + 1 :])
+
+
+def _traced(network: nn.Module) -> bytes:
+    file: Any = io.BytesIO()
+    axes = {0: "batch", 2: "height", 3: "width"}
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            network,
+            (hazy_probe(*_TRACED_SHAPE),),
+            file,
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_axes={INPUT: axes, OUTPUT: axes},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return bytes(file.getvalue())
+
+
+@torch.no_grad()
+def _differences(network: nn.Module, graph: bytes) -> list[float]:
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    differences = []
+    for shape in CHECKED_SHAPES:
+        hazy = hazy_probe(*shape)
+        exported = torch.from_numpy(session.run([OUTPUT], {INPUT: hazy.numpy()})[0])
+        differences.append((exported - network(hazy)).abs().max().item())
+    return differences
