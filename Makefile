@@ -13,6 +13,7 @@ demo: .venv/.installed
 
 test: lint
 	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
+	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
 	$(ISOLATED) $(BIN)/pytest -q -rs
 
 # A real Slurm and a real Kubernetes API server, each in network namespaces of its own. Needs root.

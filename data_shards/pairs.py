@@ -30,7 +30,10 @@ cv2.setNumThreads(0)
 
 def read_size(pair: Pair, resize: int | None) -> tuple[int, int]:
     """The height and width at which both of the pair's images are read."""
-    height, width = pair.hazy.height, pair.hazy.width
+    return shrunk_size(pair.hazy.height, pair.hazy.width, resize)
+
+
+def shrunk_size(height: int, width: int, resize: int | None) -> tuple[int, int]:
     if resize is None or max(height, width) <= resize:
         return height, width
     factor = resize / max(height, width)

@@ -15,6 +15,8 @@ from pydantic import (
     PositiveInt,
 )
 
+from lightning_modules.detection.task import DetectionTask
+
 Options = dict[str, Any]
 ImageScores = dict[str, dict[str, list[float]]]
 """Source, then metric, then one score per image in the manifest's order."""
@@ -112,6 +114,7 @@ class Workplace(BaseModel):
 
     sources: dict[str, SourceData]
     metrics: list[str]
+    detection: DetectionTask | None = None
     resize: int | None = None
     checkpoints: Path
     samples: Path | None = None

@@ -16,6 +16,7 @@ from lightning_modules import ranks
 from lightning_modules.checkpoints import Checkpoint, load_weights, require_checkpoint, save_checkpoint
 from lightning_modules.data import open_stream, scored_readers, step_loader, validation_readers
 from lightning_modules.dehazer import Dehazer
+from lightning_modules.detection.scoring import score_detection
 from lightning_modules.devices import claim_device, is_out_of_memory, random_state, restore_random_state
 from lightning_modules.fitting import fit
 from lightning_modules.methods import METHODS
@@ -76,6 +77,10 @@ class _JobRun:
         readers = scored_readers(workplace) if is_end else validation_readers(workplace, job.split)
         samples = workplace.samples / f"{job.id}.jpg" if workplace.samples and is_end else None
         scored = self._score(dehazer.to(device), readers, device, samples)
+        if (task := workplace.detection) and (is_end or task.is_objective or job.split == "test"):
+            scored.scores |= score_detection(
+                dehazer, task, job.split, workplace.resize, device, self._pause_if_told
+            )
         return self.outcome(status="finished", **vars(scored))
 
     def _score(

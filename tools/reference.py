@@ -18,6 +18,7 @@ SECTIONS = {
     "A range in `space`": model.Range,
     "`search`": model.Search,
     "`objective`": model.Objective,
+    "`detection`": model.Detection,
     "`resources`": model.Resources,
     "`wandb`": model.Wandb,
 }
@@ -35,6 +36,7 @@ def schema() -> dict:
     result = model.Sweep.model_json_schema()
     shorthands = {
         "Source": {"type": "string"},
+        "Detection": {"type": "string"},
         "Simplex": {"const": "simplex"},
         "Bounds": {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2},
     }

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_modules.settings import ImageScores
-from sweeps.analysis.objective import sign, training_sources
+from sweeps.analysis.objective import objective_scenes, sign
 from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header
 
@@ -96,8 +96,8 @@ class _Differences:
     def __init__(self, header: Header, rows: Sequence[Sequence[ImageScores]]) -> None:
         objective = header.objective
         across = objective.across
-        sources = training_sources(header)
-        sources = [name for name in sources if not isinstance(across, dict) or across.get(name)]
+        scenes_of = objective_scenes(header)
+        sources = [name for name in scenes_of if not isinstance(across, dict) or across.get(name)]
         # Each of these is rows x seeds x images.
         images = [
             sign(header) * np.array([[s[name][objective.metric] for s in row] for row in rows])
@@ -118,7 +118,7 @@ class _Differences:
             ((values - values.mean(0) - values.mean(1)[:, None] + values.mean()) ** 2).sum()
         )
         self.scene_variance: Floats | None = None
-        scenes = [header.sources[name].scenes for name in sources]
+        scenes = [scenes_of[name] for name in sources]
         if all(len(set(each)) > 1 for each in scenes):
             influences = [
                 weights[..., [i]] * (scores - means[..., [i]]) / scores.shape[2]

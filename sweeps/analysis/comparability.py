@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from data_shards.errors import InputError
-from sweeps.analysis.objective import describe_objective, source_weights, training_sources
+from sweeps.analysis.objective import describe_objective, is_detected, source_weights, training_sources
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
@@ -29,7 +29,9 @@ def common_header(records: Sequence[Record]) -> Header:
         for name, source in first.sources.items()
         if all(name in each.sources and each.sources[name].checksum == source.checksum for each in headers)
     }
-    protocol = first.protocol.model_copy(update={"metrics": metrics})
+    is_shared = all(each.protocol.detection == first.protocol.detection for each in headers)
+    detection = first.protocol.detection if is_shared else None
+    protocol = first.protocol.model_copy(update={"metrics": metrics, "detection": detection})
     return first.model_copy(update={"sources": sources, "protocol": protocol})
 
 
@@ -45,7 +47,9 @@ def _differences(one: Header, other: Header) -> Iterator[str]:
         yield f"one's objective is {describe_objective(one)}, and the other's is {describe_objective(other)}"
     if one.protocol.resize != other.protocol.resize:
         yield f"their `resize` differs, {one.protocol.resize or 'none'} and {other.protocol.resize or 'none'}"
-    if one.protocol.metrics[one.objective.metric] != other.protocol.metrics[one.objective.metric]:
+    if is_detected(one) and one.protocol.detection != other.protocol.detection:
+        yield "their `detection` differs, in its photos, its detector or its settings"
+    if one.protocol.metrics.get(one.objective.metric) != other.protocol.metrics.get(one.objective.metric):
         yield f"they compute {one.objective.metric} in different ways"
 
 

@@ -7,11 +7,18 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
+from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
 from lightning_modules.settings import ImageScores, Means, Options
 from sweeps.analysis.certainty import Gap
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up
-from sweeps.analysis.objective import describe_objective, objective_value, sign, training_sources
+from sweeps.analysis.objective import (
+    describe_objective,
+    objective_scenes,
+    objective_value,
+    sign,
+    training_sources,
+)
 from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
@@ -108,6 +115,8 @@ def describe_protocol(header: Header) -> str:
     conventions = "; ".join(
         f"{name}: {metric.convention}" for name, metric in header.protocol.metrics.items()
     )
+    if header.protocol.detection:
+        conventions += f"; detection: {header.protocol.detection.convention}"
     size = f"shrunk to {header.protocol.resize} pixels" if header.protocol.resize else "at full size"
     return f"whole images {size}; {conventions}"
 
@@ -162,7 +171,7 @@ def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> li
 def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
     if not ranked:
         return
-    sources, metric = training_sources(header), header.objective.metric
+    sources, metric = list(objective_scenes(header)), header.objective.metric
     front = pareto_front(
         sign(header) * np.array([[row.metrics[name][metric] for name in sources] for row in ranked])
     )
@@ -176,11 +185,14 @@ def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
 def _means(header: Header, repeats: list[ImageScores]) -> Means:
     """Of the sources and metrics that all the runs share."""
     means: Means = {}
+    shared: dict[str, Collection[str]] = dict.fromkeys(header.sources, header.protocol.metrics)
+    if header.protocol.detection:
+        shared[DETECTION] = DETECTION_METRICS
     for scores in repeats:
-        for source in header.sources:
+        for source, metrics in shared.items():
             if source in scores:
                 totals, scored = means.setdefault(source, {}), scores[source]
-                for metric in header.protocol.metrics:
+                for metric in metrics:
                     share = sum(scored[metric]) / len(scored[metric]) / len(repeats)
                     totals[metric] = totals.get(metric, 0) + share
     return means

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from lightning_modules.settings import ImageScores, Options, mean_scores
 from sweeps.analysis.certainty import Gap, gaps_to_first
-from sweeps.analysis.objective import describe_objective, objective_value, sign
+from sweeps.analysis.objective import describe_objective, is_detected, objective_value, pair_metric, sign
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.response import Response, best_mixture, merit, shares_as_good
 from sweeps.config.simplex import Floats, ratio_shares
@@ -156,10 +156,12 @@ def _margin(ratio: str, gap: Gap) -> Margin:
 
 def _means(peers: Peers, number: int) -> list[float]:
     scores: list[ImageScores] = list(peers.scores(number).values())
-    return [mean_scores(scores)[name][peers.record.header.objective.metric] for name in peers.sources]
+    return [mean_scores(scores)[name][pair_metric(peers.record.header)] for name in peers.sources]
 
 
 def _effects(peers: Peers, scores: list[float]) -> dict[str, SourceEffect]:
+    if is_detected(peers.record.header):
+        return {}  # A detector's score has no part that belongs to one source.
     better, equal = sign(peers.record.header), peers.baselines()["equal"]
     best = (better * np.array([_means(peers, number) for number in peers.numbers])).max(0)
     return {
@@ -188,7 +190,7 @@ def _to_decide(gaps: list[Gap], seeds: int) -> str:
     if not gaps:
         return "Train other mixtures: put `mixture: simplex` in `space`, with `search: {method: mixture}`."
     if any(gap.low is None for gap in gaps):
-        return "Hold out more validation scenes (`val` in each source): one cannot show the noise."
+        return "Hold out more validation scenes (`val`): so few cannot show the noise."
     if not all(gap.covers_seeds for gap in gaps):
         return "Repeat the finalists on fresh seeds: run the sweep again with --set search.confirm=2."
     gap = min(gaps, key=lambda gap: gap.behind)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from lightning_modules.detection.task import FEWEST_SCENES
 from sweeps.analysis.certainty import RISK, Gap
 from sweeps.analysis.contenders import Contender
+from sweeps.analysis.objective import is_detected
 
 MOST_NAMED = 4
 
@@ -19,6 +21,11 @@ def verdict(
     if unsure := [row for row, gap in rivals if gap.low is None]:
         if all(ranked[0].results.keys().isdisjoint(row.results) for row in unsure):
             return False, f"No winner: {leader} leads, but shares no seed with {_names(unsure)}."
+        if is_detected(ranked[0].record.header):
+            return (
+                False,
+                f"No winner: {leader} leads, but under {FEWEST_SCENES} photos cannot show the noise.",
+            )
         return (
             False,
             f"No winner: {leader} leads, but one validation scene in a source cannot show the noise.",

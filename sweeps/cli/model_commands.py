@@ -1,17 +1,18 @@
 """Commands about dehazers."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import sweeps
+from data_shards.errors import InputError
+from lightning_modules.detection.task import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
 from sweeps.cli.arguments import Format
 from sweeps.cli.output import print_json, print_table, setting
 from sweeps.cli.progress import reporting
-
-if TYPE_CHECKING:
-    from sweeps.evaluation.result import Evaluation
+from sweeps.evaluation.result import DetectionEvaluation, Evaluation
+from sweeps.reporting.table import printable
 
 app = typer.Typer()
 
@@ -51,9 +52,13 @@ def evaluate(
     model: Annotated[
         str, typer.Argument(help="A run folder, a checkpoint, a model's name, or a folder of outputs.")
     ],
-    data: Annotated[str, typer.Argument(help="Shards, a raw dataset, or a run folder for all its sources.")],
+    data: Annotated[
+        str,
+        typer.Argument(help="Shards, a raw dataset, a run folder for all its sources, or a VOC or COCO set."),
+    ],
     split: Annotated[
-        Literal["test", "val", "all"] | None, typer.Option(help="The pairs to score.", show_default="test")
+        Literal["test", "val", "all"] | None,
+        typer.Option(help="The images to score.", show_default="test; all of a VOC or COCO set"),
     ] = None,
     metrics: Annotated[
         list[str] | None, typer.Option(metavar="NAME,...", help="Scored beside PSNR and SSIM.")
@@ -70,9 +75,25 @@ def evaluate(
     add: Annotated[
         str | None, typer.Option(metavar="NAME", help="Join the leaderboard of the run in DATA, as this row.")
     ] = None,
+    detector: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="From Hugging Face or torchvision.", show_default=DEFAULT_DETECTOR),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW,...", help="Class names to read as others.")
+    ] = None,
+    confidence: Annotated[
+        float | None,
+        typer.Option(
+            help="The least for a box to count, except in mAP.", show_default=str(DEFAULT_CONFIDENCE)
+        ),
+    ] = None,
+    pictures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draw each photo's boxes here.")
+    ] = None,
     format: Format = "table",
 ) -> None:
-    """Score a dehazer, or some other method's outputs, on held-out pairs."""
+    """Score a dehazer, or some other method's outputs, on held-out pairs or by what a detector finds."""
     with reporting() as progress:
         evaluation = sweeps.evaluate(
             model,
@@ -84,12 +105,57 @@ def evaluate(
             resize=resize,
             csv=csv,
             add=add,
+            detector=detector,
+            classes=_renames(classes) if classes else None,
+            confidence=confidence,
+            pictures=pictures,
             progress=progress,
         )
-    (print_json if format == "json" else _print_evaluation)(evaluation)
+    if format == "json":
+        print_json(evaluation)
+    elif isinstance(evaluation, DetectionEvaluation):
+        _print_detection(evaluation)
+    else:
+        _print_evaluation(evaluation)
 
 
-def _print_evaluation(evaluation: "Evaluation") -> None:
+def _renames(listed: list[str]) -> dict[str, str]:
+    pairs = [each.split("=") for text in listed for each in text.split(",") if each.strip()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError("--classes: write each as old=new, as in --classes van=car,rider=person.")
+    return {old.strip(): new.strip() for old, new in pairs}
+
+
+def _print_detection(evaluation: DetectionEvaluation) -> None:
+    changes = evaluation.change
+    rows = [
+        ["hazy", *(f"{evaluation.hazy[name]:.4f}" for name in changes)],
+        ["dehazed", *(f"{getattr(evaluation, name):.4f}" for name in changes)],
+        ["change", *(f"{each.value:+z.4f}" for each in changes.values())],
+    ]
+    if reaches := [f"±{each.high - each.value:.4f}" for each in changes.values() if each.high is not None]:
+        rows.append(["95% interval", *reaches])
+    print_table(["", *changes], rows)
+    print()
+    print_table(
+        ["AP50", "hazy", "dehazed"],
+        (
+            [printable(name), *(f"{ap:.4f}" for ap in both.values())]
+            for name, both in evaluation.classes.items()
+        ),
+    )
+    scored = f"{evaluation.objects:,} objects in {evaluation.photos:,} photos (--split {evaluation.split})"
+    print(f"\n{scored}; {evaluation.protocol}.")
+    print(
+        f"Boxes are drawn in {evaluation.pictures}."
+        if evaluation.pictures
+        else "--pictures DIR draws the boxes."
+    )
+    for note in evaluation.notes:
+        print(printable(note))
+
+
+def _print_evaluation(evaluation: Evaluation) -> None:
     metrics = list(next(iter(evaluation.sources.values())))
     means = list(evaluation.sources.items())
     if len(means) > 1:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 from sweeps.cli.output import duration, print_table, setting
+from sweeps.reporting.table import printable
 
 if TYPE_CHECKING:
     from sweeps.execution.checking import Checked
@@ -43,6 +44,10 @@ def print_plan(checked: "Checked") -> None:
     )
     if sum(source.decoded_bytes for source in sources.values()) > checked.cache_budget:
         print(f"\nThe cache's budget is {decimal(checked.cache_budget)}. The rest is read from its shards.")
+    if detection := checked.detection:
+        photos = "{val:,} validation and {test:,} test photos".format(**detection.photos)
+        classes = ", ".join(sorted(set(detection.classes.values())))
+        print("\n" + printable(f"Detection: {detection.detector} on {photos}, for {classes}."))
     if paths := list(dict.fromkeys(path for params in checked.configurations for path in params)):
         print()
         listed = checked.configurations[:MOST_LISTED]

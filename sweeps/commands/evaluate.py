@@ -1,18 +1,31 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from data_shards.detection.reading import is_detection_set
 from data_shards.errors import InputError, unknown
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import open_manifest
+from lightning_modules.detection.scoring import score_detection
+from lightning_modules.devices import best_device
+from lightning_modules.settings import ImageScores
 from sweeps.commands import PathLike
 from sweeps.evaluation.datasets import count_seen, dataset_shards, run_shards
+from sweeps.evaluation.detection import evaluate_detection
+from sweeps.evaluation.detection_set import run_detection
 from sweeps.evaluation.external_row import add_row, check_addition, external_settings
 from sweeps.evaluation.lookup import FoundModel, find_model, is_name, is_run
-from sweeps.evaluation.measurement import check_sizes, metric_names, score_model, summarise
+from sweeps.evaluation.measurement import (
+    check_sizes,
+    explaining_failures,
+    metric_names,
+    score_model,
+    summarise,
+)
 from sweeps.evaluation.outputs import score_outputs
-from sweeps.evaluation.result import Evaluation
+from sweeps.evaluation.result import DetectionEvaluation, Evaluation, write_csv
 from sweeps.record.record import Record, read_record
 
 Split = Literal["test", "val", "all"]
@@ -29,18 +42,68 @@ def evaluate(
     resize: int | None = None,
     csv: PathLike | None = None,
     add: str | None = None,
+    detector: PathLike | None = None,
+    classes: Mapping[str, str] | None = None,
+    confidence: float | None = None,
+    pictures: PathLike | None = None,
     progress: Progress = silent,
-) -> Evaluation:
+) -> Evaluation | DetectionEvaluation:
     """Score a run's top row, a checkpoint, a named model or a folder of outputs, by default on `test`.
 
     `data` is shards, a raw dataset or a run folder. `resize` is by default the run's, and 0 is full size.
     `add` names a new row on the leaderboard of the run in `data`, whose validation images are then scored.
+
+    If `data` is a VOC or COCO set, a `detector` is scored before and after dehazing, by default on all of it.
+    `classes` renames classes, and the folder `pictures` gets each photo with its boxes.
     """
+    if csv is not None and Path(csv).exists():
+        raise InputError(f"{csv} already exists, and was left alone. Name another with --csv.")
+    if split not in (None, "test", "val", "all"):
+        raise unknown("split", split, ("test", "val", "all"))
+    if resize and resize < 16:
+        raise InputError(f"--resize {resize} is too small. Give 16 or more, or 0 for full size.")
+    given = {
+        "detector": detector and str(detector),
+        "classes": classes and dict(classes),
+        "confidence": confidence,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    evaluation: Evaluation | DetectionEvaluation
+    if not is_run(data) and is_detection_set(Path(data)):
+        found = _model_or_outputs(model, weights, overrides)
+        if found is None:
+            raise InputError(f"{model} is no run folder. A detection set takes a model, not its outputs.")
+        if metrics or add is not None:
+            raise InputError(f"{data} is a detection set, which takes no --metrics or --add. Remove that.")
+        resize = (found.resize if resize is None else resize) or None
+        folder = None if pictures is None else Path(pictures)
+        evaluation = evaluate_detection(found, Path(data), options, split, resize, folder, progress)
+    elif options or pictures is not None:
+        raise InputError(
+            f"--{next(iter(options), 'pictures')} goes with a detection set, and there are no VOC .xml files "
+            f"or COCO .json file at {data}. Give such a set, or leave that out."
+        )
+    else:
+        evaluation = _on_pairs(model, data, split, metrics, weights, overrides, resize, add, progress)
+    if csv is not None:
+        write_csv(evaluation.images, Path(csv))
+    return evaluation
+
+
+def _on_pairs(
+    model: PathLike,
+    data: PathLike,
+    split: Split | None,
+    metrics: Sequence[str],
+    weights: PathLike | None,
+    overrides: Sequence[str],
+    resize: int | None,
+    add: str | None,
+    progress: Progress,
+) -> Evaluation:
     run = read_record(data) if add is not None or is_run(data) else None
     if add is not None and (split not in (None, "val") or metrics or resize is not None):
         raise InputError("--add scores as the run does. Leave out --split, --metrics and --resize.")
-    if csv is not None and Path(csv).exists():
-        raise InputError(f"{csv} already exists, and was left alone. Name another with --csv.")
     split = split or ("test" if add is None else "val")
     metrics = metric_names([*(run.header.protocol.metrics if run else ()), *metrics])
     found = _model_or_outputs(model, weights, overrides)
@@ -59,12 +122,19 @@ def evaluate(
         if shrunk:
             notes.append(f"{shrunk} full-size outputs were shrunk to {resize} pixels, like the ground truth.")
     if run and add is not None:
-        add_row(run.folder, add, settings, found, scored)
+        row = replace(scored, scores=scored.scores | _detected(run, found, progress))
+        add_row(run.folder, add, settings, found, row)
         notes.append(f"It is now on the leaderboard of {run.folder}, as {add}.")
-    evaluation = summarise(scored, readers, split=split, notes=notes, **about)
-    if csv is not None:
-        evaluation.write_csv(Path(csv))
-    return evaluation
+    return summarise(scored, readers, split=split, notes=notes, **about)
+
+
+def _detected(run: Record, model: FoundModel | None, progress: Progress) -> ImageScores:
+    if model is None or (task := run_detection(run, progress)) is None:
+        return {}
+    with explaining_failures():
+        return score_detection(
+            model.dehazer, task, "val", run.header.protocol.resize, best_device(), progress
+        )
 
 
 def _model_or_outputs(
@@ -80,10 +150,6 @@ def _model_or_outputs(
 def _readers(
     data: Record | str, trained_in: Record | None, split: Split, resize: int | None, progress: Progress
 ) -> dict[str, PairReader]:
-    if split not in ("test", "val", "all"):
-        raise unknown("split", split, ("test", "val", "all"))
-    if resize is not None and resize < 16:
-        raise InputError(f"--resize {resize} is too small. Give 16 or more, or 0 for full size.")
     if isinstance(data, Record):
         locations = run_shards(data, progress)
         whole = {name for name, source in data.header.sources.items() if source.role == "test"}

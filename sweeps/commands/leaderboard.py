@@ -6,7 +6,6 @@ from data_shards.progress import Progress, silent
 from sweeps.analysis.collection import collector_paused
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB, Leaderboard, Split, rank
-from sweeps.analysis.objective import training_sources
 from sweeps.commands import PathLike
 from sweeps.record.record import Record, read_record
 
@@ -37,7 +36,7 @@ def _check_fixed(record: Record) -> None:
             f"{record.folder} has trials still to finish, so its order is not fixed and the test split "
             "stays closed. Let the sweep end, or continue it with the command that started it."
         )
-    if not any(record.header.sources[name].splits["test"] for name in training_sources(record.header)):
+    if not record.header.has_test_split:
         raise InputError(f"no source of {record.folder} has a test split. Leave out --split test.")
 
 

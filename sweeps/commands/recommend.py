@@ -7,6 +7,7 @@ from ruamel.yaml import YAML
 
 from data_shards.errors import InputError, unknown
 from data_shards.validation import validated
+from lightning_modules.detection.task import DETECTION_METRICS
 from sweeps.analysis.objective import training_sources
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation, recommend_run
@@ -37,8 +38,13 @@ def recommend(
 
 def _objective(record: Record, metric: str | None, across: str | dict[str, float] | None) -> Objective:
     header = record.header
-    if metric is not None and metric not in header.protocol.metrics:
-        raise unknown("metric in this run", metric, header.protocol.metrics)
+    known = [*header.protocol.metrics, *(DETECTION_METRICS if header.protocol.detection else ())]
+    if metric is not None and metric not in known:
+        raise unknown("metric in this run", metric, known)
+    if (metric or header.objective.metric) in DETECTION_METRICS:
+        if across not in (None, "mean"):
+            raise InputError("a detector is scored on one set of its own. Leave out --across.")
+        across = "mean"
     if across not in (None, "mean", "worst"):
         sizes = dict.fromkeys(training_sources(header), 1)
         try:
@@ -61,7 +67,9 @@ def _write_final_sweep(record: Record, recommendation: Recommendation, reweighte
         "weights": leader.weights and str(leader.weights),
     }
     final = sweep.model_dump(
-        mode="json", include={"sources", "metrics", "resize", "resources", "wandb"}, exclude_defaults=True
+        mode="json",
+        include={"sources", "metrics", "detection", "resize", "resources", "wandb"},
+        exclude_defaults=True,
     )
     text = io.StringIO("# The recommended settings. `hazesweep train` on this file trains them once.\n")
     text.seek(0, io.SEEK_END)

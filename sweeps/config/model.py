@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -22,6 +24,12 @@ from pydantic import (
 
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
+from lightning_modules.detection.task import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_DETECTOR,
+    DETECTION,
+    DETECTION_METRICS,
+)
 from lightning_modules.settings import Optimisation, Options, Steps, Strict
 
 MOST_SOURCES = 10
@@ -196,6 +204,31 @@ class Objective(Strict):
     """How the sources' validation means combine: equally, by the worst, or by these weights."""
 
 
+class Detection(Strict):
+    path: str
+    """A VOC or COCO set, relative to the sweep file."""
+    detector: str = DEFAULT_DETECTOR
+    """A Hugging Face name or folder, or a torchvision name."""
+    classes: dict[str, str] = {}
+    """Class names to read as others, in the set and in the detector, as in `{van: car}`."""
+    confidence: Annotated[float, Field(ge=0, le=1)] = DEFAULT_CONFIDENCE
+    """The least that a box needs to count in precision, recall and F1."""
+    val: PositiveInt | None = None
+    """Scenes that every trial is scored on. By default half, and at most 200."""
+    test: NonNegativeInt | None = None
+    """Scenes that choose nothing. By default the rest, and at most 1,000."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, written: Any) -> Any:
+        return {"path": written} if isinstance(written, str) else written
+
+    def located(self, locate: Callable[[str], str]) -> Self:
+        folder = locate(self.detector)
+        detector = folder if Path(folder, "config.json").exists() else self.detector
+        return self.model_copy(update={"path": locate(self.path), "detector": detector})
+
+
 class Resources(Strict):
     gpus_per_trial: NonNegativeFloat | None = None
     """By default 1 where there is a GPU. A fraction shares a card, and 0 trains on the CPU."""
@@ -265,6 +298,8 @@ class Sweep(Strict):
     """What is ranked."""
     metrics: list[str] = []
     """Scored beside PSNR, SSIM and the objective's metric."""
+    detection: Detection | None = None
+    """Also score what a detector finds: `map50`, `map50_95`, `precision`, `recall` and `f1`."""
     resize: Annotated[int, Field(ge=16)] | None = None
     """Shrink every image to this longest side, for training and scoring. It is part of the protocol."""
     validate_every: PositiveInt | None = None
@@ -306,6 +341,22 @@ class Sweep(Strict):
             raise InputError(f"between 1 and {MOST_SOURCES} sources must have `role: train`.", ("sources",))
         return self
 
+    @model_validator(mode="after")
+    def _detection_is_usable(self) -> Self:
+        if self.detection and DETECTION in self.sources:
+            raise InputError("the detector's scores go by this name. Rename it.", ("sources", DETECTION))
+        if self.objective.metric in DETECTION_METRICS and self.objective.across != "mean":
+            raise InputError(
+                "a detector is scored on one set of its own. Remove this.", ("objective", "across")
+            )
+        for name in (self.objective.metric, *self.metrics):
+            if name in DETECTION_METRICS and not self.detection:
+                raise InputError(
+                    f"{name} needs annotated photos. Add a line like `detection: data/RTTS`.",
+                    ("objective", "metric") if name == self.objective.metric else ("metrics",),
+                )
+        return self
+
     @property
     def training_sources(self) -> list[str]:
         return [name for name, source in self.sources.items() if source.role == "train"]
@@ -332,4 +383,6 @@ class Sweep(Strict):
 
     @property
     def metric_names(self) -> list[str]:
-        return list(dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics]))
+        """Of those that score pairs."""
+        names = dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics])
+        return [name for name in names if name not in DETECTION_METRICS]

@@ -12,6 +12,7 @@ from sweeps.config.model import Sweep, Trial
 from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
 
+_BY_PATH = ("sources", "detection")
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."
 
 
@@ -73,4 +74,4 @@ class SweepFile(LocatedFile):
         elif path[0] == "space" and len(path) > 1 and value is None:
             written.get("space", {}).pop(path[1], None)
         else:
-            put(written, path, value, lambda at, held: {"path": held} if at[0] == "sources" else held)
+            put(written, path, value, lambda at, held: {"path": held} if at[0] in _BY_PATH else held)

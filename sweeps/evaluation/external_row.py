@@ -27,6 +27,10 @@ def external_settings(name: str, model: FoundModel | None) -> Settings:
 def check_addition(run: Record, name: str, settings: Settings) -> None:
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise InputError("--add names a row. Use up to 100 printable characters.")
+    if run.header.protocol.detection and settings.model["name"] == "outputs":
+        raise InputError(
+            f"{run.folder} is scored by a detector, so a new row needs a model, not its outputs."
+        )
     for metric, recorded in run.header.protocol.metrics.items():
         if METRICS[metric].protocol != recorded.convention:
             raise InputError(f"{run.folder} scored {metric} in another way. Use the version that ran it.")

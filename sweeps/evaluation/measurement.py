@@ -1,6 +1,7 @@
 """Scores and costs of a dehazer, gathered into an `Evaluation`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -44,16 +45,10 @@ def score_model(
     """The scores, and the fields of an `Evaluation` that describe the model."""
     macs, device = _most_macs(model), best_device()
     dehazer = model.dehazer.to(device)
-    try:
+    with explaining_failures():
         with evaluating(dehazer):
             dehazer(torch.zeros(1, 3, 32, 32, device=device))  # The first call's set-up is no image's cost.
         scored = score_sources(dehazer, readers, metrics, device, progress)
-    except DivergedError as error:
-        raise InputError(f"{error}. Check the weights, and the options that they go with.") from None
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise InputError("an image does not fit in memory. Shrink them with --resize.") from None
-        raise
     return scored, {
         "model": model.description,
         "weights": model.weights,
@@ -62,6 +57,18 @@ def score_model(
         "parameters": dehazer.parameter_count(),
         "macs": macs,
     }
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    try:
+        yield
+    except DivergedError as error:
+        raise InputError(f"{error}. Check the weights, and the options that they go with.") from None
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise InputError("an image does not fit in memory. Shrink them with --resize.") from None
+        raise
 
 
 def _most_macs(model: FoundModel) -> int:

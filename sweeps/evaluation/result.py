@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -37,12 +37,47 @@ class Evaluation(BaseModel):
     images: list[dict[str, str | float]]
     """Each image's `source`, `image` and scores."""
 
-    def write_csv(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(self.images[0])
-            writer.writerows(map(inert, image.values()) for image in self.images)
+
+class Change(BaseModel):
+    """With a 95% interval over the photos, if there are enough of them."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+class DetectionEvaluation(BaseModel):
+    """The five scores are after dehazing."""
+
+    map50: float
+    map50_95: float
+    precision: float
+    recall: float
+    f1: float
+    hazy: dict[str, float]
+    change: dict[str, Change]
+    classes: dict[str, dict[str, float]]
+    """Each class's AP50, `hazy` and `dehazed`."""
+    split: str
+    photos: int
+    objects: int
+    detector: str
+    protocol: str
+    resize: int | None
+    model: Options
+    weights: Path | None
+    pictures: Path | None
+    notes: list[str]
+    images: list[dict[str, str | int]]
+    """Each photo's objects, and the boxes that were right and wrong, before and after."""
+
+
+def write_csv(images: Sequence[Mapping[str, str | float]], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(images[0])
+        writer.writerows(map(inert, image.values()) for image in images)
 
 
 def inert(cell: str | float) -> str | float:

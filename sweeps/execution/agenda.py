@@ -105,7 +105,7 @@ class Agenda:
         trained = [n for n in finalists.numbers if record.rows[n].configuration.origin != "external"]
         for number in trained:
             self._queue(number, seeds, "confirm")
-        if not self.open and any(source.splits["test"] for source in record.header.sources.values()):
+        if not self.open and record.header.has_test_split:
             # Only now is the order fixed.
             for number in trained:
                 self._queue(number, list(record.ranked_results(number)), "test")

@@ -16,6 +16,7 @@ from sweeps.execution.continuation import BATCHES_PICTURE, earlier_record
 from sweeps.execution.cost import estimate_seconds
 from sweeps.execution.plan import Plan
 from sweeps.execution.preview import SourcePlan, draw_batches, source_plans
+from sweeps.record.entries import DetectionRecord
 
 
 class Checked(BaseModel):
@@ -37,6 +38,7 @@ class Checked(BaseModel):
     resolvable_margin: float | None
     """About the smallest gap in dB that would be called clear. None unless the objective is PSNR."""
     sources: dict[str, SourcePlan]
+    detection: DetectionRecord | None
     cache_budget: int
     allocation: Allocation
     seconds: float | None
@@ -69,6 +71,7 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
         stops_early=plan.stops_early,
         resolvable_margin=_resolvable_margin(plan),
         sources=source_plans(plan),
+        detection=plan.detection.record() if plan.detection else None,
         cache_budget=ImageCache().budget,
         allocation=plan.allocation,
         seconds=seconds and seconds / plan.allocation.slots,

@@ -18,7 +18,8 @@ def scoring_protocol(plan: Plan) -> Protocol:
         name: MetricRecord(convention=METRICS[name].protocol, higher_is_better=METRICS[name].higher_is_better)
         for name in plan.workplace.metrics
     }
-    return Protocol(metrics=metrics, resize=plan.workplace.resize)
+    detection = plan.detection.record() if plan.detection else None
+    return Protocol(metrics=metrics, resize=plan.workplace.resize, detection=detection)
 
 
 def earlier_record(plan: Plan) -> Record | None:
@@ -45,6 +46,8 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         if header.sources[name].checksum != source.manifest.checksum:
             yield f"the images or splits of sources.{name} have changed"
     yield from _changes("objective", header.objective.model_dump(), sweep.objective.model_dump())
+    if (header.protocol.detection is None) != (plan.detection is None):
+        yield f"`detection` has been {'added' if plan.detection else 'removed'}"
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
     is_single = plan.search.examples[0].origin == "train"
     for number, row in record.rows.items():

@@ -11,6 +11,7 @@ from lightning_modules.devices import is_out_of_memory
 from lightning_modules.rehearsal import Speed, rehearse
 from lightning_modules.settings import Job
 from lightning_modules.supervision import validation_interval
+from sweeps.execution.detection import rehearse_detection
 from sweeps.execution.plan import Plan
 
 MOST_REHEARSALS = 24
@@ -42,13 +43,14 @@ def estimate_seconds(plan: Plan, progress: Progress) -> float:
     typical = Speed(
         *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
     )
-    total = 0.0
+    detecting, dehazed = rehearse_detection(plan.workplace)
+    total = detecting * len(jobs)
     for job in jobs:
         speed, steps = speeds.get(_kind(job), typical), job.steps
         on_the_way = max(0, steps - 1) // validation_interval(steps, plan.workplace.validate_every)
         total += (
             steps * speed.seconds_per_step
-            + (on_the_way * validated + sum(pixels.values())) * speed.seconds_per_scored_pixel
+            + (on_the_way * validated + sum(pixels.values()) + dehazed) * speed.seconds_per_scored_pixel
         )
     return total * scale
 

@@ -22,6 +22,7 @@ from lightning_modules.models import build_model
 from lightning_modules.scoring import score_sources
 from lightning_modules.settings import ImageScores, Options
 from sweeps.execution.continuation import earlier_record, scoring_protocol
+from sweeps.execution.detection import hazy_detection
 from sweeps.execution.job_queue import JobQueue
 from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
@@ -63,7 +64,8 @@ def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
 
     weights = {str(each.weights) for each in plan.search.examples if each.weights}
     shards = [source.location for source in plan.sources.values() if "://" not in source.location]
-    check_nodes(plan.out.resolve(), [*shards, *weights], installed_versions())
+    photos = [str(plan.detection.task.folder)] if plan.detection else []
+    check_nodes(plan.out.resolve(), [*shards, *weights, *photos], installed_versions())
     logger.info("Every node sees the storage. Running %d trial(s) at a time.", plan.allocation.slots)
     # Tune's own folder must be shared too.
     scratch = plan.out.resolve() / ".tune"
@@ -129,13 +131,16 @@ def _resolved_sweep(plan: Plan) -> Options:
         (source, field) for source in resolved["sources"].values() for field in ("path", "splits")
     ]:
         holder[field] = holder[field] and file.locate(holder[field])
+    if file.sweep.detection:
+        resolved["detection"] = file.sweep.detection.located(file.locate).model_dump()
     return resolved
 
 
 def _hazy_scores(plan: Plan, progress: Progress) -> ImageScores:
     readers = scored_readers(plan.workplace, progress)
     identity = build_model({"name": "identity"})
-    return score_sources(identity, readers, plan.workplace.metrics, torch.device("cpu"), progress).scores
+    scores = score_sources(identity, readers, plan.workplace.metrics, torch.device("cpu"), progress).scores
+    return scores | hazy_detection(plan.workplace, progress)
 
 
 def _launch(plan: Plan, record: Record) -> Launched:

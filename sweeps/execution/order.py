@@ -79,4 +79,5 @@ def node_variables(profile: Profile) -> dict[str, str]:
     variables = {"HAZESWEEP_SCRATCH": profile.scratch} if profile.scratch else {}
     if folder := storage(profile):
         variables |= {"HF_HOME": str(folder / "weights"), "HF_HUB_CACHE": str(folder / "weights" / "hub")}
+        variables["TORCH_HOME"] = str(folder / "weights" / "torch")
     return variables

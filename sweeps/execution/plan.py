@@ -10,13 +10,16 @@ from cluster.machine import Node
 from data_shards.errors import InputError, inside, unknown
 from data_shards.pairs import read_size
 from data_shards.progress import Progress
+from lightning_modules.detection.task import DETECTION_METRICS
 from lightning_modules.metrics import METRICS
 from lightning_modules.settings import Options, Workplace
 from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
 from sweeps.config.space import Space
 from sweeps.config.sweep_file import SweepFile
+from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.execution.allocation import Allocation, allocate, check_resources
+from sweeps.execution.detection import plan_detection
 from sweeps.execution.pretrained import fetching_nothing
 from sweeps.execution.ranks import check_ranks
 from sweeps.execution.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
@@ -35,6 +38,7 @@ class Plan:
     file: SweepFile
     out: Path
     sources: dict[str, OpenSource]
+    detection: DetectionSet | None
     space: Space
     search: Search
     seeds: list[int]
@@ -73,11 +77,13 @@ def make_plan(
             else [_confirming(space, MOST_FINALISTS if search.adaptive else search.planned)]
         )
         _check_steps(budget, search, confirming)
+        detection = plan_detection(file, sources, progress)
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(resources, search.planned * len(seeds), cluster)
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,
+        detection=detection.task if detection else None,
         resize=sweep.resize,
         checkpoints=out.resolve() / CHECKPOINTS_NAME,
         samples=out.resolve() / SAMPLES_NAME,
@@ -96,6 +102,7 @@ def make_plan(
         file=file,
         out=out,
         sources=sources,
+        detection=detection,
         space=space,
         search=search,
         seeds=seeds,
@@ -179,10 +186,12 @@ def _check_steps(budget: Budget, search: Search, confirming: list[Expense]) -> N
 
 def _check_objective(sweep: Sweep) -> None:
     with inside("objective", "metric"):
-        METRICS[sweep.objective.metric]
+        if sweep.objective.metric not in DETECTION_METRICS:
+            METRICS[sweep.objective.metric]
     for index, name in enumerate(sweep.metrics):
         with inside("metrics", index):
-            METRICS[name]
+            if name not in DETECTION_METRICS:
+                METRICS[name]
     if isinstance(weights := sweep.objective.across, dict):
         for name in weights:
             if name not in sweep.training_sources:

@@ -1,5 +1,6 @@
 """Where planning gets pretrained weights when the sweep is bound for a cluster."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from unittest import mock
 
 from cluster.profile import KubernetesProfile, Profile
 from lightning_modules.backbones import frozen_features
+from lightning_modules.detection.detectors import load_detector
 from sweeps.config import resolver
 from sweeps.execution.order import node_variables
 
@@ -20,6 +22,7 @@ def fetching_for(profile: Profile) -> Iterator[None]:
             stack.enter_context(_loading_afresh())
             # The hub's client has read the environment already.
             stack.enter_context(mock.patch("huggingface_hub.constants.HF_HUB_CACHE", cache))
+            stack.enter_context(mock.patch.dict(os.environ, TORCH_HOME=node_variables(profile)["TORCH_HOME"]))
         yield
 
 
@@ -46,7 +49,7 @@ def fetching_nothing() -> Iterator[None]:
 def _loading_afresh() -> Iterator[None]:
     """Nothing loaded before the block is used in it, and nothing loaded in it is used after."""
     with ExitStack() as stack:
-        for cached in (frozen_features, resolver._built):
+        for cached in (frozen_features, load_detector, resolver._built):
             cached.cache_clear()
             stack.callback(cached.cache_clear)
         yield

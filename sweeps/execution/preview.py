@@ -34,7 +34,7 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
     sweep, across = plan.file.sweep, plan.file.sweep.objective.across
     weights = across if isinstance(across, dict) else dict.fromkeys(sweep.training_sources, 1.0)
     drawn = [sum(map(_crops, example.settings.stages), Counter[str]()) for example in plan.search.examples]
-    plans = {}
+    plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
     for name, source in plan.sources.items():
         repeats = [crops[name] / max(1, len(source.training_pairs)) for crops in drawn]
         record = source.record()
@@ -45,7 +45,7 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
             scored=len(record.images),
             objective_weight=None
             if across == "worst" and name in weights
-            else weights.get(name, 0) / sum(weights.values()),
+            else weights.get(name, 0) / sum(weights.values()) * (not is_detected),
             repeats=(min(repeats), max(repeats)),
             shard_bytes=sum(shard.length for shard in source.manifest.shards),
             decoded_bytes=decoded_bytes([*source.training_pairs, *source.scored_pairs], sweep.resize),

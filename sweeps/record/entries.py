@@ -31,9 +31,29 @@ class MetricRecord(BaseModel):
     higher_is_better: bool
 
 
+class DetectionRecord(BaseModel):
+    detector: str
+    weights: str
+    confidence: float
+    classes: dict[str, str]
+    photos: dict[str, int]
+    checksum: str
+    """Of the photos, their boxes and their splits."""
+    groups: list[list[str]]
+    """The validation photos behind each stored value, by the start of their SHA-256."""
+
+    @property
+    def convention(self) -> str:
+        return (
+            f"{self.detector} ({self.weights}), mAP by pycocotools; "
+            f"precision, recall and f1 at IoU 0.5 and confidence {self.confidence:g}"
+        )
+
+
 class Protocol(BaseModel):
     metrics: dict[str, MetricRecord]
     resize: int | None
+    detection: DetectionRecord | None = None
 
 
 class Header(BaseModel):
@@ -47,6 +67,12 @@ class Header(BaseModel):
     protocol: Protocol
     hazy: ImageScores
     """What the untouched input scores."""
+
+    @property
+    def has_test_split(self) -> bool:
+        detection = self.protocol.detection
+        pairs = (source.splits["test"] for source in self.sources.values() if source.role == "train")
+        return any(pairs) or bool(detection and detection.photos["test"])
 
 
 class Launched(BaseModel):

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from lightning_modules.settings import Means, mean_scores
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.analysis.objective import sign
+from sweeps.analysis.objective import pair_metric, sign
 from sweeps.record.entries import Queued
 from sweeps.record.record import Record
 from sweeps.reporting.chart import Chart, Dot, Line
@@ -30,13 +30,14 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
     curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MOST_ROWS))
     if not curves:
         return None
-    found, digits = Curves([row.trial for row, _ in curves], [], []), decimals(board, board.metric)
+    metric = pair_metric(record.header)
+    found, digits = Curves([row.trial for row, _ in curves], [], []), decimals(board, metric)
     stages = record.rows[curves[0][0].number].configuration.settings.stages
     boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
     for source in curves[0][0].delivered:
         lines, dots = [], []
         for index, (row, curve) in enumerate(curves):
-            points = [(step, means[source][board.metric]) for step, means in curve.items()]
+            points = [(step, means[source][metric]) for step, means in curve.items()]
             lines.append(Line(list(points), f"series{index}"))
             dots += [
                 Dot(
@@ -51,8 +52,8 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
                 )
                 found.warnings.append(warning)
                 dots.insert(0, Dot(*peak, "peak", warning, "peak"))
-        hazy = f"hazy input: {number(board.hazy_metrics[source][board.metric], digits)}"
-        found.charts.append(Chart(f"{board.metric} on {source}", "step", lines, dots, None, boundaries, hazy))
+        hazy = f"hazy input: {number(board.hazy_metrics[source][metric], digits)}"
+        found.charts.append(Chart(f"{metric} on {source}", "step", lines, dots, None, boundaries, hazy))
     return found
 
 
@@ -61,7 +62,7 @@ def _curve(record: Record, row: Row) -> dict[int, Means]:
     trials = (record.trials[row.number][seed] for seed in row.seeds)
     curves = [curve for trial in trials if (curve := _trial_curve(record, trial))]
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
-    metric = record.header.objective.metric
+    metric = pair_metric(record.header)
     return {
         step: {name: {metric: fmean(each[step][name][metric] for each in curves)} for name in row.delivered}
         for step in steps

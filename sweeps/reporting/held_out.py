@@ -12,6 +12,7 @@ from lightning_modules.settings import Job, SourceData, Workplace
 from lightning_modules.training import run_job
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB
 from sweeps.evaluation.datasets import run_shards
+from sweeps.evaluation.detection_set import run_detection
 from sweeps.record.entries import Ended, Queued
 from sweeps.record.record import CHECKPOINTS_NAME, Record
 from sweeps.record.writer import RecordWriter
@@ -56,6 +57,7 @@ def _workplace(record: Record, progress: Progress) -> Workplace:
             if record.header.sources[name].role == "train"
         },
         metrics=list(protocol.metrics),
+        detection=run_detection(record, progress),
         resize=protocol.resize,
         checkpoints=record.folder / CHECKPOINTS_NAME,
         gpu_share=float(torch.cuda.is_available()),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.analysis.objective import objective_value, sign
+from sweeps.analysis.objective import is_detected, objective_value, sign
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.analysis.response import merit
@@ -40,7 +40,8 @@ def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | Non
     if len(used) == 3:
         plots.map, plots.has_branches = plotter.map(used), bool(len(plotter.branches))
     elif len(used) == 2:
-        plots.charts = [plotter.curve(used[0], used, scored) for scored in (None, *used)]
+        sources = [] if is_detected(peers.record.header) else used
+        plots.charts = [plotter.curve(used[0], used, scored) for scored in (None, *sources)]
     else:
         plots.charts = [plotter.curve(source, used, None) for source in used]
     return plots

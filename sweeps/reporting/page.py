@@ -8,6 +8,7 @@ from importlib import resources
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sweeps.analysis.leaderboard import Leaderboard
+from sweeps.analysis.objective import pair_metric
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation, recommend_run
 from sweeps.cli.output import duration, setting
@@ -45,6 +46,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     environment.globals |= {"layout": chart, "corners": ternary.CORNERS.tolist(), "Scale": chart.Scale}
     environment.filters |= {
         "score": lambda value: table.number(value, digits),
+        "pair_score": lambda value: table.number(value, table.decimals(board, pair_metric(record.header))),
         "tick": lambda value: f"{round(value, 9):z,g}",
         "duration": duration,
         "setting": setting,
@@ -56,6 +58,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         sentence=sentence,
         answer=answer,
         unit="dB" if board.metric == "psnr" else board.metric,
+        pair_metric=pair_metric(record.header),
         synthetic=[name for name, each in record.header.sweep.get("sources", {}).items() if each.get("haze")],
         plots=plots,
         rows=rows,

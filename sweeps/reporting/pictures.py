@@ -10,7 +10,7 @@ from pathlib import Path
 from data_shards.errors import InputError
 from data_shards.progress import Progress
 from sweeps.analysis.leaderboard import Leaderboard
-from sweeps.analysis.objective import sign
+from sweeps.analysis.objective import pair_metric, sign
 from sweeps.record.record import Record
 
 PICTURES_NAME = "pictures"
@@ -48,9 +48,9 @@ def before_and_after(record: Record, board: Leaderboard, progress: Progress) -> 
     if row is None:
         return Pictures(reason="no model has finished.")
     checkpoint, scores = Path(str(row.checkpoint)), record.outcomes[Path(str(row.checkpoint)).stem].scores
-    examples = []
+    examples, metric = [], pair_metric(record.header)
     for place, source in enumerate(row.delivered):
-        after, before = scores[source][board.metric], record.header.hazy[source][board.metric]
+        after, before = scores[source][metric], record.header.hazy[source][metric]
         worst_first = sorted(range(len(after)), key=lambda index: sign(record.header) * after[index])
         for index, kind in {worst_first[len(after) // 2]: "typical", worst_first[0]: "worst"}.items():
             stem = record.folder / PICTURES_NAME / f"{checkpoint.stem}-{place}-{index}"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from lightning_modules.detection.task import DETECTION_METRICS
 from lightning_modules.settings import Means
 from sweeps.analysis.certainty import RISK
 from sweeps.analysis.leaderboard import Leaderboard, Row
@@ -68,7 +69,7 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
     )
     for source, metrics in board.hazy_metrics.items():
         for metric in metrics:
-            add_scores("source" if metric == board.metric else "other metric", source, metric)
+            add_scores("source" if metric in (board.metric, "map50") else "other metric", source, metric)
     if other == "test":
         add("score", (other, "score"), (number(each, digits) for each in others))
     if any(len(row.seeds) > 1 for row in rows):
@@ -122,7 +123,9 @@ def setting_paths(rows: Sequence[Row]) -> list[str]:
 
 def decimals(board: Leaderboard, metric: str) -> int:
     """Four for a metric that lies within 0 to 1, like SSIM."""
-    return 4 if all(abs(means[metric]) <= 1 for means in board.hazy_metrics.values()) else 2
+    return (
+        4 if all(abs(means[metric]) <= 1 for means in board.hazy_metrics.values() if metric in means) else 2
+    )
 
 
 def number(value: float | None, digits: int) -> str:
@@ -139,7 +142,7 @@ def _mean(means: Means, source: str, metric: str) -> float | None:
 
 
 def _marks(board: Leaderboard, row: Row) -> str:
-    has_front = len(row.delivered) > 1 and len(board.rows) > 1
+    has_front = len(row.delivered) > 1 and len(board.rows) > 1 and board.metric not in DETECTION_METRICS
     return "*" * row.finalist + "P" * (row.pareto and has_front)
 
 

@@ -1,0 +1,1 @@
+"""Photos with boxes round their objects, in the VOC or COCO layout."""

@@ -1,0 +1,174 @@
+"""Recognising a VOC or COCO set, and reading all of it, so that nothing in it can fail later."""
+
+import hashlib
+import os
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from data_shards.detection.coco import read_coco
+from data_shards.detection.photos import Annotation, Photo
+from data_shards.detection.voc import read_voc
+from data_shards.errors import InputError
+from data_shards.images import Image, decode
+from data_shards.ingest.files import MAX_FILE_BYTES, File, Files, images_among, open_files, suffix
+from data_shards.ingest.names import folded
+from data_shards.overlap import perceptual_hash, thumbnail
+from data_shards.pairs import MOST_THREADS
+from data_shards.progress import Progress
+
+MOST_NAMED = 20
+
+
+def is_detection_set(path: Path) -> bool:
+    if not path.is_dir() and suffix(path.name) != ".zip":
+        return suffix(path.name) == ".json" and path.is_file()
+    with open_files(path) as files:
+        return bool(_annotation_files(files))
+
+
+def photo_folder(path: Path) -> Path:
+    """Of a set that is given as a folder, a zip or a COCO file."""
+    if path.is_dir() or suffix(path.name) != ".json":
+        return path
+    folder = path.absolute().parent
+    return folder.parent if folder.name.lower().startswith("annotation") else folder
+
+
+def read_photos(path: Path, progress: Progress) -> tuple[list[Photo], list[str]]:
+    """The annotated photos in the order of their paths, and notes on what was left out."""
+    problems: list[str] = []
+    with open_files(folder := photo_folder(path)) as files:
+        listed = (
+            _annotation_files(files) if folder == path else [path.absolute().relative_to(folder).as_posix()]
+        )
+        annotations = _annotations(path, files, listed, problems)
+        matched = sorted(_matched(annotations, images_among(files), problems).items())
+        photos = []
+        with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+            futures = [pool.submit(_photo, name, files[name], each) for name, each in matched]
+            try:
+                for done, ((name, _), future) in enumerate(zip(matched, futures, strict=True), 1):
+                    with _noting(problems, name):
+                        photos.append(future.result())
+                    progress("Reading annotated photos", done, len(matched))
+            finally:
+                pool.shutdown(cancel_futures=True)
+    if problems:
+        more = [f"  and {len(problems) - MOST_NAMED:,} more"] * (len(problems) > MOST_NAMED)
+        heading = f"{path} has {len(problems):,} fault(s) as a detection set. Correct or remove these:"
+        raise InputError("\n".join([heading, *problems[:MOST_NAMED], *more]))
+    spare = len(images_among(files)) - len(photos)
+    return photos, [f"{spare:,} image(s) have no annotation, and are left out."] * bool(spare)
+
+
+def load_photo(files: Files, photo: Photo) -> Image:
+    content = files[photo.path].read() if photo.path in files else b""
+    if hashlib.sha256(content).hexdigest() != photo.sha256:
+        raise InputError(f"{photo.path} has changed or gone since the detection set was read. Restore it.")
+    return decode(content)
+
+
+def _annotation_files(files: Files) -> list[str]:
+    """VOC's if there are any, since some copies of RTTS come with both."""
+
+    def holds(path: str, mark: bytes) -> bool:
+        # Without its zero bytes, UTF-16 reads as ASCII.
+        return (
+            0 < files[path].size <= MAX_FILE_BYTES and mark in files[path].read().replace(b"\0", b"").lower()
+        )
+
+    xml = sorted(path for path in files if suffix(path) == ".xml")
+    # A damaged file among sound ones is reported, not passed over.
+    folders = {posixpath.dirname(path) for path in xml if holds(path, b"<annotation")}
+    return [path for path in xml if posixpath.dirname(path) in folders] or sorted(
+        path for path in files if suffix(path) == ".json" and holds(path, b'"category_id"')
+    )
+
+
+def _annotations(path: Path, files: Files, listed: list[str], problems: list[str]) -> list[Annotation]:
+    if not listed or listed[0] not in files:
+        raise InputError(f"{path} holds no VOC .xml files and no COCO .json file. Give a set with boxes.")
+    is_coco = suffix(listed[0]) == ".json"
+    if is_coco and len(listed) > 1:
+        raise InputError(f"{path} holds several COCO files: {', '.join(listed[:5])}. Give the path of one.")
+    annotations = []
+    for name in listed:
+        with _noting(problems, name):
+            content = files[name].read()
+            annotations += read_coco(name, content) if is_coco else [read_voc(name, content)]
+    return annotations
+
+
+def _matched(annotations: list[Annotation], images: list[str], problems: list[str]) -> dict[str, Annotation]:
+    by_stem = defaultdict(list)
+    for image in images:
+        by_stem[_parts(image)[-1]].append(image)
+    matched: dict[str, Annotation] = {}
+    for annotation in annotations:
+        with _noting(problems, annotation.origin):
+            name = next((name for name in annotation.names if _parts(name)[-1] in by_stem), None)
+            if name is None:
+                raise InputError(f"its photo, {next(filter(None, annotation.names[::-1]), '')}, is missing")
+            fits = {image: _likeness(image, name, annotation.origin) for image in by_stem[_parts(name)[-1]]}
+            best = [image for image, fit in fits.items() if fit == max(fits.values())]
+            if len(best) > 1:
+                raise InputError(
+                    f"its photo could be {' or '.join(best[:3])}. For PSNR, `hazesweep shard` the pairs"
+                )
+            if matched.setdefault(best[0], annotation) is not annotation:
+                raise InputError(f"{best[0]} is already described by {matched[best[0]].origin}")
+    return matched
+
+
+def _parts(path: str) -> list[str]:
+    """Folders and stem. RTTS's photos are PNGs, whatever their annotations call them."""
+    return posixpath.splitext(folded(path))[0].split("/")
+
+
+def _likeness(image: str, name: str, origin: str) -> tuple[int, bool, int, bool]:
+    folders = Counter(_parts(image)[:-1])
+    return (
+        (folders & Counter(_parts(name)[:-1])).total(),
+        # VOC keeps masks of the same names beside its photos.
+        "jpegimages" in folders,
+        sum(folder in folded(origin) for folder in folders),
+        suffix(image) == suffix(name),
+    )
+
+
+def _photo(path: str, file: File, annotation: Annotation) -> Photo:
+    content = file.read()
+    image = decode(content)
+    height, width = image.shape[:2]
+    if all(annotation.size) and annotation.size != (width, height):
+        stated = "{:g}x{:g}".format(*annotation.size)
+        raise InputError(f"upright it is {width}x{height}, but {annotation.origin} is for {stated}")
+    for box in annotation.boxes:
+        if not box.name:
+            raise InputError(f"a box in {annotation.origin} has no class name")
+        if not (max(0, -box.left) < box.width and max(0, -box.top) < box.height) or (
+            box.left >= width or box.top >= height
+        ):
+            raise InputError(
+                f"a box of {box.name!r:.40} in {annotation.origin} is empty, or outside the photo"
+            )
+    if annotation.boxes and all(max(b.left + b.width, b.top + b.height) <= 1.01 for b in annotation.boxes):
+        raise InputError(f"the boxes in {annotation.origin} are fractions of the photo, not pixels")
+    return Photo(
+        path=path,
+        sha256=hashlib.sha256(content).hexdigest(),
+        perceptual_hash=perceptual_hash(thumbnail(image)),
+        boxes=annotation.boxes,
+    )
+
+
+@contextmanager
+def _noting(problems: list[str], place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems.append(f"  {place}: {error}")

@@ -1,0 +1,36 @@
+"""Validation and test photos of a detection set, by scene. Nothing is trained on either."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from data_shards.detection.photos import Photo, Scene
+from data_shards.errors import InputError
+from data_shards.overlap import same_photos
+
+MOST_VAL, MOST_TEST = 200, 1000
+"""Scenes, by default. The detector runs on the validation photos in every trial."""
+
+
+def group_scenes(photos: Sequence[Photo]) -> list[Scene]:
+    """Shuffled by content, so that no path or listing decides a split."""
+    same = DisjointSet(photo.perceptual_hash for photo in photos)
+    for first, second in same_photos([photo.perceptual_hash for photo in photos]):
+        same.merge(first, second)
+    scenes = defaultdict(list)
+    for photo in sorted(photos, key=lambda photo: hashlib.sha256(photo.sha256.encode()).digest()):
+        scenes[same[photo.perceptual_hash]].append(photo)
+    return list(scenes.values())
+
+
+def split_scenes(scenes: list[Scene], val: int | None, test: int | None) -> dict[str, list[Scene]]:
+    """Test scenes come from the far end, so that raising `val` takes them last."""
+    if val is None:
+        val = min(MOST_VAL, max(1, (len(scenes) + 1) // 2 if test is None else len(scenes) - test))
+    if val + (test or 0) > len(scenes):
+        raise InputError(f"the set has only {len(scenes):,} scene(s). Lower `val` or `test`.")
+    if test is None:
+        test = min(MOST_TEST, len(scenes) - val)
+    return {"val": scenes[:val], "test": scenes[len(scenes) - test :]}

@@ -1,0 +1,34 @@
+"""A photo with its true and its found boxes."""
+
+from collections.abc import Sequence
+
+import PIL.Image
+import PIL.ImageDraw
+import PIL.ImageFont
+
+from data_shards.detection.photos import Box
+from lightning_modules.detection.scoring import Seen
+
+WIDTH = 900
+TRUE, FOUND = "#38b6ff", "#ffb000"
+
+
+def draw_boxes(seen: Seen, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
+    factor = WIDTH / max(seen.size)
+    picture = PIL.Image.fromarray(seen.image).resize(
+        [max(1, round(side * factor)) for side in seen.size[::-1]]
+    )
+    pen, font = PIL.ImageDraw.Draw(picture), PIL.ImageFont.load_default(11)
+    found = [box for box in seen.boxes if box.confidence >= confidence]
+    for boxes, colour, width in (([box for box in true if not box.is_ignored], TRUE, 1), (found, FOUND, 2)):
+        for box in (box.scaled(factor, factor) for box in boxes):
+            corners = box.left, box.top, box.left + max(0, box.width), box.top + max(0, box.height)
+            pen.rectangle(corners, outline=colour, width=width)
+    for box in found:
+        place, label = (box.left * factor + 3, box.top * factor + 2), f"{box.name} {box.confidence:.2f}"
+        pen.text(place, label, FOUND, font, stroke_width=1, stroke_fill="black")
+    left, font = 6.0, PIL.ImageFont.load_default(16)
+    for text, colour in ((title, "white"), ("true", TRUE), ("found", FOUND)):
+        pen.text((left, 4), text, colour, font, stroke_width=2, stroke_fill="black")
+        left += pen.textlength(text, font) + 14
+    return picture

@@ -1,0 +1,90 @@
+"""Running a dehazer, and then a detector, over annotated photos."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from data_shards.detection.photos import Box, Photo
+from data_shards.detection.reading import load_photo
+from data_shards.errors import InputError
+from data_shards.images import Image
+from data_shards.ingest.files import open_files
+from data_shards.pairs import shrunk_size
+from data_shards.progress import Progress, silent
+from lightning_modules import ranks
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.detection.detectors import load_detector
+from lightning_modules.detection.matching import Matches
+from lightning_modules.detection.task import DETECTION, DetectionTask
+from lightning_modules.scoring import DECIMALS, DivergedError, PausedError, as_tensor, evaluating
+from lightning_modules.settings import ImageScores
+
+
+class Seen(NamedTuple):
+    image: Image
+    """What the detector was shown."""
+    size: tuple[int, int]
+    """The height and width of the photo itself, in whose pixels the boxes are."""
+    boxes: list[Box]
+
+
+def look(
+    dehazer: Dehazer | None,
+    task: DetectionTask,
+    photos: Sequence[Photo],
+    resize: int | None,
+    device: torch.device,
+) -> Iterator[Seen]:
+    """Without a dehazer, at the photos as they are."""
+    detector = load_detector(task.detector)
+    if detector.weights != task.weights:
+        raise InputError(f"{task.detector} has other weights here than the sweep began with. Restore them.")
+    with open_files(task.folder) as files, detector.on(device):
+        for photo in photos:
+            image = load_photo(files, photo)
+            size = image.shape[0], image.shape[1]
+            height, width = shrunk_size(*size, resize)
+            image = np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+            if dehazer is not None:
+                image = _dehazed(dehazer, image, device)
+            boxes = [
+                box.scaled(size[1] / width, size[0] / height)._replace(name=task.classes[box.name])
+                for box in detector(image)
+                if box.name in task.classes
+            ]
+            yield Seen(image, size, boxes)
+
+
+def score_detection(
+    dehazer: Dehazer | None,
+    task: DetectionTask,
+    split: str,
+    resize: int | None,
+    device: torch.device,
+    progress: Progress = silent,
+) -> ImageScores:
+    """One value per metric and group. Ranks take the photos in turn, and each gets all the scores."""
+    if not (groups := task.splits[split]):
+        return {}
+    own = [photo for group in groups for photo in group][ranks.rank() :: ranks.count()]
+    found = {}
+    with ranks.stopping_together(DivergedError, PausedError, InputError):
+        for photo, seen in zip(own, look(dehazer, task, own, resize, device), strict=True):
+            found[photo.path] = seen.boxes
+            progress("Detecting", len(found), len(own))
+    scores = Matches(groups, ChainMap(*ranks.gathered(found)), task.confidence).by_group()
+    return {DETECTION: {name: [round(each, DECIMALS) for each in values] for name, values in scores.items()}}
+
+
+def _dehazed(dehazer: Dehazer, image: Image, device: torch.device) -> Image:
+    """In 8 bits, as a detector would get it from a file."""
+    with evaluating(dehazer):
+        output = dehazer(as_tensor(image, device))
+    if not output.sum().isfinite():
+        raise DivergedError("the output is not finite")
+    dehazed: Image = output[0].clamp(0, 1).mul(255).round().byte().permute(1, 2, 0).cpu().numpy()
+    return dehazed
