@@ -12,8 +12,9 @@ from data_shards.errors import InputError
 from data_shards.files import replacing
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.models import build_model
+from lightning_modules.models import LINKS, build_model
 from lightning_modules.published_weights import load_published
+from lightning_modules.safetensors_file import as_safetensors, read_safetensors
 from lightning_modules.settings import Options
 
 FORMAT_VERSION = 1
@@ -36,12 +37,18 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         torch.save({_MARK: FORMAT_VERSION, **checkpoint}, file)
 
 
+def exported_checkpoint(model: Options, dehazer: Dehazer, original: Checkpoint | None) -> bytes:
+    """A safetensors file that `read_checkpoint` reads, without what only training needs."""
+    kept = {key: value for key, value in (original or {}).items() if key != "training"}
+    stored = {"step": 0, "seconds": 0, "delivered": {}, **kept, _MARK: FORMAT_VERSION}
+    return as_safetensors({**stored, "model": model, "weights": dehazer.state_dict()})
+
+
 def read_checkpoint(path: Path) -> Checkpoint | None:
     """The checkpoint in `path`, or None if the file is not one of ours."""
-    if not zipfile.is_zipfile(path):
-        return None
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        is_zip = zipfile.is_zipfile(path)
+        stored = torch.load(path, map_location="cpu", weights_only=True) if is_zip else read_safetensors(path)
     except (pickle.UnpicklingError, RuntimeError):
         return None
     if not isinstance(stored, dict) or _MARK not in stored:
@@ -69,10 +76,13 @@ def load_dehazer(path: Path) -> Dehazer:
 def load_weights(dehazer: Dehazer, path: Path) -> None:
     """Load one of our checkpoints, or one that a network's authors published, strictly."""
     network = _unchained(dehazer)
-    if read_checkpoint(path) is None:
+    if (checkpoint := read_checkpoint(path)) is None:
         load_published(network, path)
         return
-    stored, wanted = _unchained(load_dehazer(path)).state_dict(), network.state_dict()
+    # The model that the file names is not built, since that could be anyone's code.
+    prefix = "network." if set(LINKS) & set(checkpoint["model"]) else ""
+    stored = {name.removeprefix(prefix): each for name, each in checkpoint["weights"].items() if name.startswith(prefix)}
+    wanted = network.state_dict()
     for name in [*wanted, *stored]:
         found, needed = (
             str(tuple(side[name].shape)) if name in side else "absent" for side in (stored, wanted)
@@ -80,7 +90,7 @@ def load_weights(dehazer: Dehazer, path: Path) -> None:
         if found != needed:
             raise InputError(
                 f"{path} does not fit this model: {name} is {found} there and {needed} here. "
-                f"It was trained as {require_checkpoint(path)['model']}."
+                f"It was trained as {checkpoint['model']}."
             )
     network.load_state_dict(stored)
 

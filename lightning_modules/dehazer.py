@@ -42,6 +42,9 @@ class TrainingShape:
 class Dehazer(nn.Module):
     """Maps N x 3 x H x W RGB in [0, 1] to the same, at any size. The output is clamped when scored."""
 
+    why_not_onnx: str | None = None
+    """Set by a method that is no fixed graph of tensor operations."""
+
     def predict(self, hazy: Tensor) -> Prediction:
         return Prediction(self(hazy))
 

@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from sweeps.commands.cache import cache as cache
     from sweeps.commands.cancel import cancel as cancel
     from sweeps.commands.check import check as check
+    from sweeps.commands.dehaze import dehaze as dehaze
     from sweeps.commands.demo import demo as demo
     from sweeps.commands.evaluate import evaluate as evaluate
+    from sweeps.commands.export import export as export
     from sweeps.commands.init import init as init
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard

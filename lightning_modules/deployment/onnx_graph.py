@@ -16,18 +16,20 @@ from torch.overrides import TorchFunctionMode
 
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.deployment.probes import hazy_probe
+from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
 
 OPSET = 18
 TOLERANCE = 1e-4
 INPUT, OUTPUT = "hazy", "dehazed"
 _TRACED_SHAPE = (1, 67, 83)
-CHECKED_SHAPES = ((1, 45, 71), (2, 131, 97), (1, 64, 64))
-"""Batch, height and width: two odd sizes, and a round one, for a network that pads only when it must."""
 
 
 def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
     """The graph, and its largest difference from PyTorch. Raises `InputError` if there is no sound one."""
+    for part in dehazer.modules():
+        if isinstance(part, Dehazer) and part.why_not_onnx:
+            remedy = "" if part is dehazer else ". Take it out with --set, as in --set before=none"
+            raise InputError(part.why_not_onnx + remedy)
     network = _Clamped(dehazer).eval()
     try:
         graph = _traced(network)

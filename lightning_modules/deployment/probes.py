@@ -5,6 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+CHECKED_SHAPES = ((1, 45, 71), (2, 131, 97), (1, 64, 64))
+"""Batch, height and width: two odd sizes, and a round one, for a network that pads only when it must."""
+
 
 def hazy_probe(batch: int, height: int, width: int) -> Tensor:
     """An 8-bit photograph, under haze that thickens towards the top and from image to image."""

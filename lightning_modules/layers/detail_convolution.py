@@ -40,4 +40,6 @@ class DetailConvolution(nn.Module):
         )  # fmt: skip
         bias = torch.stack([branch.get_parameter("bias") for branch in branches]).sum(0)
         # An export has to see the kernel's shape as plain numbers.
-        return F.conv2d(x, kernel.reshape(self.plain.out_channels, self.plain.in_channels, 3, 3), bias, padding=1)
+        return F.conv2d(
+            x, kernel.reshape(self.plain.out_channels, self.plain.in_channels, 3, 3), bias, padding=1
+        )

@@ -21,6 +21,8 @@ _FEWEST_PIXELS_IN_A_TILE = 4 * 256
 class AdaptiveEqualisation(Untrained):
     """Contrast-limited histogram equalisation of lightness, tile by tile; needs no training."""
 
+    why_not_onnx = "clahe runs in OpenCV"
+
     def __init__(
         self, clip_limit: PositiveFloat = 2.0, tiles: Annotated[int, Field(ge=1, le=64)] = 8
     ) -> None:

@@ -24,6 +24,8 @@ _FLOOR = 0.1
 class DeepImagePrior(Untrained):
     """Deep image prior: two small networks fitted to each image; needs no training."""
 
+    why_not_onnx = "dip trains networks on each image"
+
     def __init__(
         self,
         iterations: PositiveInt = 60,

@@ -24,6 +24,8 @@ _CELLS_PER_SIGMA = 4
 class Retinex(Untrained):
     """Each pixel's log ratio to its surround, at one scale or several; needs no training."""
 
+    why_not_onnx = "retinex pools into a number of cells that depends on the size"
+
     def __init__(
         self,
         sigma: Sigma | Annotated[Sequence[Sigma], Field(min_length=1)] = (15.0, 80.0, 250.0),

@@ -12,6 +12,7 @@ from sweeps.cli import (
     cluster_commands,
     data_commands,
     demo_command,
+    deploy_commands,
     model_commands,
     recipe_commands,
     recommend_commands,
@@ -37,6 +38,7 @@ for commands in (
     sync_command,
     data_commands,
     model_commands,
+    deploy_commands,
 ):
     app.add_typer(commands.app)
 

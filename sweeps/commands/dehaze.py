@@ -1,0 +1,102 @@
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from data_shards.errors import InputError
+from data_shards.progress import Progress, silent
+from lightning_modules.deployment.inference import Restorer
+from lightning_modules.settings import Options
+from sweeps.commands import PathLike
+from sweeps.deployment.dehazing import Dehazed, Failure, Pipeline
+from sweeps.deployment.destinations import check_destinations
+from sweeps.deployment.extras import require_extra
+from sweeps.deployment.inputs import Listing, list_inputs
+from sweeps.evaluation.lookup import FoundModel, find_model
+from sweeps.evaluation.result import inert
+
+
+class Dehazing(BaseModel):
+    model: Options
+    device: str
+    outputs: list[Dehazed]
+    failed: list[Failure]
+    classes: Path | None
+    """The table of each image's class and confidence."""
+    notes: list[str]
+
+
+def dehaze(
+    model: PathLike,
+    input: PathLike,
+    out: PathLike,
+    *,
+    weights: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    tile: int | None = None,
+    side_by_side: bool = False,
+    maps: bool = False,
+    classes: bool = False,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> Dehazing:
+    """Dehaze an image, a video or a folder of them. A folder's unreadable files are listed in `failed`.
+
+    `tile` is the largest side that goes through at once. By default only what would not fit in memory is
+    tiled, and with 0 nothing is.
+    """
+    listing = list_inputs(Path(input), Path(out))
+    if any(item.is_video for item in listing.items):
+        require_extra("video", "a video", "av")
+    found = find_model(model, weights, overrides)
+    restorer = Restorer(found.dehazer, tile, maps, classes, progress)
+    pipeline = Pipeline(restorer, side_by_side, progress)
+    targets = [target for item in listing.items for target in pipeline.targets(item)]
+    check_destinations(
+        targets + [listing.table] * classes, (item.source for item in listing.items), overwrite
+    )
+    results = list(pipeline.run(listing.items))
+    outputs = [result for result in results if isinstance(result, Dehazed)]
+    failed = [result for result in results if isinstance(result, Failure)]
+    if failed and not Path(input).is_dir():
+        raise InputError(f"{input} was not dehazed: {failed[0].reason}.")
+    table = listing.table if classes and outputs else None
+    if table:
+        _write_classes(outputs, table)
+    return Dehazing(
+        model=found.description,
+        device=restorer.device.type,
+        outputs=outputs,
+        failed=failed,
+        classes=table,
+        notes=_notes(found, listing, outputs),
+    )
+
+
+def _write_classes(outputs: Sequence[Dehazed], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(["image", "frame", "class", "confidence"])
+        for output in outputs:
+            name = inert(output.output.relative_to(path.parent).as_posix())
+            writer.writerows(
+                [name, frame, haze.name, haze.confidence] for frame, haze in enumerate(output.classes, 1)
+            )
+
+
+def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> list[str]:
+    notes = list(model.notes)
+    notes += [
+        f"{output.input} ({output.width}x{output.height}) went through in tiles of up to {output.tile} pixels."
+        for output in outputs
+        if output.tile
+    ]
+    if model.resize and any(max(output.height, output.width) > model.resize for output in outputs):
+        notes.append(
+            f"It was trained and scored on images shrunk to {model.resize} pixels, and ran here at full size."
+        )
+    if ignored := listing.ignored:
+        more = f" and {len(ignored) - 5} more" if len(ignored) > 5 else ""
+        notes.append(f"Left out, as no known type of image or video: {', '.join(ignored[:5])}{more}.")
+    return notes

@@ -1,0 +1,106 @@
+import hashlib
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+
+from data_shards.errors import InputError
+from data_shards.files import replacing
+from lightning_modules.checkpoints import exported_checkpoint, read_checkpoint
+from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
+from lightning_modules.settings import Options
+from sweeps.commands import PathLike
+from sweeps.deployment.card import ExportedFile, model_card, trial_of
+from sweeps.deployment.destinations import check_destinations
+from sweeps.deployment.extras import require_extra
+from sweeps.evaluation.lookup import FoundModel, find_model
+
+FORMATS = ("safetensors", "onnx")
+
+
+class Export(BaseModel):
+    model: Options
+    files: dict[str, ExportedFile]
+    """By format."""
+    card: Path
+    notes: list[str]
+
+
+def export(
+    model: PathLike,
+    out: PathLike,
+    *,
+    weights: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    overwrite: bool = False,
+) -> Export:
+    """Write a dehazer and its card. `out` is a folder for both formats, or a `.onnx` or `.safetensors` file.
+
+    Nothing is written unless every file gives the original's output.
+    """
+    paths, card = _paths(Path(out))
+    if "onnx" in paths:
+        require_extra("onnx", "an export to ONNX", "onnx", "onnxruntime")
+    found = find_model(model, weights, overrides)
+    check_destinations([*paths.values(), card], [found.weights] if found.weights else [], overwrite)
+    made = {kind: {"onnx": _onnx, "safetensors": _safetensors}[kind](found) for kind in paths}
+    files = {
+        kind: ExportedFile(path=paths[kind], sha256=hashlib.sha256(data).hexdigest(), difference=difference)
+        for kind, (data, difference) in made.items()
+    }
+    contents = {paths[kind]: data for kind, (data, _) in made.items()} | {
+        card: model_card(found, files).encode()
+    }
+    card.parent.mkdir(parents=True, exist_ok=True)
+    for path, data in contents.items():
+        with replacing(path) as file:
+            file.write(data)
+    notes = list(found.notes)
+    if found.dehazer.parts() and trial_of(found) is None:
+        notes.append(
+            "These weights end no trial of a run folder, so the card has no mixture, data or scores."
+        )
+    return Export(model=found.description, files=files, card=card, notes=notes)
+
+
+def _paths(out: Path) -> tuple[dict[str, Path], Path]:
+    """Each format's file, and the card's."""
+    kind = out.suffix.lower().removeprefix(".")
+    if kind in FORMATS:
+        return {kind: out}, out.with_name(f"{out.name}.md")
+    if kind[:1].isalpha() and not out.is_dir():
+        raise InputError(
+            f"there is no export to {out.suffix}. Name a folder, or end in .onnx or .safetensors."
+        )
+    return {kind: out / f"model.{kind}" for kind in FORMATS}, out / "README.md"
+
+
+def _onnx(model: FoundModel) -> tuple[bytes, float]:
+    from lightning_modules.deployment.onnx_graph import checked_graph
+
+    try:
+        return checked_graph(model.dehazer)
+    except InputError as error:
+        raise InputError(
+            f"{model.description['name']} has no ONNX form: {str(error).rstrip('.')}. "
+            "For its weights alone, end OUT in .safetensors."
+        ) from None
+
+
+def _safetensors(model: FoundModel) -> tuple[bytes, float]:
+    original = read_checkpoint(model.weights) if model.weights else None
+    data = exported_checkpoint(model.description, model.dehazer, original)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.safetensors")).write_bytes(data)
+        loaded = find_model(path).dehazer
+    with torch.no_grad():
+        expected, found = (each(hazy_probe(*CHECKED_SHAPES[0])) for each in (model.dehazer, loaded))
+    if not (difference := (found - expected).abs().max().item()) <= 1e-6:
+        raise InputError(
+            f"a saved and loaded copy of {model.description['name']} differs from it by {difference:.2g}. "
+            "Check that its weights are finite, that all its state is in `state_dict`, and that it draws no "
+            "random numbers in evaluation."
+        )
+    return data, difference

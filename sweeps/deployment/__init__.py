@@ -1,0 +1,1 @@
+"""The files that `dehaze` and `export` read and write."""

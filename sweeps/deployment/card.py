@@ -1,0 +1,138 @@
+"""The model card: what an exported model is, what it was trained on, and how it scored."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from lightning_modules.settings import mean_scores
+from sweeps.analysis.leaderboard import rank
+from sweeps.evaluation.lookup import FoundModel
+from sweeps.record.entries import Queued
+from sweeps.record.record import Record
+
+
+class ExportedFile(BaseModel):
+    path: Path
+    sha256: str
+    difference: float
+    """The largest, from the original's output in [0, 1]."""
+
+
+def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
+    lines = [
+        f"# {_text(model.description['name'])}",
+        f"An image dehazer with {model.dehazer.parameter_count():,} parameters, exported by hazesweep "
+        f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, and gives "
+        "the same.",
+        f"    {json.dumps(model.description)}",
+        "## Files",
+        _table(
+            ["File", "SHA-256", "Largest difference from the original"],
+            ([file.path.name, file.sha256, f"{file.difference:.1e}"] for file in files.values()),
+        ),
+    ]
+    if "safetensors" in files:
+        lines.append("The safetensors file is a MODEL for `hazesweep dehaze`, `evaluate` and `export`.")
+    if "onnx" in files:
+        lines.append("The ONNX graph's input is `hazy`, and its output, `dehazed`, is clamped to [0, 1].")
+    return "\n\n".join([*lines, *_provenance(model)]) + "\n"
+
+
+def trial_of(model: FoundModel) -> Queued | None:
+    """The trial that ended in these weights, if their run folder still knows."""
+    if model.run is None or model.weights is None:
+        return None
+    job = model.weights.resolve().stem
+    return next((each for each in model.run.users[job] if each.role != "test" and each.jobs[-1] == job), None)
+
+
+def _provenance(model: FoundModel) -> list[str]:
+    if not model.dehazer.parts():
+        return ["It needs no training."]
+    if model.run is None or (trial := trial_of(model)) is None:
+        return ["These weights end no trial of a run folder, so their mixture, data and scores are unknown."]
+    return [*_training(model.run, trial), *_data(model.run), *_scores(model, model.run, trial)]
+
+
+def _training(run: Record, trial: Queued) -> list[str]:
+    row = run.rows[trial.number]
+    origin = f"Row {_text(row.label)} of the run {_text(run.header.name)}"
+    if not (stages := row.configuration.settings.stages):
+        return ["## Training", f"{origin}. It was trained elsewhere, on an unknown mixture."]
+    rows = (
+        [
+            stage.part,
+            f"{stage.steps:,}",
+            "; ".join(_mixture(step, shares) for step, shares in stage.mixture.items()),
+            ", ".join(stage.loss),
+            f"{stage.lr:g}",
+            stage.crop,
+            stage.batch,
+        ]
+        for stage in stages
+    )
+    headers = ["Part", "Steps", "Mixture", "Loss", "Rate", "Crop", "Batch"]
+    return ["## Training", f"{origin}, on seed {trial.seed}.", _table(headers, rows)]
+
+
+def _mixture(step: int, shares: Mapping[str, float]) -> str:
+    listed = ", ".join(f"{name} {share / sum(shares.values()):.1%}" for name, share in shares.items())
+    return f"at step {step:,}: {listed}" if step else listed
+
+
+def _data(run: Record) -> list[str]:
+    rows = (
+        [name, source.role, ", ".join(f"{n} {split}" for split, n in source.splits.items()), source.checksum]
+        for name, source in run.header.sources.items()
+    )
+    return ["## Data", _table(["Source", "Role", "Pairs", "Checksum"], rows)]
+
+
+def _scores(model: FoundModel, run: Record, trial: Queued) -> list[str]:
+    board, metrics = rank(run), list(run.header.protocol.metrics)
+    outcomes = {
+        "val": run.outcomes.get(trial.jobs[-1]),
+        "test": run.test_results(trial.number).get(trial.seed),
+    }
+    rows = [
+        [
+            source,
+            "all" if run.header.sources[source].role == "test" else split,
+            len(outcome.scores[source][metrics[0]]),
+            *(f"{means[metric]:.4f}" for metric in metrics),
+        ]
+        for split, outcome in outcomes.items()
+        if outcome is not None
+        for source, means in mean_scores([outcome.scores]).items()
+    ]
+    if not rows:
+        return ["## Scores", "This trial has not been scored."]
+    place = next(row.rank for row in board.rows if row.number == trial.number)
+    lines = [
+        "## Scores",
+        _table(["Source", "Split", "Images", *metrics], rows),
+        f"These are this checkpoint's own means, on {_text(board.protocol)}.",
+    ]
+    if place and len(board.rows) > 1:
+        lines.append(
+            f"Its row ranks {place} of {len(board.rows)}. Validation chose that order, so it flatters the top "
+            f"rows. {_text(board.verdict)}"
+        )
+    if (trained := run.rows[trial.number].configuration.settings.model) != model.description:
+        lines.append("**The options were changed for this export.** The scores are those of:")
+        lines.append(f"    {json.dumps(trained)}")
+    return lines
+
+
+def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
+
+
+def _text(value: object) -> str:
+    """Never markup. An underscore inside a word is none."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))

@@ -1,0 +1,10 @@
+"""Optional packages."""
+
+from importlib.util import find_spec
+
+from data_shards.errors import InputError
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise InputError(f"{purpose} needs {' and '.join(missing)}. Run: pip install 'hazesweep[{extra}]'")
