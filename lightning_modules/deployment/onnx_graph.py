@@ -42,8 +42,8 @@ def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
     for (_, height, width), difference in zip(CHECKED_SHAPES, differences, strict=True):
         if not difference <= TOLERANCE:
             raise InputError(
-                f"at {width}x{height} ONNX Runtime differs from PyTorch by {difference:.2g}, over the limit of "
-                f"{TOLERANCE:g}. A common cause is an `if`, `int()` or `.item()` on sizes or pixels"
+                f"at {width}x{height} ONNX Runtime differs from PyTorch by {difference:.2g}, over the limit "
+                f"of {TOLERANCE:g}. A common cause is an `if`, `int()` or `.item()` on sizes or pixels"
             )
     return graph, max(differences)
 

@@ -10,7 +10,8 @@ class Regions:
     """Moves maps between pixels and regions.
 
     Both ways are a matrix product per axis. Unlike adaptive pooling, that exports with a free image size,
-    and it shares a pixel fairly between the regions that cut it. A `local` grid covers just the tile it is given.
+    and it shares a pixel fairly between the regions that cut it.
+    In a tile, a `local` grid covers just that tile.
     """
 
     def __init__(self, rows: int, columns: int, like: Tensor, local: bool = False) -> None:

@@ -88,7 +88,7 @@ def _write_classes(outputs: Sequence[Dehazed], path: Path) -> None:
 def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> list[str]:
     notes = list(model.notes)
     notes += [
-        f"{output.input} ({output.width}x{output.height}) went through in tiles of up to {output.tile} pixels."
+        f"{output.input} ({output.width}x{output.height}) was tiled, at up to {output.tile} pixels a side."
         for output in outputs
         if output.tile
     ]

@@ -26,8 +26,8 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
     lines = [
         f"# {_text(model.description['name'])}",
         f"An image dehazer with {model.dehazer.parameter_count():,} parameters, exported by hazesweep "
-        f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, and gives "
-        "the same.",
+        f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, "
+        "and gives the same.",
         f"    {json.dumps(model.description)}",
         "## Files",
         _table(
@@ -119,8 +119,8 @@ def _scores(model: FoundModel, run: Record, trial: Queued) -> list[str]:
     ]
     if place and len(board.rows) > 1:
         lines.append(
-            f"Its row ranks {place} of {len(board.rows)}. Validation chose that order, so it flatters the top "
-            f"rows. {_text(board.verdict)}"
+            f"Its row ranks {place} of {len(board.rows)}. Validation chose that order, so it flatters "
+            f"the top rows. {_text(board.verdict)}"
         )
     if (trained := run.rows[trial.number].configuration.settings.model) != model.description:
         lines.append("**The options were changed for this export.** The scores are those of:")

@@ -21,6 +21,4 @@ def check_destinations(targets: Sequence[Path], inputs: Iterable[Path], overwrit
             raise InputError(f"{folder} is a file, where a folder has to go. Name another OUT.")
     if not overwrite and (existing := [target for target in targets if target.exists()]):
         others = f", as do {len(existing) - 1} more of the outputs" if len(existing) > 1 else ""
-        raise InputError(
-            f"{existing[0]} already exists{others}. Nothing was written. Name another OUT, or add --overwrite."
-        )
+        raise InputError(f"{existing[0]} already exists{others}. Name another OUT, or add --overwrite.")

@@ -69,7 +69,9 @@ class _Writer:
         if self._early is not None:
             self._start(*pixels.shape[:2], like)
         frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
-            format=self._video.pix_fmt, dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
+            format=self._video.codec_context.pix_fmt,
+            dst_colorspace=Colorspace.ITU709,
+            dst_color_range=ColorRange.MPEG,
         )
         if self._container.format.name != "avi":  # Which keeps no times.
             frame.pts, frame.time_base = like.pts, like.time_base
@@ -109,7 +111,7 @@ def _copy(
     progress: Progress,
 ) -> None:
     video, done = reader.streams.video[0], 0
-    if video.width * video.height > MAX_PIXELS:
+    if video.codec_context.width * video.codec_context.height > MAX_PIXELS:
         raise InputError(f"its frames are over the limit of {MAX_PIXELS // 10**6} megapixels")
     total = video.frames or round((reader.duration or 0) / av.time_base * (video.guessed_rate or 0))
     for packet in reader.demux(video, *reader.streams.audio):

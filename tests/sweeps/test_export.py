@@ -1,0 +1,77 @@
+import hashlib
+import json
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import safetensors.torch
+import torch
+
+import sweeps
+from data_shards.errors import InputError
+from lightning_modules.checkpoints import load_dehazer
+from sweeps.deployment.card import _text
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_runs_winner_is_exported_with_its_mixture_checksums_and_scores(
+    sweep_file, inline, hazesweep, tiny_sources
+):
+    board = sweeps.run(sweep_file("space: {lr: [1e-6, 0.01]}", mixture="3:1:0"))
+    top = board.rows[0]
+    result = json.loads(hazesweep("export", board.folder, "out", "--format", "json").out)
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "README.md",
+        "model.onnx",
+        "model.safetensors",
+    ]
+
+    original, hazy = load_dehazer(Path(top.checkpoint)), torch.rand(1, 3, 21, 33)
+    torch.testing.assert_close(safetensors.torch.load_file("out/model.safetensors"), original.state_dict())
+    (output,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"hazy": hazy.numpy()})
+    torch.testing.assert_close(torch.tensor(output), original(hazy).clamp(0, 1), atol=1e-4, rtol=0)
+    data = tiny_sources["a"]["path"]
+    assert sweeps.evaluate("out/model.safetensors", data, split="all").psnr == pytest.approx(
+        sweeps.evaluate(board.folder, data, split="all").psnr
+    )
+
+    card = Path(result["card"]).read_text()
+    assert "a 75.0%, b 25.0%" in card
+    assert hashlib.sha256(Path("out/model.onnx").read_bytes()).hexdigest() in card
+    for name, source in json.loads(Path(board.folder, "run.json").read_text())["sources"].items():
+        assert source["checksum"] in card
+        assert f"| {name} | val | 3 | {top.metrics[name]['psnr']:.4f} |" in card
+    assert "options were changed" not in card
+    changed = sweeps.export(board.folder, "chain.safetensors", overrides=["before=clahe"])
+    assert "options were changed" in changed.card.read_text()
+    assert sweeps.evaluate("chain.safetensors", data).model["before"]["name"] == "clahe"
+
+
+def test_nothing_is_overwritten_unasked_and_the_model_never():
+    sweeps.export("dcp", "m.safetensors")
+    with pytest.raises(InputError, match="--overwrite"):
+        sweeps.export("identity", "m.safetensors")
+    with pytest.raises(InputError, match="is an input"):
+        sweeps.export("m.safetensors", "m.safetensors", overwrite=True)
+    assert sweeps.export("m.safetensors", "m.onnx").model["name"] == "dcp"
+
+
+def test_a_refusal_writes_nothing_and_gives_the_remedy(hazesweep):
+    result = hazesweep("export", "dip", "out")
+    assert (result.status, "end OUT in .safetensors" in result.err, list(Path().iterdir())) == (2, True, [])
+    assert "no export to .pt" in hazesweep("export", "dcp", "m.pt").err
+
+
+def test_a_truncated_export_is_called_damaged():
+    path = sweeps.export("dcp", "m.safetensors").files["safetensors"].path
+    path.write_bytes(path.read_bytes()[:40])
+    with pytest.raises(InputError, match="is damaged"):
+        sweeps.export(path, "out")
+
+
+def test_a_users_text_is_no_markup_in_the_card():
+    assert _text("<b>nh_haze</b>\n| ![x](y) _z_") == r"\<b\>nh_haze\</b\> \| !\[x\](y) \_z\_"
