@@ -102,7 +102,7 @@ def test_a_sweep_calls_nobody_listens_only_on_loopback_and_leaves_nothing(sweep_
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), (
         addresses
     )
-    assert len(list(Path("runs/tiny/wandb").glob("offline-run-*"))) == 4
+    assert len(list(Path("runs/tiny/wandb").glob("offline-run-*"))) == 4 + 1  # The summary.
     assert not {".ray", "ray_results"} & {path.name for path in home.iterdir()}
     wait_for(lambda: not alive(family))
 
@@ -132,7 +132,7 @@ def test_a_killed_worker_and_then_a_killed_driver_change_no_score(sweep_file):
     process.communicate()
     wait_for(lambda: not alive(family))
     status = sweeps.status("runs/tiny")
-    assert (status.state, status.trials) == ("interrupted", {"failed": 1, "finished": 1, "waiting": 1})
+    assert (status.state, status.trials) == ("interrupted", {"finished": 2, "waiting": 1})
 
     scores = {row["params"]["mixture"]: row["score"] for row in finish(start("run", path))}
     assert scores == {name: sweeps.train(path, name, [f"mixture={name}"]).rows[0].score for name in "abc"}

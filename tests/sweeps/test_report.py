@@ -51,7 +51,7 @@ KINDS = {
         0,
     ),
     "no mixture": (lambda f: SimulatedRun(f).add("x", 22, [0, 1]).add("y", 20, [0, 1]), "x wins, 2 ahead", 0),
-    "unfinished": (lambda f: with_mixtures(SimulatedRun(f), SEVEN[:3]), "has not finished", 1),
+    "unfinished": (lambda f: with_mixtures(SimulatedRun(f), SEVEN[:3]), "is not complete", 1),
     "three": (lambda f: with_mixtures(SimulatedRun(f), SEVEN), "Train on a:b:c at 1:1:1", 1),
     "two": (lambda f: with_mixtures(SimulatedRun(f, "ab"), [(n, 6 - n) for n in range(7)]), "at 1:1", 3),
     "two of three": (lambda f: with_mixtures(SimulatedRun(f), RATIOS), "at 1:1:0", 3),
@@ -64,7 +64,7 @@ KINDS = {
     "lower": (lambda f: with_mixtures(SimulatedRun(f, higher_is_better=False), SEVEN, -1), "at 1:1:1", 1),
     "worst": (lambda f: with_mixtures(SimulatedRun(f, across="worst"), SEVEN), "at 1:1:1", 1),
     "staged": (lambda f: with_mixtures(SimulatedRun(f), SEVEN, stages=2), "at 1:1:1", 1),
-    "scattered": (lambda f: scattered(SimulatedRun(f)), "t29 leads", 1),
+    "scattered": (lambda f: scattered(SimulatedRun(f)), "whose other settings differ too", 1),
     "hostile": (
         lambda f: with_mixtures(SimulatedRun(f, [HOSTILE, "b", "c"]), SEVEN, params={HOSTILE: HOSTILE}).add(
             HOSTILE, 5, params={HOSTILE: 1}

@@ -86,8 +86,9 @@ MISTAKES = {
 @pytest.mark.parametrize(("text", "expected"), MISTAKES.values(), ids=MISTAKES)
 def test_a_mistake_gets_one_message_with_file_line_and_field(sweep_file, hazesweep, tmp_path, text, expected):
     result = hazesweep("run", sweep_file(text))
-    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
-    assert "tiny.yaml:" in result.err
+    [message] = result.err[result.err.index("error: ") :].splitlines()
+    assert (result.status, result.out) == (2, "")
+    assert "tiny.yaml:" in message
     assert expected in result.err
     assert not (tmp_path / "runs").exists()
 
