@@ -63,6 +63,7 @@ def head(tmp_path_factory, tiny_sources):
         # The operator's part.
         variables |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         variables |= {"RAY_TMPDIR": str(scratch), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        variables["RAY_worker_niceness"] = "0"  # Or a busy machine starves the trial.
         options = spec["rayClusterSpec"]["headGroupSpec"]["rayStartParams"] | {"num-cpus": 1, "port": 0}
         start = [
             "ray",
