@@ -58,7 +58,11 @@ def submit(script: str, folder: Path) -> str:
     log = str(folder.resolve() / LOG_NAME)
     # Slurm expands % in the whole path, unless that holds a backslash, which it then takes for an escape.
     log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
-    return call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder).split()[-1].partition(";")[0]
+    return (
+        call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder)
+        .split()[-1]
+        .partition(";")[0]
+    )
 
 
 def state(job: str, name: str) -> QueueState:

@@ -82,3 +82,56 @@ def test_a_client_without_the_token_is_refused_and_ray_can_start_again():
     )
     assert [status != 0 for status, _ in answers] == [True, False]
     assert "authentication" in answers[0][1].lower()
+
+
+def test_shares_of_a_card_run_side_by_side_on_it(tmp_path):
+    events = run_script(
+        f"""
+        import pathlib, time
+        from cluster.tune_pool import run_with_tune
+
+        def meet(payload, send):
+            pathlib.Path({str(tmp_path)!r}, payload).touch()
+            while len(os.listdir({str(tmp_path)!r})) < 2:
+                time.sleep(0.1)
+            return Result(os.environ["CUDA_VISIBLE_DEVICES"])
+
+        queue = Queue(["a", "b"])
+        with local_ray(2, 1) as scratch:
+            run_with_tune(queue, meet, 2, {{"cpu": 1, "gpu": 0.5}}, scratch)
+        print(json.dumps(queue.events))
+        """,
+        CUDA_VISIBLE_DEVICES="3",
+    )
+    assert sorted(events) == [["result", "0", "3"], ["result", "1", "3"]]
+
+
+def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_room():
+    # There is room for exactly one group, so a reservation that was left behind would stall the pool.
+    events = run_script(
+        """
+        from cluster.tune_pool import run_with_tune
+
+        def share(payload, send):
+            from torch import distributed
+            if distributed.get_rank() == 1 and payload == "die":
+                os._exit(1)
+            if distributed.get_rank() == 1 and payload == "spoil":
+                return Result("out of memory", worker_is_sound=False)
+            processes = [None, None]
+            try:
+                distributed.all_gather_object(processes, os.getpid())
+            except RuntimeError:
+                return Result("lost its neighbour", worker_is_sound=False)
+            return Result(json.dumps(processes))
+
+        queue = Queue(["a", "b", "spoil", "die", "c"])
+        with local_ray(2, 0) as scratch:
+            run_with_tune(queue, share, 1, {"cpu": 2}, scratch, workers=2)
+        print(json.dumps(queue.events))
+        """
+    )
+    assert [kind for kind, _, _ in events] == ["result", "result", "result", "lost", "result"]
+    first, second, spoilt, _, last = (text for _, _, text in events)
+    assert (second, spoilt) == (first, "out of memory")
+    assert len({*json.loads(first), *json.loads(last)}) == 4

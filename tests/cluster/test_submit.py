@@ -13,7 +13,9 @@ from ruamel.yaml import YAML
 import sweeps
 from cluster.batch import job_name
 from cluster.machine import Node
+from cluster.profile import PROFILES
 from sweeps.config.model import Resources
+from sweeps.config.profile_file import read_profile
 from sweeps.execution.allocation import allocate
 from tests.cluster.support import AWKWARD
 
@@ -252,3 +254,14 @@ def test_check_judges_resources_against_the_profile_and_invents_no_gpu_time(
     shown = hazesweep("check", path, "--cluster", "profile.yaml").out
     assert "Cost: not known, with no GPU here to time; 4 trial(s) at a time on GPU, 8 core(s) each." in shown
     assert Path("shared/runs/tiny/batches.png").exists()
+
+
+def test_the_manual_explains_every_field_and_its_profiles_are_valid(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    explained = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", page, re.MULTILINE))))
+    assert {name for kind in PROFILES.values() for name in kind.model_fields} <= explained
+    kinds = []
+    for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
+        (path := tmp_path / "profile.yaml").write_text(text)
+        kinds.append(read_profile(path).kind)
+    assert kinds == list(PROFILES)

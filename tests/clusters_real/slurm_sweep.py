@@ -9,7 +9,8 @@ from sweeps.record.record import read_record
 from tests.cluster.support import HAZESWEEP, wait_for
 from tests.clusters_real.namespaces import processes
 
-STEPS = 600
+# Enough that an idle machine cannot finish the trial between two of a test's looks.
+STEPS = 1500
 # With one core on each node, two ranks must take one node each.
 SPANNING = {"gpus_per_trial": 0, "workers_per_trial": 2, "checkpoint_seconds": 0.5}
 ENDED = ("CANCELLED", "COMPLETED", "FAILED", "NODE_FAIL", "TIMEOUT")
