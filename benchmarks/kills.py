@@ -29,6 +29,8 @@ from sweeps.record.record import RecordReader, read_record
 from sweeps.record.writer import live_steps
 
 VICTIMS = ("worker", "driver", "worker", "everything", "worker", "warning", "any of Ray's actors")
+# As `ps` shows them: Tune's worker, a rank, and the two that look after the ranks.
+ACTORS = ("ray::ResourceTrainable", "ray::RayTrainWorker", "ray::TrainController", "ray::_Mailbox")
 PATIENCE_SECONDS = 900
 
 
@@ -79,9 +81,7 @@ class Sweep:
     def kill(self, victim: str, chance: random.Random) -> bool:
         """False if the victim had already ended."""
         family = self.driver.children(recursive=True) if self.driver.poll() is None else []
-        names = "ray::RayTrainWorker" if self.ranks > 1 else "ray::Worker"
-        if victim == "any of Ray's actors":
-            names = ("ray::Worker", "ray::RayTrainWorker", "ray::TrainController", "ray::_Mailbox")
+        names = ACTORS if victim == "any of Ray's actors" else ACTORS[self.ranks > 1]
         workers = [each for each in family if _title(each).startswith(names)]
         if not workers:
             return False
@@ -90,7 +90,8 @@ class Sweep:
             return True
         if victim == "warning":
             self.driver.send_signal(chance.choice([signal.SIGTERM, signal.SIGUSR1]))
-            self.expect(EXIT_STATUS)
+            if self.driver.wait(PATIENCE_SECONDS):  # It may just have finished.
+                self.expect(EXIT_STATUS)
         else:
             _kill([self.driver, *family] if victim == "everything" else [self.driver])
             self.driver.wait()
@@ -134,11 +135,15 @@ def measure(folder: Path, kills: int, ranks: int, seed: int) -> dict[str, object
     disturbed, calm = Sweep(folder, "disturbed", ranks), Sweep(folder, "calm", ranks)
     disturbed.start()
     try:
-        while done.total() < kills:
+        for _ in range(3 * kills):
+            if done.total() == kills:
+                break
             victim = VICTIMS[done.total() % len(VICTIMS)]
             disturbed.wait_for_training()
             time.sleep(chance.uniform(0, 1))
             done[victim] += disturbed.kill(victim, chance)
+            print(f"{done.total()} of {kills} kills", file=sys.stderr)
+        assert done.total() == kills, "the victims were not found"
         found = disturbed.finish()
     finally:
         _kill([disturbed.driver])

@@ -3,8 +3,8 @@
     python -m benchmarks.throughput slots --workers 64 --trials 2000 --seconds 10
     python -m benchmarks.throughput ranks
 
-`slots` runs a real grid, record and Tune on real Ray workers of about 150 MB each, whose trials only sleep and
-report. Busy time is counted from when every worker is up until the last trial starts.
+`slots` runs a real grid, record and Tune on real Ray workers of about 150 MB each, whose trials only sleep
+and report. Busy time is counted from when every worker is up until the last trial starts.
 `ranks` times one more five-step trial on two ranks, beside Tune with a fresh TorchTrainer for each trial.
 That stock trainer listens on every interface, so run it in a network namespace, as `make test` does.
 """
