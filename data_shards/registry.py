@@ -5,11 +5,15 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, TypeVar, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, create_model
 
-from data_shards.errors import unknown
+from data_shards.errors import InputError, unknown
+from data_shards.own_code.adapter import Adapter
+from data_shards.own_code.code import code_for
+from data_shards.own_code.references import is_reference
+from data_shards.own_code.target import Target
 from data_shards.validation import validated
 
 Component = TypeVar("Component")
@@ -20,6 +24,7 @@ class Registry(Generic[Component]):
     """Classes by name. A class's options are its annotated constructor arguments.
 
     Every module of `package` is imported on first use, so a new component is one file and one decorator.
+    The name of own code is taken only inside `using(code)`.
     """
 
     def __init__(self, kind: str, package: str) -> None:
@@ -27,6 +32,8 @@ class Registry(Generic[Component]):
         self._package = package
         self._classes: dict[str, type[Component]] = {}
         self._imported = False
+        self._adapter = Adapter
+        self._adapted: dict[tuple[str, str], Any] = {}
 
     def register(self, name: str) -> Callable[[Class], Class]:
         def add(component: Class) -> Class:
@@ -34,6 +41,15 @@ class Registry(Generic[Component]):
             return component
 
         return add
+
+    def adapts_own_code(self, adapter: Class) -> Class:
+        assert issubclass(adapter, Adapter)
+        self._adapter = adapter
+        return adapter
+
+    def __contains__(self, name: object) -> bool:
+        """Whether it is built in, or has the form of own code."""
+        return name in self.names() or is_reference(name)
 
     def names(self) -> list[str]:
         if not self._imported:
@@ -43,19 +59,35 @@ class Registry(Generic[Component]):
         return sorted(self._classes)
 
     def __getitem__(self, name: str) -> type[Component]:
-        if name not in self.names():
+        if name not in self:
             raise unknown(self.kind, name, self.names())
-        return self._classes[name]
+        return self._own(name) if is_reference(name) else self._classes[name]
 
     def option_names(self, name: str) -> list[str]:
-        return list(self._options(name).model_fields)
+        return list(
+            self._own(name).option_names() if is_reference(name) else self._options(name).model_fields
+        )
 
     def resolve(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options checked, with defaults filled in, as plain data."""
+        if is_reference(name):
+            return dict(self._own(name).resolve(options))
         return self._validated(name, options).model_dump(mode="json")
 
     def build(self, name: str, options: Mapping[str, Any] | None = None) -> Component:
+        if is_reference(name):
+            return cast(Component, self._own(name)(self.resolve(name, options or {})))
         return self[name](**dict(self._validated(name, options or {})))
+
+    def _own(self, reference: str) -> Any:
+        self.names()
+        if (code := code_for(reference)) is None:
+            raise InputError(
+                f"the {self.kind} {reference!r:.200} is code that you did not name, so it was not run."
+            )
+        if (key := (reference, code.digest)) not in self._adapted:
+            self._adapted[key] = self._adapter.of(Target(reference, code))
+        return self._adapted[key]
 
     def _validated(self, name: str, options: Mapping[str, Any]) -> BaseModel:
         for option in options:

@@ -81,7 +81,11 @@ def load_weights(dehazer: Dehazer, path: Path) -> None:
         return
     # The model that the file names is not built, since that could be anyone's code.
     prefix = "network." if set(LINKS) & set(checkpoint["model"]) else ""
-    stored = {name.removeprefix(prefix): each for name, each in checkpoint["weights"].items() if name.startswith(prefix)}
+    stored = {
+        name.removeprefix(prefix): each
+        for name, each in checkpoint["weights"].items()
+        if name.startswith(prefix)
+    }
     wanted = network.state_dict()
     for name in [*wanted, *stored]:
         found, needed = (

@@ -15,6 +15,7 @@ from pydantic import (
     PositiveInt,
 )
 
+from data_shards.own_code.code import Code
 from lightning_modules.detection.task import DetectionTask
 
 Options = dict[str, Any]
@@ -124,6 +125,8 @@ class Workplace(BaseModel):
     gpu_share: float = 0
     threads: int = 1
     loader_workers: int = 0
+    code: Code = Code()
+    """The user's own, as the run folder's copy has it."""
     compile: bool = False
 
     def checkpoint(self, job: str) -> Path:

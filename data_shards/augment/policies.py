@@ -38,7 +38,7 @@ def resolve_policy(spec: PolicySpec) -> dict[str, dict[str, Any]]:
 
 def _resolve_operation(name: str, options: Any) -> dict[str, Any]:
     with inside(name):
-        if name not in OPERATIONS.names():
+        if name not in OPERATIONS:
             raise unknown(OPERATIONS.kind, name, ["policy", *OPERATIONS.names()])
         if isinstance(options, Mapping):
             return OPERATIONS.resolve(name, options)

@@ -9,6 +9,7 @@ from lightning_modules.settings import Outcome
 from sweeps.analysis.certainty import Gap, ScoresBySeed, gaps_to_first
 from sweeps.analysis.objective import objective_value, sign
 from sweeps.config.configuration import Configuration
+from sweeps.record.code_copy import references_of
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
@@ -118,7 +119,9 @@ def _pooled(finished: list[Contender]) -> list[Contender]:
         masked = frozenset((name, source.masked) for name, source in sources if source.role == "train")
         # A folder of outputs is known only by its name, which two runs may give to different things.
         apart = masked if each.configuration.settings.stages else round(each.score or 0, 3)
-        first = kept.setdefault((each.record.rows[each.number].key, apart), each)
+        # Two runs may also know different code by one name.
+        code = frozenset(map(each.record.header.code.get, references_of(each.configuration.settings)))
+        first = kept.setdefault((each.record.rows[each.number].key, apart, code), each)
         if first is not each:
             first.label += f" = {each.label}"
             first.results |= {seed: one for seed, one in each.results.items() if seed not in first.results}

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -23,6 +23,9 @@ from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
 from sweeps.record.record import CHECKPOINTS_NAME, Record
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Split = Literal["val", "test"]
 HAZY_TEST_JOB = "hazy-test"
@@ -81,6 +84,12 @@ class Leaderboard(BaseModel):
     hazy_metrics: Means
     decided: bool
     verdict: str
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row per configuration, best first, with the columns of the CSV export and `checkpoint`."""
+        from sweeps.reporting.frame import as_dataframe  # pandas takes a while to import.
+
+        return as_dataframe(self)
 
 
 def rank(*records: Record, split: Split = "val") -> Leaderboard:

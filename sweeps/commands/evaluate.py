@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from data_shards.detection.reading import is_detection_set
 from data_shards.errors import InputError, unknown
+from data_shards.own_code.code import Code, using
+from data_shards.own_code.references import references_in
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import open_manifest
@@ -26,6 +28,7 @@ from sweeps.evaluation.measurement import (
 )
 from sweeps.evaluation.outputs import score_outputs
 from sweeps.evaluation.result import DetectionEvaluation, Evaluation, write_csv
+from sweeps.record.code_copy import run_code
 from sweeps.record.record import Record, read_record
 
 Split = Literal["test", "val", "all"]
@@ -84,7 +87,10 @@ def evaluate(
             f"or COCO .json file at {data}. Give such a set, or leave that out."
         )
     else:
-        evaluation = _on_pairs(model, data, split, metrics, weights, overrides, resize, add, progress)
+        # A run's own metrics come from its copy.
+        kept = run_code(read_record(data)) if is_run(data) else Code()
+        with using(Code.gather(references_in(list(metrics)), Path())), using(kept):
+            evaluation = _on_pairs(model, data, split, metrics, weights, overrides, resize, add, progress)
     if csv is not None:
         write_csv(evaluation.images, Path(csv))
     return evaluation

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 
 from data_shards.errors import InputError
 from data_shards.files import replacing
-from lightning_modules.checkpoints import exported_checkpoint, read_checkpoint
+from data_shards.own_code.code import using
+from lightning_modules.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
 from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
 from lightning_modules.settings import Options
 from sweeps.commands import PathLike
@@ -92,9 +93,9 @@ def _onnx(model: FoundModel) -> tuple[bytes, float]:
 def _safetensors(model: FoundModel) -> tuple[bytes, float]:
     original = read_checkpoint(model.weights) if model.weights else None
     data = exported_checkpoint(model.description, model.dehazer, original)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, using(model.code):
         (path := Path(folder, "model.safetensors")).write_bytes(data)
-        loaded = find_model(path).dehazer
+        loaded = load_dehazer(path)
     with torch.no_grad():
         expected, found = (each(hazy_probe(*CHECKED_SHAPES[0])) for each in (model.dehazer, loaded))
     if not (difference := (found - expected).abs().max().item()) <= 1e-6:

@@ -86,7 +86,7 @@ class Stage(_Stageable):
 
 class Trial(_Stageable):
     model: str | Options = "ffa_net"
-    """A name from `hazesweep models`, or a mapping of `name` and that model's options."""
+    """A name from `hazesweep models` or `my_file.py:MyNet`, or a mapping of `name` and its options."""
     weights: str | None = None
     """A checkpoint to start from, ours or published, relative to the sweep file."""
     seed: Seed = 0

@@ -13,10 +13,19 @@ from sweeps.config.model import Sweep
 Expand = Callable[[FieldPath, Any], Any]
 """Given a path and the single value that it holds, the same value as a mapping."""
 
+_PART = re.compile(
+    r"""(
+        (?:\.\.?/)* [^.:]+ \.py : \w+  # nets/my_file.py:MyNet
+        | (?: (?<=loss\.) | (?<=model\.) | (?<=augment\.) ) (?![\w.]+\.py:) [\w.]+ : \w+  # torch.nn:HuberLoss
+        | [^.]*
+    )\.""",
+    re.VERBOSE,
+)
+
 
 def split_path(dotted: str) -> FieldPath:
-    """`stages.1.lr` or `stages[1].lr` as ("stages", 1, "lr")."""
-    parts = re.sub(r"\[(\d+)]", r".\1", dotted).split(".")
+    """`stages.1.lr` or `stages[1].lr` as ("stages", 1, "lr"). The name of own code is one part."""
+    parts = _PART.findall(re.sub(r"\[(\d+)]", r".\1", dotted) + ".")
     if not all(parts):
         raise InputError(f"'{dotted}' is not a path. Write it like `loss.ssim`.")
     return tuple(

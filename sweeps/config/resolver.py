@@ -4,12 +4,14 @@ import functools
 import hashlib
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from data_shards.augment.policies import resolve_policy
 from data_shards.errors import InputError, inside, unknown
+from data_shards.own_code.code import code_for
+from data_shards.own_code.references import own_models
 from lightning_modules.checkpoints import load_weights
 from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.losses import LOSSES
@@ -48,7 +50,7 @@ class Resolver:
         """Options that belong to one of the sweep's `other_models` are left out, and not refused."""
         with inside("model"):
             model = resolve_model(own_options(trial.model, other_models))
-            dehazer = _built(json.dumps(model))
+            dehazer = _built(json.dumps(model), *map(_digest, own_models(model)))
         stages: list[StageSettings] = []
         parts = dehazer.parts()
         for index, stage in enumerate(trial.stages or [Stage()]):
@@ -73,7 +75,7 @@ class Resolver:
             sizes = {name: source.pairs for name, source in self._sources.items()}
             mixture = resolve_mixture(written["mixture"], sizes, written["steps"])
         with inside("augment"):
-            policies = self._policies(written["augment"])
+            policies = source_policies(written["augment"], list(self._sources))
         with inside("loss"):
             takes_loss = METHODS[dehazer.parts()[part].method].uses_image_loss
             loss = resolve_terms(written["loss"]) if takes_loss else {}
@@ -90,20 +92,6 @@ class Resolver:
         )
         self._check_shape(settings, dehazer)
         return settings
-
-    def _policies(self, augment: str | Options) -> dict[str, dict[str, Options]]:
-        names = list(self._sources)
-        try:
-            policies = dict.fromkeys(names, resolve_policy(shared_policy(augment, names)))
-        except InputError as error:
-            if isinstance(augment, str) or len(error.field) != 1:
-                raise
-            raise InputError(f"{error} Or name a training source: {', '.join(names)}.", error.field) from None
-        for name, policy in augment.items() if isinstance(augment, dict) else ():
-            if name in names:
-                with inside(name):
-                    policies[name] = resolve_policy(policy)
-        return policies
 
     def _check_shape(self, stage: StageSettings, dehazer: Dehazer) -> None:
         if stage.accumulate > stage.batch:
@@ -142,12 +130,28 @@ class Resolver:
         return self._checksums[key]
 
 
+def source_policies(augment: str | Options, names: list[str]) -> dict[str, dict[str, Options]]:
+    try:
+        policies = dict.fromkeys(names, resolve_policy(shared_policy(augment, names)))
+    except InputError as error:
+        if isinstance(augment, str) or len(error.field) != 1:
+            raise
+        raise InputError(f"{error} Or name a training source: {', '.join(names)}.", error.field) from None
+    for name, policy in augment.items() if isinstance(augment, dict) else ():
+        if name in names:
+            with inside(name):
+                policies[name] = resolve_policy(policy)
+    return policies
+
+
 def own_options(model: str | Options, other_models: Collection[str]) -> str | Options:
     """The description without what is meant for other models, and with what sits under its own name."""
-    if isinstance(model, str) or model.get("name") not in NETWORKS.names():
+    if isinstance(model, str) or model.get("name") not in NETWORKS:
         return model
     name = model["name"]
-    others = [other for other in other_models if other != name and other in NETWORKS.names()]
+    with inside("name"):
+        NETWORKS[name]
+    others = [other for other in other_models if other != name and _exists(other)]
     foreign = {option for other in others for option in (other, *NETWORKS.option_names(other))}
     foreign -= set(NETWORKS.option_names(name))
     options = {key: value for key, value in model.items() if key not in foreign}
@@ -155,8 +159,19 @@ def own_options(model: str | Options, other_models: Collection[str]) -> str | Op
     return {**options, **scoped}
 
 
+def _exists(model: str) -> bool:
+    """One that does not is reported where the sweep names it."""
+    with suppress(InputError):
+        return bool(NETWORKS[model])
+    return False
+
+
+def _digest(reference: str) -> str | None:
+    return code.digest if (code := code_for(reference)) else None
+
+
 @functools.lru_cache(maxsize=4)
-def _built(model: str) -> Dehazer:
+def _built(model: str, *own_code: str | None) -> Dehazer:
     dehazer = build_model(json.loads(model))
     # Fetched now, so that a backbone that cannot be had stops the sweep before it starts.
     dehazer.load_pretrained()

@@ -1,16 +1,21 @@
 """Reading a sweep file, with the overrides from the command line."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from data_shards.errors import FieldPath, InputError, inside
+from data_shards.own_code.code import Code
+from data_shards.own_code.references import references_in
 from data_shards.validation import validated
 from sweeps.config.located_file import LocatedError, LocatedFile
 from sweeps.config.model import Sweep, Trial
 from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
+from sweeps.record.code_copy import CODE_NAME
+from sweeps.record.record import RESOLVED_NAME
 
 _BY_PATH = ("sources", "detection")
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."
@@ -18,7 +23,11 @@ _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` w
 
 class SweepFile(LocatedFile):
     def __init__(
-        self, path: str | os.PathLike[str], overrides: Sequence[str] = (), content: bytes | None = None
+        self,
+        path: str | os.PathLike[str],
+        overrides: Sequence[str] = (),
+        content: bytes | None = None,
+        code: Code | None = None,
     ) -> None:
         self.overrides = list(overrides)
         self._overridden: dict[FieldPath, str] = {}
@@ -33,6 +42,23 @@ class SweepFile(LocatedFile):
             for assignment in overrides:
                 self._override(written, assignment)
             self.sweep = validated(Sweep, {"name": self.path.stem, **written})
+            self.code = code or self._read_code()
+            """The user's own, as it was when the file was read. None of it has run."""
+
+    def _read_code(self) -> Code:
+        if self.path.name == RESOLVED_NAME:
+            return Code.from_copy(self._references(), self.folder / CODE_NAME)
+        return Code.gather(self._references(), self.folder)
+
+    def _references(self) -> Iterator[str]:
+        sweep = self.sweep
+        rows = sweep.rows.values() if isinstance(sweep.rows, dict) else sweep.rows
+        for overrides in (sweep.trial.model_dump(), sweep.space, *rows):
+            for dotted, value in overrides.items():
+                with suppress(InputError):  # A bad path is reported where it is used.
+                    if (path := trial_path(dotted))[0] in ("model", "loss", "augment", "stages"):
+                        yield from references_in([path, value])
+        yield from references_in(sweep.metric_names)
 
     def default_run_folder(self, single: bool) -> Path:
         """A `single` training run keeps out of the folder of the sweep that the same file describes."""

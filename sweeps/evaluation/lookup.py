@@ -1,11 +1,15 @@
 """What MODEL means on the command line: a run folder, a checkpoint, or a name with optional weights."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_shards.errors import InputError, unknown
+from data_shards.own_code.code import Code, using
+from data_shards.own_code.references import is_reference, own_models, split_reference
+from data_shards.own_code.target import OwnCodeError
 from lightning_modules.checkpoints import load_weights, read_checkpoint
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.models import build_model, resolve_model
@@ -15,7 +19,12 @@ from sweeps.analysis.leaderboard import rank
 from sweeps.commands import PathLike
 from sweeps.config.overrides import put, split_path
 from sweeps.config.yaml_text import parse_yaml
+from sweeps.record.code_copy import checkpoint_code
 from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, Record, read_record
+
+WEIGHTS_SUFFIXES = (".pt", ".pth", ".pk", ".pkl", ".ckpt", ".safetensors", ".onnx", ".mat", ".bin")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -28,6 +37,8 @@ class FoundModel:
     """The run that trained it, if the checkpoint still lies there."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
+    code: Code = field(default_factory=Code)
+    """The user's own. Building the description again needs `using(code)`."""
 
     @property
     def resize(self) -> int | None:
@@ -41,7 +52,14 @@ def is_run(path: PathLike) -> bool:
 
 def is_name(model: PathLike) -> bool:
     """A name wins over a folder called the same, which `./` or a `Path` reaches."""
-    return isinstance(model, str) and model in NETWORKS.names()
+    return isinstance(model, str) and (model in NETWORKS.names() or _is_own(model))
+
+
+def _is_own(model: str) -> bool:
+    """A file's name is no import path, even if the file is missing."""
+    if not is_reference(model) or model.lower().endswith(WEIGHTS_SUFFIXES):
+        return False
+    return model.endswith(".py") or not Path(model).exists()
 
 
 def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequence[str] = ()) -> FoundModel:
@@ -49,7 +67,7 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
     notes: list[str] = []
     if is_name(model):
         path = None if weights is None else Path(weights)
-        if Path(model).exists():
+        if Path(model).exists() and not is_reference(model):
             notes.append(f"{model} was taken as a model's name. For the path, write ./{model}.")
     elif not Path(model).exists():
         raise InputError(
@@ -65,16 +83,45 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
             f"{path} is not a hazesweep checkpoint. For published weights, name the model: "
             f"NAME --weights {path}."
         )
-    if checkpoint and is_name(model) and checkpoint["model"]["name"] != model:
-        raise InputError(f"{path} holds {checkpoint['model']['name']}, not {model}. Give the file alone.")
+    written = checkpoint["model"] if checkpoint else {"name": model}
+    if is_name(model):
+        if _class_name(held := written["name"]) != _class_name(str(model)):
+            remedy = "Name that" if is_reference(held) else "Give the file alone"
+            raise InputError(f"{path} holds {held}, not {model}. {remedy}.")
+        written = {**written, "name": model}
     if checkpoint and "training" in checkpoint:
         notes.append(f"{path} is from step {checkpoint['step']} of a stage that has not finished.")
-    description, dehazer = _built(checkpoint["model"] if checkpoint else {"name": model}, overrides)
+    run = _run_holding(path) if path else None
+    code = _code(model, written, path, run)
+    with using(code):
+        description, dehazer = _built(written, overrides)
     if path is not None:
         load_weights(dehazer, path)
     elif dehazer.parts():
         raise InputError(f"{model} needs training. Add --weights FILE, or give a run folder or a checkpoint.")
-    return FoundModel(dehazer.eval(), description, path, _run_holding(path) if path else None, notes)
+    return FoundModel(dehazer.eval(), description, path, run, notes, code)
+
+
+def _class_name(model: str) -> object:
+    """Own code may have moved since it was trained."""
+    return ("own", split_reference(model)[1]) if is_reference(model) else model
+
+
+def _code(model: PathLike, description: Options, weights: Path | None, run: Record | None) -> Code:
+    """Only what the user named: the code, or a run folder that holds it. Never what a file asks for."""
+    if is_name(model) and is_reference(model):
+        code = Code.gather([str(model)], Path())
+    else:
+        code = checkpoint_code(run, weights) if run and weights else Code()
+    for name in own_models(description):
+        if name not in code.names:
+            raise InputError(
+                f"{weights} needs the code {name!r:.200}, and a checkpoint alone never runs code. Give its "
+                f"run folder or, if you trust that code, name it: FILE.py:NAME --weights {weights}."
+            )
+        if run and name != model:
+            logger.info("Running %s as %s keeps it.", name, run.folder)
+    return code
 
 
 def _top_checkpoint(record: Record, notes: list[str]) -> Path:
@@ -106,6 +153,8 @@ def _built(description: Options, overrides: Sequence[str]) -> tuple[Options, Deh
         resolved = resolve_model(written)
         return resolved, build_model(resolved)
     except InputError as error:
+        if isinstance(error, OwnCodeError) or (error.field == ("name",) and is_reference(written["name"])):
+            raise
         raise InputError(f"--set {'.'.join(map(str, error.field))}: {error}") from None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from data_shards.errors import InputError, unknown
+from data_shards.own_code.code import using
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress
 from lightning_modules.complexity import count_macs
@@ -23,7 +24,7 @@ from sweeps.evaluation.result import Evaluation, confusion_matrix
 
 def metric_names(asked: Sequence[str]) -> list[str]:
     for name in asked:
-        if name not in METRICS.names():
+        if name not in METRICS:
             raise unknown("metric", name, METRICS.names())
     return list(dict.fromkeys(["psnr", "ssim", *asked]))
 
@@ -75,7 +76,8 @@ def _most_macs(model: FoundModel) -> int:
     if model.description["name"] != "routed":
         return count_macs(model.dehazer)
     # A trained classifier would send the probe to one expert. One that is never sure uses both.
-    return count_macs(build_model({**model.description, "sure": 1}))
+    with using(model.code):
+        return count_macs(build_model({**model.description, "sure": 1}))
 
 
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from data_shards.cache import ImageCache
 from data_shards.errors import InputError
+from data_shards.own_code.code import using
 from data_shards.progress import Progress
 from data_shards.shard_reader import verify_shards
 from lightning_modules.settings import Options
@@ -48,14 +49,21 @@ class Checked(BaseModel):
 
 
 def check_plan(plan: Plan, progress: Progress) -> Checked:
+    with using(plan.file.code):
+        return _checked(plan, progress)
+
+
+def _checked(plan: Plan, progress: Progress) -> Checked:
     earlier = earlier_record(plan)
     for name, source in plan.sources.items():
         with plan.file.located("sources", name):
             verify_shards(source.location, source.manifest, progress)
     steps = sum(expense.steps for expense in plan.expenses)
-    seconds = _rehearsed_seconds(plan, steps, progress)
     listed = [] if plan.search.adaptive else plan.search.examples
     picture = plan.out / BATCHES_PICTURE
+    with plan.file.located("trial", "augment"):
+        is_drawn = draw_batches(plan, picture)
+    seconds = _rehearsed_seconds(plan, steps, progress)
     return Checked(
         name=plan.file.sweep.name,
         out=str(plan.out),
@@ -76,7 +84,7 @@ def check_plan(plan: Plan, progress: Progress) -> Checked:
         allocation=plan.allocation,
         seconds=seconds and seconds / plan.allocation.slots,
         gpu_hours=seconds and seconds * plan.allocation.gpus / 3600,
-        picture=str(picture) if draw_batches(plan, picture) else None,
+        picture=str(picture) if is_drawn else None,
     )
 
 

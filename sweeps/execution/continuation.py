@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from data_shards.errors import InputError
+from data_shards.own_code.code import using
 from lightning_modules.metrics import METRICS
 from sweeps.execution.plan import Plan
+from sweeps.record.code_copy import CODE_NAME, own_metrics, references_of, run_code
 from sweeps.record.entries import MetricRecord, Protocol
 from sweeps.record.record import HEADER_NAME, Record, read_record
 from sweeps.search.branches import branch
@@ -29,12 +31,44 @@ def earlier_record(plan: Plan) -> Record | None:
             raise InputError(f"{plan.out} exists and is not a run folder. Name another with --out.")
         return None
     record = read_record(plan.out)
-    if difference := next(_differences(plan, record), None):
+    _refuse_changed_code(plan, record)
+    with using(plan.file.code):
+        difference = next(_differences(plan, record), None)
+    if difference:
         raise InputError(
             f"{plan.out} holds a different sweep from {plan.file.path}: {difference}. "
             "Nothing was changed. Undo that, or name another run folder with --out."
         )
     return record
+
+
+def _refuse_changed_code(plan: Plan, record: Record) -> None:
+    """Comments may change, and so may code that has nothing to show yet, such as code that crashed."""
+    code, copy = plan.file.code, run_code(record)
+    users = dict.fromkeys(own_metrics(record), "its scores")
+    for number, row in record.rows.items():
+        references = references_of(row.configuration.settings)
+        if references and row.configuration.origin != "external" and _has_progress(record, number):
+            users = dict.fromkeys(references, row.label) | users
+    for reference in sorted(users.keys() & code.names):
+        before = copy.meanings([reference])
+        for place, meaning in code.meanings([reference]).items():
+            if before.get(place) != meaning:
+                kept = plan.out / CODE_NAME / place
+                undo = f"Restore it from {kept}" if place in copy.files else f"There is no {kept}. Undo that"
+                raise InputError(
+                    f"{code.origins[place]} has changed since {plan.out} used it for {users[reference]}. "
+                    f"Nothing was changed. {undo}, or name another run folder with --out."
+                )
+
+
+def _has_progress(record: Record, number: int) -> bool:
+    return any(
+        record.job_checkpoint(job).exists()
+        or (job in record.outcomes and record.outcomes[job].status in ("finished", "diverged"))
+        for trial in record.trials[number].values()
+        for job in trial.jobs
+    )
 
 
 def _differences(plan: Plan, record: Record) -> Iterator[str]:

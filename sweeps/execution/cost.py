@@ -69,6 +69,8 @@ def _rehearse(plan: Plan, job: Job, largest: tuple[int, int]) -> Speed:
     try:
         return rehearse(job, plan.workplace, largest)
     except (RuntimeError, ValueError, MemoryError) as error:
+        if isinstance(error, InputError) and not is_out_of_memory(error):
+            raise
         cause = f"fails ({error}). Change its options, or the crop, batch or loss"
         if is_out_of_memory(error):
             cause = "runs out of memory. Lower the crop or batch, raise `accumulate`, or set `resize`"

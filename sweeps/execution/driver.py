@@ -16,6 +16,7 @@ import torch
 from cluster.inline_pool import run_inline
 from cluster.local import local_ray
 from cluster.tasks import TaskQueue, Work
+from data_shards.own_code.code import using
 from data_shards.progress import Progress
 from lightning_modules.data import scored_readers, training_reader
 from lightning_modules.models import build_model
@@ -28,9 +29,11 @@ from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
 from sweeps.execution.submission import driving
 from sweeps.execution.worker import work
+from sweeps.record.code_copy import CODE_NAME
 from sweeps.record.entries import Completed, Header, Launched
 from sweeps.record.record import Record
 from sweeps.record.writer import locked, writing
+from sweeps.reporting.pictures import picture_own_model
 from sweeps.tracking.wandb_mirror import mirrored
 
 RECORDED_PACKAGES = (
@@ -90,10 +93,12 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
     """Raises `Paused` after SIGTERM or SIGUSR1, once the running jobs have saved."""
     earlier_record(plan)  # A folder that is someone else's gets not even a lock file.
     with ExitStack() as stack:
+        stack.enter_context(using(plan.file.code))
         stack.enter_context(stopping_on_signals())
         stack.enter_context(locked(plan.out))
         stack.enter_context(driving(plan.out))
         writer = stack.enter_context(writing(plan.out, _header(plan, earlier_record(plan), progress)))
+        plan.file.code.copy_to(plan.out / CODE_NAME)
         writer.append(_launch(plan, writer.record))
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:
@@ -109,6 +114,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
             logger.warning("The budget ran out with trials unfinished. Raise it, and the sweep continues.")
         else:
             writer.append(Completed(time=time.time()))
+        picture_own_model(writer.record, progress)
         return writer.record
 
 
@@ -121,6 +127,7 @@ def _header(plan: Plan, earlier: Record | None, progress: Progress) -> Header:
         sources={name: source.record() for name, source in plan.sources.items()},
         protocol=scoring_protocol(plan),
         hazy=earlier.header.hazy if earlier else _hazy_scores(plan, progress),
+        code={name: plan.file.code.fingerprint(name) for name in plan.file.code.names},
     )
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from cluster.profile import KubernetesProfile, Profile
 from data_shards.errors import InputError
+from data_shards.own_code.code import Code
 from sweeps.config.sweep_file import SweepFile
 
 VARIABLE: Final = "HAZESWEEP_ORDER"
@@ -16,7 +17,7 @@ MOST_BYTES = 120 * 1024
 
 
 class Order(BaseModel):
-    """Holds the file's text, so that editing it changes no job that is queued or requeued."""
+    """Holds the file's text and code, so that editing them changes no job that is queued or requeued."""
 
     format: Literal[1] = 1
     path: Path
@@ -24,15 +25,20 @@ class Order(BaseModel):
     overrides: list[str]
     out: Path
     shards: Path | None
+    code: str
+    """The user's own, packed."""
 
     def file(self) -> SweepFile:
-        return SweepFile(self.path, self.overrides, self.text.encode())
+        return SweepFile(self.path, self.overrides, self.text.encode(), Code.unpacked(self.code))
 
     def encoded(self) -> str:
         # With no dollar sign left in it, no shell or kubelet can take any of it for a variable.
         text = self.model_dump_json().replace("$", r"\u0024")
         if len(text.encode()) > MOST_BYTES:
-            raise InputError(f"{self.path.name} is too long to submit. Keep it under 100 KiB.")
+            raise InputError(
+                f"{self.path.name} is too long to submit. Keep it and its compressed code under 100 KiB, "
+                "by installing large packages on the nodes."
+            )
         return text
 
     @classmethod
@@ -72,7 +78,14 @@ def make_order(file: SweepFile, profile: Profile, out: Path) -> Order:
         text = file.content.decode()
     except UnicodeDecodeError:
         raise InputError(f"{file.path} is not UTF-8. Save it as that.") from None
-    return Order(path=path, text=text, overrides=file.overrides, out=out, shards=shards_folder(profile))
+    return Order(
+        path=path,
+        text=text,
+        overrides=file.overrides,
+        out=out,
+        shards=shards_folder(profile),
+        code=file.code.packed(),
+    )
 
 
 def node_variables(profile: Profile) -> dict[str, str]:

@@ -5,13 +5,20 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
+
+import torch
 
 from cluster.machine import Node
 from data_shards.errors import InputError, inside, unknown
+from data_shards.own_code.code import using
+from data_shards.own_code.references import is_reference
 from data_shards.pairs import read_size
 from data_shards.progress import Progress
 from lightning_modules.detection.task import DETECTION_METRICS
+from lightning_modules.devices import best_device
 from lightning_modules.metrics import METRICS
+from lightning_modules.metrics.own import OwnMetric
 from lightning_modules.settings import Options, Workplace
 from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
@@ -23,6 +30,7 @@ from sweeps.execution.detection import plan_detection
 from sweeps.execution.pretrained import fetching_nothing
 from sweeps.execution.ranks import check_ranks
 from sweeps.execution.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
+from sweeps.execution.trying_own_code import try_own_code
 from sweeps.record.record import CHECKPOINTS_NAME, SAMPLES_NAME
 from sweeps.search.base import Expense, Search
 from sweeps.search.budget import Budget
@@ -63,7 +71,7 @@ def make_plan(
     """The plan for the sweep or, if `single`, for one run of its `trial` section."""
     sweep, out = file.sweep, Path(out or file.default_run_folder(single))
     resources = sweep.resources.in_one_process() if single else sweep.resources
-    with file.located():
+    with file.located(), using(file.code):
         check_paths(file, out)
         _check_without_data(file, resources, cluster, single, Resolver)
         sources = open_sources(file, progress, shards)
@@ -80,6 +88,9 @@ def make_plan(
         detection = plan_detection(file, sources, progress)
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(resources, search.planned * len(seeds), cluster)
+    sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
+    with file.located(), using(file.code):
+        try_own_code(sweep, search.examples, sizes, best_device() if allocation.gpus else torch.device("cpu"))
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,
@@ -92,6 +103,7 @@ def make_plan(
         gpu_share=allocation.gpus / allocation.workers,
         threads=allocation.threads,
         loader_workers=allocation.loader_workers,
+        code=file.code,
         compile=resources.compile,
     )
     by_default = sweep.method in ("tpe", "random")
@@ -119,7 +131,7 @@ def make_plan(
 def count_trials(file: SweepFile, cluster: Sequence[Node]) -> int:
     """After all the checks that need neither the data nor a download."""
     warn_of_unseen_paths(file)
-    with file.located(), fetching_nothing():
+    with file.located(), using(file.code), fetching_nothing():
         search = _check_without_data(file, file.sweep.resources, cluster, False, _FarResolver)
     return search.planned * len(file.sweep.seeds)
 
@@ -188,6 +200,8 @@ def _check_objective(sweep: Sweep) -> None:
     with inside("objective", "metric"):
         if sweep.objective.metric not in DETECTION_METRICS:
             METRICS[sweep.objective.metric]
+        if is_reference(sweep.objective.metric):
+            cast(type[OwnMetric], METRICS[sweep.objective.metric]).require_direction()
     for index, name in enumerate(sweep.metrics):
         with inside("metrics", index):
             if name not in DETECTION_METRICS:

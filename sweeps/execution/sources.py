@@ -68,14 +68,19 @@ class OpenSource:
         )
 
 
-def check_paths(file: SweepFile, out: Path) -> None:
+def check_sources_exist(file: SweepFile) -> None:
     for name, source in file.sweep.sources.items():
         location = file.locate(source.path)
         if "://" not in location and not Path(location).exists():
             raise InputError(
                 f"{location} does not exist. Paths are relative to the sweep file.", ("sources", name)
             )
-        if out.resolve().is_relative_to(location):
+
+
+def check_paths(file: SweepFile, out: Path) -> None:
+    check_sources_exist(file)
+    for name, source in file.sweep.sources.items():
+        if out.resolve().is_relative_to(file.locate(source.path)):
             raise InputError(
                 f"the run folder {out} would be inside this dataset. Use --out.", ("sources", name)
             )

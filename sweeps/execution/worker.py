@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cluster.tasks import Result
+from data_shards.own_code.code import using
 from lightning_modules.settings import Job, Workplace
 
 
@@ -10,7 +11,10 @@ def work(workplace: Workplace, job: str, send: Callable[[str], None]) -> Result:
     # Imported here because the driver of a Ray sweep only passes this function on.
     from lightning_modules.training import run_job
 
-    outcome = run_job(Job.model_validate_json(job), workplace, lambda update: send(update.model_dump_json()))
+    with using(workplace.code):
+        outcome = run_job(
+            Job.model_validate_json(job), workplace, lambda update: send(update.model_dump_json())
+        )
     return Result(
         outcome.model_dump_json(), worker_is_sound=outcome.status in ("finished", "paused", "diverged")
     )

@@ -67,6 +67,8 @@ class Header(BaseModel):
     protocol: Protocol
     hazy: ImageScores
     """What the untouched input scores."""
+    code: dict[str, str] = {}
+    """A fingerprint of each piece of own code that the sweep names."""
 
     @property
     def has_test_split(self) -> bool:

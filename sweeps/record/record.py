@@ -15,6 +15,7 @@ from sweeps.record import entries
 from sweeps.record.entries import ENTRY, Entry, Header, Queued
 
 HEADER_NAME = "run.json"
+RESOLVED_NAME = "sweep.resolved.yaml"
 LOG_NAME = "log.jsonl"
 CHECKPOINTS_NAME = "checkpoints"
 SAMPLES_NAME = "samples"

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from data_shards.errors import InputError
 from data_shards.files import replacing
 from sweeps.record.entries import Ended, Entry, Header
-from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, Record, read_record
+from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, RESOLVED_NAME, Record, read_record
 
 LOCK_NAME = ".lock"
 STEPS_NAME = ".steps.json"
@@ -67,7 +67,7 @@ def writing(folder: Path, header: Header) -> Iterator[RecordWriter]:
     """Begin or continue the record in a folder that the caller has locked."""
     with replacing(folder / HEADER_NAME) as file:
         file.write(header.model_dump_json(indent=1).encode())
-    with replacing(folder / "sweep.resolved.yaml") as file:
+    with replacing(folder / RESOLVED_NAME) as file:
         YAML().dump(header.sweep, file)
     (folder / CHECKPOINTS_NAME).mkdir(exist_ok=True)
     with (folder / LOG_NAME).open("a+b") as log:

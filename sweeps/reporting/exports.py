@@ -28,7 +28,7 @@ _LATEX = {
 def as_csv(board: Leaderboard, rows: Sequence[Row]) -> str:
     """At full precision, with the hazy input as the last line."""
     hazy = {"trial": "hazy input", "status": "floor", "split": board.split, "score": board.hazy_score}
-    lines = [*map(_flat, rows), hazy | _flat_means(board.hazy_metrics)]
+    lines = [*map(flat_row, rows), hazy | _flat_means(board.hazy_metrics)]
     names = list(dict.fromkeys(name for line in lines for name in line))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -67,7 +67,7 @@ def _lines(shown: Sequence[Column], escaped: Callable[[str], str]) -> list[tuple
     return list(zip(*(map(escaped, [column.name, *column.cells]) for column in shown), strict=True))
 
 
-def _flat(row: Row) -> dict[str, object]:
+def flat_row(row: Row) -> dict[str, object]:
     gap = {f"behind{end}": row.gap and getattr(row.gap, end[1:] or "behind") for end in ("", "_low", "_high")}
     return {
         **{name: getattr(row, name) for name in _PLAIN_FIELDS},

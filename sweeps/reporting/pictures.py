@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_shards.errors import InputError
+from data_shards.own_code.references import own_models
 from data_shards.progress import Progress
-from sweeps.analysis.leaderboard import Leaderboard
+from sweeps.analysis.leaderboard import Leaderboard, rank
 from sweeps.analysis.objective import pair_metric, sign
 from sweeps.record.record import Record
 
@@ -39,7 +40,15 @@ class Pictures:
     """Why there are none."""
 
 
-def before_and_after(record: Record, board: Leaderboard, progress: Progress) -> Pictures:
+def picture_own_model(record: Record, progress: Progress) -> None:
+    """While a sweep still has the user's code in use, since a report will not run it."""
+    if any(any(own_models(row.configuration.settings.model)) for row in record.rows.values()):
+        before_and_after(record, rank(record), progress, runs_own_code=True)
+
+
+def before_and_after(
+    record: Record, board: Leaderboard, progress: Progress, runs_own_code: bool = False
+) -> Pictures:
     # A row added from a folder of outputs has no model.
     models = (row for row in board.rows if row.rank)
     row = next(
@@ -58,6 +67,11 @@ def before_and_after(record: Record, board: Leaderboard, progress: Progress) -> 
             image = record.header.sources[source].images[index]
             examples.append(Example(kind, source, index, image, before[index], after[index], files))
     if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
+        configuration = record.rows[row.number].configuration
+        if any(own_models(configuration.settings.model)) and (
+            not runs_own_code or configuration.origin == "external"
+        ):
+            return Pictures(reason=f"{row.trial} is your own code, which a report never runs.")
         if not checkpoint.is_file():
             return Pictures(reason=f"the checkpoint of {row.trial} is not in the run folder.")
         try:
