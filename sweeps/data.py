@@ -149,8 +149,8 @@ class MixedDataModule(LightningDataModule):
         return DataLoader(self.dataset, self._batch // ranks, sampler=sampler, num_workers=self._workers)
 
     def _drawn(self) -> int:
-        steps = self.trainer.fit_loop.epoch_loop.batch_progress.total.processed if self.trainer else 0
-        return steps * self._batch
+        progress: Any = self.trainer and self.trainer.fit_loop.epoch_loop.batch_progress
+        return int(progress.total.processed) * self._batch if progress else 0
 
     def val_dataloader(self) -> DataLoader[Sample]:
         """Every rank gets every image: to share them evenly, some would have to count twice."""

@@ -83,7 +83,7 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
             f"{path} is not a hazesweep checkpoint. For published weights, name the model: "
             f"NAME --weights {path}."
         )
-    written = checkpoint["model"] if checkpoint else {"name": model}
+    written: Options = checkpoint["model"] if checkpoint else {"name": model}
     if is_name(model):
         if _class_name(held := written["name"]) != _class_name(str(model)):
             remedy = "Name that" if is_reference(held) else "Give the file alone"
