@@ -18,8 +18,6 @@ def private_variables(token: str, one_machine: bool) -> dict[str, str]:
         # Despite its name, this keeps Ray on loopback on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if one_machine else "1",
         "RAY_USAGE_STATS_ENABLED": "0",
-        # At Ray's own 15, a trial gets 3% of a core that anything else wants.
-        "RAY_worker_niceness": "0",
         # At Ray's 15, a trial gets a thirtieth of a core that anything else wants too.
         "RAY_worker_niceness": "0",
     }

@@ -49,7 +49,7 @@ def run_with_tune(
             ),
             tune_config=tune.TuneConfig(
                 search_alg=feed,
-                scheduler=_Forgetful(),
+                scheduler=_Scheduler(),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -68,8 +68,17 @@ def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
     return {name.upper() if name in ("cpu", "gpu") else name: amount for name, amount in resources.items()}
 
 
-class _Forgetful(FIFOScheduler):
+class _Scheduler(FIFOScheduler):
     """Tune keeps every trial, on disk and in lists that it walks at each step. This drops ended ones."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """The newest gets the worker that has just come free.
+
+        An older one is waiting for a worker to start, and Tune would kill that: a busy pool would never fill.
+        """
+        return next(
+            (each for each in reversed(tune_controller._trials) if each.status == Trial.PENDING), None
+        )
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         ended = tune_controller._stopped_trials

@@ -84,26 +84,33 @@ def test_a_client_without_the_token_is_refused_and_ray_can_start_again():
     assert "authentication" in answers[0][1].lower()
 
 
-def test_shares_of_a_card_run_side_by_side_on_it(tmp_path):
-    events = run_script(
-        f"""
-        import pathlib, time
+def test_shares_of_a_card_run_side_by_side_and_a_dead_one_is_replaced_amid_short_tasks():
+    workers = run_script(
+        """
+        import time
         from cluster.tune_pool import run_with_tune
 
-        def meet(payload, send):
-            pathlib.Path({str(tmp_path)!r}, payload).touch()
-            while len(os.listdir({str(tmp_path)!r})) < 2:
-                time.sleep(0.1)
-            return Result(os.environ["CUDA_VISIBLE_DEVICES"])
+        def brief(payload, send):
+            if payload == "die":
+                os._exit(1)
+            time.sleep(0.2)
+            return Result(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}")
 
-        queue = Queue(["a", "b"])
+        class UntilThreeWorkers(Queue):
+            deaths, workers = ["die"], set()
+            def finish(self, task, result): self.workers.add(result)
+            def take(self):
+                if len(self.workers) < 3 and (task := super().take()):
+                    is_due = self.deaths and len(self.workers) == 2
+                    return Task(task.id, self.deaths.pop()) if is_due else task
+
         with local_ray(2, 1) as scratch:
-            run_with_tune(queue, meet, 2, {{"cpu": 1, "gpu": 0.5}}, scratch)
-        print(json.dumps(queue.events))
+            run_with_tune(queue := UntilThreeWorkers("a" * 1000), brief, 2, {"cpu": 1, "gpu": 0.5}, scratch)
+        print(json.dumps(list(queue.workers)))
         """,
         CUDA_VISIBLE_DEVICES="3",
     )
-    assert sorted(events) == [["result", "0", "3"], ["result", "1", "3"]]
+    assert [worker.split()[1] for worker in workers] == ["3"] * 3
 
 
 def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_room():
