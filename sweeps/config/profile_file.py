@@ -13,7 +13,7 @@ _REMEDY = 'a cluster profile is a mapping like {kind: slurm, nodes: 2, gpus_per_
 def read_profile(path: str | os.PathLike[str]) -> Profile:
     file = LocatedFile(path, _REMEDY)
     with file.located():
-        if "kind" not in file.written:
+        if not file.written.get("kind"):
             raise InputError(f"this field is required; {_REMEDY}", ("kind",))
         if (kind := str(file.written["kind"])) not in PROFILES:
             raise unknown("kind of cluster", kind, PROFILES, ("kind",))
