@@ -6,7 +6,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 
 COPY . /src
 # KubeRay hands over its job through Ray's dashboard, which is in the `default` extra.
-RUN pip install --no-cache-dir '/src[s3]' 'ray[default]'
+RUN pip install --no-cache-dir '/src[s3,detection]' 'ray[default]'
 
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["hazesweep", "--help"]

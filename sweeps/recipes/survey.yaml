@@ -1,5 +1,6 @@
 # How do the enhancers in the survey of object detection in fog compare under one protocol?
-# The survey runs no experiment. This ranks them on image quality, not on what a detector then finds.
+# The survey runs no experiment. This ranks them on image quality. To rank on what a detector then finds,
+# add `detection: data/RTTS` and set `objective.metric` to map50.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
