@@ -50,7 +50,7 @@ def evaluate_detection(
     except InputError as error:
         raise InputError(f"--{error.field[0]}: {error}") from None
     opened = open_detection(settings, progress)
-    split = split or ("test" if inherited else "all")
+    split = split or ("test" if inherited and opened.splits["test"] else "all")
     opened.check_objects(split)
     task, groups = opened.task, deal(opened.splits[split])
     photos = sorted(opened.photos(split), key=lambda photo: photo.path)

@@ -1,6 +1,6 @@
 # How do the enhancers in the survey of object detection in fog compare under one protocol?
 # The survey runs no experiment. This ranks them on image quality. To rank on what a detector then finds,
-# add `detection: data/RTTS` and set `objective.metric` to map50.
+# add `detection: data/RTTS` and `objective: {metric: map50}`, and remove `resize`.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
