@@ -14,6 +14,7 @@ from lightning_modules.dehazer import Dehazer
 from lightning_modules.deployment.memory import Budget
 from lightning_modules.deployment.tiling import SMALLEST_TILE, in_tiles
 from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import CLASSES, Routed
 from lightning_modules.scoring import as_tensor
 
@@ -38,9 +39,9 @@ class Restorer:
             raise InputError(f"--tile {tile} is too small. Give {SMALLEST_TILE} or more, or 0 for no tiles.")
         self.device = best_device()
         self._dehazer, self._progress = dehazer.eval().to(self.device), progress
-        self._has_network = any(True for _ in dehazer.parameters())
-        self._tile = tile if self._has_network else 0
         network, probe = _network_and_input(dehazer, torch.zeros(1, 3, 32, 32, device=self.device))
+        self._has_network = not isinstance(network, Untrained)
+        self._tile = tile if self._has_network else 0
         with torch.no_grad():
             self.map_names = list(network.haze_maps(probe)) if maps else []
         if maps and not self.map_names:

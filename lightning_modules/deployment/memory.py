@@ -21,7 +21,7 @@ MOST_FOR_A_WHOLE_IMAGE = 8 * 2**30
 MOST_FOR_A_TILE = 2 * 2**30
 # Convolutions take working space that no tensor shows.
 _HEADROOM = 1.3
-_PROBE_SIDE = 96
+_PROBE_SIDE = 128
 
 
 class Budget:

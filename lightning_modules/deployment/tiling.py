@@ -19,6 +19,7 @@ from lightning_modules.dehazer import Dehazer
 from lightning_modules.deployment.pooling import SharedPooling
 from lightning_modules.layers.padding import round_up
 from lightning_modules.layers.whole_image import View, viewing
+from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import Routed
 
 # Tiles start at multiples of this, so that strides and attention windows fall where they would have.
@@ -38,7 +39,7 @@ def in_tiles(dehazer: Dehazer, side: int, progress: Progress = silent) -> Dehaze
         for route, expert in dehazer.experts.items():
             routed.add_module(route, in_tiles(expert, side, progress))
         return routed
-    return Tiled(dehazer, side, progress) if dehazer.parts() else dehazer
+    return dehazer if isinstance(dehazer, Untrained) else Tiled(dehazer, side, progress)
 
 
 class Survey(nn.Module):

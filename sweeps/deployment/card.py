@@ -35,7 +35,12 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
             ([file.path.name, file.sha256, f"{file.difference:.1e}"] for file in files.values()),
         ),
     ]
-    if "safetensors" in files:
+    if "safetensors" in files and model.code.names:
+        lines.append(
+            "The safetensors file holds no code. To use it as a MODEL, name the network's own code too: "
+            "`FILE.py:NAME --weights FILE.safetensors`."
+        )
+    elif "safetensors" in files:
         lines.append("The safetensors file is a MODEL for `hazesweep dehaze`, `evaluate` and `export`.")
     if "onnx" in files:
         lines.append("The ONNX graph's input is `hazy`, and its output, `dehazed`, is clamped to [0, 1].")

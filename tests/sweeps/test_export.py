@@ -2,7 +2,9 @@ import hashlib
 import json
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
+import PIL.Image
 import pytest
 import safetensors.torch
 import torch
@@ -75,3 +77,32 @@ def test_a_truncated_export_is_called_damaged():
 
 def test_a_users_text_is_no_markup_in_the_card():
     assert _text("<b>nh_haze</b>\n| ![x](y) _z_") == r"\<b\>nh_haze\</b\> \| !\[x\](y) \_z\_"
+
+
+OWN_NETWORK = """
+import torch.nn.functional as F
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, width: int = 4):
+        super().__init__()
+        self.down, self.norm = nn.Conv2d(3, width, 3, 2, 1), nn.GroupNorm(2, width)
+        self.gate, self.up = nn.AdaptiveAvgPool2d(1), nn.Conv2d(width, 3, 1)
+        self.tied = self.up
+
+    def forward(self, x):
+        y = self.norm(self.down(x))
+        return x + self.up(F.interpolate(y * self.gate(y).sigmoid(), scale_factor=2.0)) / 10
+"""
+
+
+def test_a_users_own_network_is_exported_and_loaded_again(sweep_file, inline, tiny_sources):
+    Path("net.py").write_text(OWN_NETWORK)
+    board = sweeps.run(sweep_file(model={"name": "net.py:Net", "width": 6, "pad_to": 2}))
+    assert "FILE.py:NAME --weights" in sweeps.export(board.folder, "out").card.read_text()
+    photo = PIL.Image.open(f"{tiny_sources['a']['path']}/hazy/0.png").crop((0, 0, 33, 21))
+    photo.save("odd.png")
+    sweeps.dehaze("net.py:Net", "odd.png", "dehazed.png", weights="out/model.safetensors")
+    hazy = np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255
+    (output,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"hazy": hazy})
+    assert np.abs(255 * output[0].transpose(1, 2, 0) - np.asarray(PIL.Image.open("dehazed.png"))).max() < 0.53
