@@ -16,18 +16,18 @@ from data_shards.own_code.references import split_reference
 
 Exists = Callable[[str], bool]
 
-_UP, _ROOT = "_up_", "_root_"
+_SPELLINGS = {"..": "_up_", "/": "_root_", "~": "_home_"}
 NEVER_OWN = {*sys.stdlib_module_names, "cluster", "data_shards", "lightning_modules", "sweeps"}
 
 
 def place_of(file: str) -> str:
     parts = PurePosixPath(os.path.normpath(file)).parts
-    return "/".join({"..": _UP, "/": _ROOT}.get(part, part) for part in parts)
+    return "/".join(_SPELLINGS.get(part, part) for part in parts)
 
 
 def path_of(place: str, folder: Path) -> Path:
-    parts = ({_UP: "..", _ROOT: "/"}.get(part, part) for part in place.split("/"))
-    return Path(os.path.normpath(folder.joinpath(*parts)))
+    meanings = {spelling: os.path.expanduser(part) for part, spelling in _SPELLINGS.items()}  # noqa: PTH111
+    return Path(os.path.normpath(folder.joinpath(*(meanings.get(part, part) for part in place.split("/")))))
 
 
 def is_installed(package: str) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from data_shards.errors import InputError, unknown
 from data_shards.own_code.code import Code, using
-from data_shards.own_code.references import is_reference, own_models, split_reference
+from data_shards.own_code.references import is_reference, own_models, references_in, split_reference
 from data_shards.own_code.target import OwnCodeError
 from lightning_modules.checkpoints import load_weights, read_checkpoint
 from lightning_modules.dehazer import Dehazer
@@ -92,9 +92,11 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
     if checkpoint and "training" in checkpoint:
         notes.append(f"{path} is from step {checkpoint['step']} of a stage that has not finished.")
     run = _run_holding(path) if path else None
-    code = _code(model, written, path, run)
+    written, values = _overridden(written, overrides)
+    typed = references_in([model if is_name(model) else None, values])
+    code = _code(set(own_models(written)), set(typed), path, run)
     with using(code):
-        description, dehazer = _built(written, overrides)
+        description, dehazer = _built(written)
     if path is not None:
         load_weights(dehazer, path)
     elif dehazer.parts():
@@ -107,19 +109,18 @@ def _class_name(model: str) -> object:
     return ("own", split_reference(model)[1]) if is_reference(model) else model
 
 
-def _code(model: PathLike, description: Options, weights: Path | None, run: Record | None) -> Code:
+def _code(needed: set[str], typed: set[str], weights: Path | None, run: Record | None) -> Code:
     """Only what the user named: the code, or a run folder that holds it. Never what a file asks for."""
-    if is_name(model) and is_reference(model):
-        code = Code.gather([str(model)], Path())
-    else:
-        code = checkpoint_code(run, weights) if run and weights else Code()
-    for name in own_models(description):
+    if needed <= typed:
+        return Code.gather(typed, Path())
+    code = checkpoint_code(run, weights) if run and weights else Code(names=list(typed))
+    for name in sorted(needed):
         if name not in code.names:
             raise InputError(
                 f"{weights} needs the code {name!r:.200}, and a checkpoint alone never runs code. Give its "
                 f"run folder or, if you trust that code, name it: FILE.py:NAME --weights {weights}."
             )
-        if run and name != model:
+        if run:
             logger.info("Running %s as %s keeps it.", name, run.folder)
     return code
 
@@ -141,14 +142,20 @@ def _top_checkpoint(record: Record, notes: list[str]) -> Path:
     return Path(str(top.checkpoint))
 
 
-def _built(description: Options, overrides: Sequence[str]) -> tuple[Options, Dehazer]:
-    written = copy.deepcopy(description)
+def _overridden(description: Options, overrides: Sequence[str]) -> tuple[Options, list[object]]:
+    """The new description, and the values that were set."""
+    written, values = copy.deepcopy(description), []
     for assignment in overrides:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment}: write it as option=value, as in --set strength=0.8.")
         path = split_path(key.strip().removeprefix("trial.").removeprefix("model."))
-        put(written, path, parse_yaml(text)[0], lambda _, held: {"name": held})
+        values.append(parse_yaml(text)[0])
+        put(written, path, values[-1], lambda _, held: {"name": held})
+    return written, values
+
+
+def _built(written: Options) -> tuple[Options, Dehazer]:
     try:
         resolved = resolve_model(written)
         return resolved, build_model(resolved)

@@ -86,6 +86,19 @@ def test_the_users_own_state_dict_loads(own):
     assert torch.equal(find_model("net.py:Net", "theirs.pth", ["width=2"]).dehazer(image), theirs(image))
 
 
+def test_it_can_be_an_enhancer_or_an_expert(own):
+    write(
+        {
+            "dim.py": "import torch\nclass Dim(torch.nn.Module):\n    def forward(self, x):\n        return x / 2"
+        }
+    )
+    image = torch.rand(1, 3, 9, 7)
+    assert torch.equal(find_model("identity", overrides=["after=dim.py:Dim"]).dehazer(image), image / 2)
+    model = {"name": "routed", "mild": "net.py:Net", "dense": "dim.py:Dim", "width": 4}
+    score = sweeps.train(own(model=model, crop=32, steps=2), "run").rows[0].score
+    assert sweeps.evaluate("run", "run", split="val").psnr == pytest.approx(score)
+
+
 def test_an_edit_cannot_reach_a_running_sweep(own):
     file = own("space: {model.width: [2, 4]}")
     calm = sweeps.run(file, "calm")
