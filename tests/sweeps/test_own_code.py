@@ -87,11 +87,7 @@ def test_the_users_own_state_dict_loads(own):
 
 
 def test_it_can_be_an_enhancer_or_an_expert(own):
-    write(
-        {
-            "dim.py": "import torch\nclass Dim(torch.nn.Module):\n    def forward(self, x):\n        return x / 2"
-        }
-    )
+    write({"dim.py": "from torch import nn\nclass Dim(nn.Module):\n def forward(self, x): return x / 2"})
     image = torch.rand(1, 3, 9, 7)
     assert torch.equal(find_model("identity", overrides=["after=dim.py:Dim"]).dehazer(image), image / 2)
     model = {"name": "routed", "mild": "net.py:Net", "dense": "dim.py:Dim", "width": 4}
