@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import PIL.Image
 import PIL.ImageDraw
 import PIL.ImageFont
@@ -13,7 +14,12 @@ WIDTH = 900
 TRUE, FOUND = "#38b6ff", "#ffb000"
 
 
-def draw_boxes(seen: Seen, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
+def side_by_side(hazy: Seen, dehazed: Seen, true: Sequence[Box], confidence: float) -> PIL.Image.Image:
+    sides = _with_boxes(hazy, true, confidence, "hazy"), _with_boxes(dehazed, true, confidence, "dehazed")
+    return PIL.Image.fromarray(np.hstack([np.asarray(side) for side in sides]))
+
+
+def _with_boxes(seen: Seen, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
     factor = WIDTH / max(seen.size)
     picture = PIL.Image.fromarray(seen.image).resize(
         [max(1, round(side * factor)) for side in seen.size[::-1]]

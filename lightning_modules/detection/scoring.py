@@ -76,7 +76,8 @@ def score_detection(
         for photo, seen in zip(own, look(dehazer, task, own, resize, device), strict=True):
             found[photo.path] = seen.boxes
             progress("Detecting", len(found), len(own))
-    scores = Matches(groups, ChainMap(*ranks.gathered(found)), task.confidence).by_group()
+    found = dict(ChainMap(*ranks.gathered(found)))
+    scores = Matches(groups, found, task.confidence).by_group()
     return {DETECTION: {name: [round(each, DECIMALS) for each in values] for name, values in scores.items()}}
 
 

@@ -6,15 +6,13 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-import PIL.Image
 from scipy.special import stdtrit
 
 from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
 from data_shards.progress import Progress
 from data_shards.validation import validated
-from lightning_modules.detection.drawing import draw_boxes
+from lightning_modules.detection.drawing import side_by_side
 from lightning_modules.detection.matching import Matches
 from lightning_modules.detection.scoring import look
 from lightning_modules.detection.task import FEWEST_SCENES, DetectionTask, deal
@@ -112,13 +110,9 @@ def _find(
     for photo, hazy, dehazed in zip(photos, *sides, strict=True):
         before[photo.path], after[photo.path] = hazy.boxes, dehazed.boxes
         if pictures is not None:
-            titled = ((hazy, "hazy"), (dehazed, "dehazed"))
-            both = np.hstack(
-                [draw_boxes(seen, photo.boxes, task.confidence, title) for seen, title in titled]
-            )
             path = pictures / f"{photo.path.replace('/', '-')}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
-            PIL.Image.fromarray(both).save(path, quality=90)
+            side_by_side(hazy, dehazed, photo.boxes, task.confidence).save(path, quality=90)
         progress("Detecting", len(after), len(photos))
     return before, after
 
