@@ -63,7 +63,8 @@ class _Peak(TorchFunctionMode):
 
     def __init__(self, known: set[int]) -> None:
         super().__init__()
-        self.bytes, self._known, self._alive = 0, known, WeakIdKeyDictionary()
+        self.bytes: int = 0
+        self._known, self._alive = known, WeakIdKeyDictionary()
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_modules.layers.padding import at_least
+from lightning_modules.layers.padding import at_least, is_exporting
 from lightning_modules.layers.whole_image import of_whole_image
 
 
@@ -50,7 +50,7 @@ def box_mean(image: Tensor, radius: int) -> Tensor:
         centre = torch.arange(length, device=image.device)
         start, stop = (centre - radius).clamp(min=0), (centre + radius + 1).clamp(max=length)
         # torch keeps a running sum in double precision on the CPU. ONNX Runtime has to be told to.
-        running = image.double().cumsum(2).float() if torch.jit.is_tracing() else image.cumsum(2)
+        running = image.double().cumsum(2).float() if is_exporting() else image.cumsum(2)
         sums = F.pad(running, (0, 0, 1, 0))
         image = (sums.index_select(2, stop) - sums.index_select(2, start)) / (stop - start)[:, None]
         image = image.transpose(2, 3)

@@ -25,6 +25,10 @@ def round_up(length: int, multiple: int) -> int:
     return (length + multiple - 1) // multiple * multiple
 
 
+def is_exporting() -> bool:
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 def at_least(count: int, fewest: int) -> int:
     """`max` without a branch, which an export with free height and width would freeze."""
     return (count + fewest + abs(count - fewest)) // 2

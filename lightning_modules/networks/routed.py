@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from data_shards.errors import InputError, inside
 from lightning_modules.dehazer import Dehazer, Part, TrainingShape
 from lightning_modules.layers.convolutions import conv
-from lightning_modules.layers.padding import SizeRule
+from lightning_modules.layers.padding import SizeRule, is_exporting
 from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
 from lightning_modules.settings import Options
@@ -96,7 +96,7 @@ class Routed(Dehazer):
         output: Tensor = untouched * hazy
         for share, expert in zip(shares, self.experts.values(), strict=True):
             # An export, or a count of operations, cannot branch on the pixels.
-            if hazy.is_meta or torch.jit.is_tracing() or share.any():
+            if hazy.is_meta or is_exporting() or share.any():
                 output = output + share * expert(hazy).clamp(0, 1)
         return output
 

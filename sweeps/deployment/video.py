@@ -67,7 +67,7 @@ class _Writer:
 
     def write_frame(self, pixels: Image, like: av.VideoFrame) -> None:
         if self._early is not None:
-            self._start(*pixels.shape[:2], like)
+            self._start(pixels.shape[0], pixels.shape[1], like)
         frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
             format=self._video.codec_context.pix_fmt,
             dst_colorspace=Colorspace.ITU709,
@@ -115,7 +115,7 @@ def _copy(
         raise InputError(f"its frames are over the limit of {MAX_PIXELS // 10**6} megapixels")
     total = video.frames or round((reader.duration or 0) / av.time_base * (video.guessed_rate or 0))
     for packet in reader.demux(video, *reader.streams.audio):
-        if packet.stream.type == "audio":
+        if isinstance(packet.stream, av.AudioStream):
             for writer in writers if packet.size else ():
                 writer.write_sound(packet, packet.stream.index)
             continue
