@@ -16,6 +16,7 @@ from data_shards.detection.photos import Box
 from data_shards.errors import InputError
 from data_shards.images import Image
 
+EXTRA_PACKAGES = ("pycocotools", "transformers")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
@@ -98,7 +99,7 @@ def load_detector(name: str) -> Detector:
     """One copy for all the trials that a worker runs. The global RNG is left as it was."""
     from torchvision import models
 
-    if not all(map(importlib.util.find_spec, ("pycocotools", "transformers"))):
+    if not all(map(importlib.util.find_spec, EXTRA_PACKAGES)):
         raise InputError("detection is an optional extra. Run: pip install 'hazesweep[detection]'")
     built_in = models.list_models(models.detection)
     if name not in built_in and "/" not in name and not Path(name).is_dir():

@@ -19,6 +19,7 @@ from cluster.tasks import TaskQueue, Work
 from data_shards.own_code.code import using
 from data_shards.progress import Progress
 from lightning_modules.data import scored_readers, training_reader
+from lightning_modules.detection.detectors import EXTRA_PACKAGES
 from lightning_modules.models import build_model
 from lightning_modules.scoring import score_sources
 from lightning_modules.settings import ImageScores, Options
@@ -68,7 +69,7 @@ def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
     weights = {str(each.weights) for each in plan.search.examples if each.weights}
     shards = [source.location for source in plan.sources.values() if "://" not in source.location]
     photos = [str(plan.detection.task.folder)] if plan.detection else []
-    check_nodes(plan.out.resolve(), [*shards, *weights, *photos], installed_versions())
+    check_nodes(plan.out.resolve(), [*shards, *weights, *photos], installed_versions(plan))
     logger.info("Every node sees the storage. Running %d trial(s) at a time.", plan.allocation.slots)
     # Tune's own folder must be shared too.
     scratch = plan.out.resolve() / ".tune"
@@ -153,7 +154,7 @@ def _hazy_scores(plan: Plan, progress: Progress) -> ImageScores:
 def _launch(plan: Plan, record: Record) -> Launched:
     return Launched(
         time=time.time(),
-        versions={"python": platform.python_version(), **installed_versions()},
+        versions={"python": platform.python_version(), **installed_versions(plan)},
         device=plan.allocation.device,
         gpus_per_trial=plan.allocation.gpus,
         planned=plan.search.planned,
@@ -164,10 +165,10 @@ def _launch(plan: Plan, record: Record) -> Launched:
     )
 
 
-def installed_versions() -> dict[str, str]:
+def installed_versions(plan: Plan) -> dict[str, str]:
     """`train` also runs where Ray and Optuna are not installed."""
     found = {}
-    for package in RECORDED_PACKAGES:
+    for package in (*RECORDED_PACKAGES, *(EXTRA_PACKAGES if plan.detection else ())):
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found
