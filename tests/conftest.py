@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# Before any test imports ONNX Runtime, which would report to Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -5,11 +5,11 @@ some of the others. A trace freezes Python's branches without a word, which is w
 """
 
 import io
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -94,6 +94,10 @@ def _traced(network: nn.Module) -> bytes:
 
 @torch.no_grad()
 def _differences(network: nn.Module, graph: bytes) -> list[float]:
+    # ONNX Runtime reports to Microsoft from the moment it starts, unless this is set by then.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
