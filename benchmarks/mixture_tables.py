@@ -2,12 +2,12 @@
 
 import dataclasses
 import itertools
-import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.measuring import write_sweep
 from data_shards.progress import silent
 from sweeps.analysis.response import shares_of
 from sweeps.config.simplex import MixtureRegion
@@ -25,6 +25,7 @@ SYNTHETIC = {
     "patchy": ("Dense_Haze_NTIRE19/GT", {"density": "medium", "pattern": "patchy"}),
     "dense": ("SOTS/outdoor/gt", {"density": "dense"}),
 }
+TRIAL = {"crop": 32, "batch": 6, "lr": 3e-3}
 NETWORKS = {"antn": {"name": "antn", "width": 8, "repeats": 1, "grid": "1x1"}, "aod_net": {"name": "aod_net"}}
 
 
@@ -47,22 +48,21 @@ def pool_of(count: int) -> list[str]:
     return [region.whole_ratio(shares) for shares in [np.full(count, 1 / count), *draws]]
 
 
-def train_table(data: Path, out: Path, network: str, count: int, steps: int) -> Table:
+def train_table(data: Path, out: Path, network: str, count: int, steps: int, schedule: str) -> Table:
     sources = {name: {"path": str(data / folder), "val": 10} for name, folder in REAL.items()}
     for name, (folder, haze) in list(SYNTHETIC.items())[: count - len(REAL)]:
         sources[name] = {"path": str(data / folder), "val": 10, "test": 0, "haze": haze}
     sweep = {
         "sources": sources,
-        "trial": {"model": NETWORKS[network], "crop": 32, "batch": 6, "lr": 3e-3, "steps": steps},
+        "trial": {"model": NETWORKS[network], **TRIAL, "steps": steps, "schedule": schedule},
         "space": {"mixture": "simplex"},
         "search": {"method": "mixture", "seeds": SEEDS, "confirm": 0},
         "resize": 96,
         "validate_every": steps // 4,
     }
-    name = f"{network}-{count}-{steps}"
+    name = f"{network}-{count}-{steps}-{schedule}"
     out.mkdir(parents=True, exist_ok=True)
-    (out / f"{name}.yaml").write_text(json.dumps(sweep))
-    plan = make_plan(SweepFile(out / f"{name}.yaml"), out / name, silent)
+    plan = make_plan(SweepFile(write_sweep(out / f"{name}.yaml", sweep)), out / name, silent)
     full = [plan.space.configuration({"mixture": ratio}) for ratio in pool_of(count)]
     branches = [branch(plan.space, {"mixture": ratio}) for ratio in design(plan.space.regions["mixture"])]
     plan = dataclasses.replace(plan, search=Listed(full + branches, plan.seeds))

@@ -100,11 +100,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/mixture-benchmark"))
     parser.add_argument("--network", choices=NETWORKS, default="antn")
     parser.add_argument("--sources", type=int, choices=(3, 6), default=3)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--schedule", default="final_quarter")
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     table = train_table(
-        arguments.data.resolve(), arguments.out, arguments.network, arguments.sources, arguments.steps
+        arguments.data.resolve(),
+        arguments.out,
+        arguments.network,
+        arguments.sources,
+        arguments.steps,
+        arguments.schedule,
     )
     cost, confirming = (
         BRANCH_SHARE + len(table.design) * (1 - BRANCH_SHARE),

@@ -1,5 +1,7 @@
 """The rows that differ from the leader in nothing but their mixture."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from data_shards.errors import InputError
@@ -95,7 +97,7 @@ class Peers:
         """The rows of equal weights, natural weights and the best single source, where they were trained."""
         records = [self.record.header.sources[name] for name in self.sources]
         sizes = np.array([source.splits["train"] - source.masked for source in records])
-        tests = {
+        tests: dict[str, Callable[[Floats], bool]] = {
             "equal": lambda shares: np.abs(shares - 1 / len(shares)).max() < SAME_SHARE,
             "natural": lambda shares: np.abs(shares - sizes / sizes.sum()).max() < SAME_SHARE,
             "best single": lambda shares: shares.max() == 1,
