@@ -49,7 +49,7 @@ def run_with_tune(
             ),
             tune_config=tune.TuneConfig(
                 search_alg=feed,
-                scheduler=_Scheduler(),
+                scheduler=_Scheduler(),  # type: ignore[no-untyped-call]
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
