@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 from ray import train
-from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -42,7 +42,7 @@ class TrainGroup:
 
     def __call__(self, payload: str, send: Callable[[str], None]) -> Result:
         if self._mailbox is None:
-            self._mailbox = ray.remote(num_cpus=0)(_Mailbox).remote(self._ranks)  # type: ignore[arg-type]
+            self._mailbox = ray.remote(num_cpus=0)(_Mailbox).remote(self._ranks)
             threading.Thread(target=self._fit, daemon=True).start()
         self._mailbox.hand_out.remote(payload)
         results: dict[int, Result] = {}

@@ -46,7 +46,9 @@ def _join(rank: int, count: int, has_gpu: bool) -> None:
         listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         port, descriptor = listener.getsockname()[1], listener.detach()
     host, port = broadcast_from_rank_zero((host, port))
-    store = distributed.TCPStore(host, port, count, rank == 0, PATIENCE, master_listen_fd=descriptor)
+    store = distributed.TCPStore(  # type: ignore[attr-defined]
+        host, port, count, rank == 0, PATIENCE, master_listen_fd=descriptor
+    )
     # Gloo beside NCCL, so that ranks can agree on small things without waiting for their GPUs.
     backend = "cpu:gloo,cuda:nccl" if has_gpu else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=PATIENCE)
