@@ -33,7 +33,7 @@ class GlobalBatchNorm(nn.BatchNorm2d):
         mean = total / size
         variance = squares / size - mean.square()
         self._track(mean, variance * size / (size - 1))
-        scale = (variance + self.eps).rsqrt().float()[:, None, None]
+        scale: Tensor = (variance + self.eps).rsqrt().float()[:, None, None]
         centred: Tensor = exact - mean.float()[:, None, None]
         if not self.affine:
             return (centred * scale).to(x.dtype)
