@@ -1,4 +1,5 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 BIN := .venv/bin
 KUBERNETES := $(CURDIR)/.venv/kubernetes
 # Tests that start Ray do so only in a network namespace with nothing but loopback, and skip elsewhere.
@@ -22,6 +23,10 @@ test-clusters: .venv/.installed-dev
 		--channel conda-forge kubernetes-server kubernetes-client etcd
 	$(BIN)/pytest -q -rs --durations=0 --durations-min=5 tests/clusters_real
 
+# DATA holds the datasets that docs/performance.md lists. ONLY names some of the benchmarks.
+bench: .venv/.installed-bench
+	$(ISOLATED) $(BIN)/python -m benchmarks --data $(DATA) $(ONLY)
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,6 +40,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/.installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/.installed

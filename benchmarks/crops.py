@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=45, help="size of the temporary set")
     parser.add_argument("--seconds", type=float, default=1, help="CPU seconds per reader and round")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--stores", action="store_true", help="add LMDB and LitData, which you install")
+    parser.add_argument("--stores", action="store_true", help="add LMDB and LitData")
     options = parser.parse_args()
     for data in options.data:
         with tempfile.TemporaryDirectory() as name:

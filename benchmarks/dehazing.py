@@ -4,9 +4,6 @@ PHOTOS is a folder of hazy photos, and MODEL a trained network, such as an `ffa_
 """
 
 import argparse
-import resource
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +13,7 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio
 
 import sweeps
+from benchmarks.measuring import HAZESWEEP, python, write_sweep
 from data_shards.images import Image, decode, encode_png
 from data_shards.ingest.files import images_among
 from lightning_modules.checkpoints import exported_checkpoint
@@ -39,10 +37,14 @@ def agreement(model: str, photos: list[Image], tiles: list[int]) -> None:
 
 def memory(model: str, photo: Image, scratch: Path) -> None:
     (path := scratch / "large.png").write_bytes(encode_png(photo))
-    began = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "sweeps", "dehaze", model, path, scratch / "large"], check=True)
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print(f"Peak resident memory: {peak:.2f} GiB (target: under 4), in {time.perf_counter() - began:.0f} s")
+    seconds, peak = python(*HAZESWEEP, "dehaze", model, path, scratch / "large")
+    print(f"Peak resident memory: {peak / 1024:.2f} GiB (target: under 4), in {seconds:.0f} s")
+
+
+def small_ffa_net(data: Path, scratch: Path) -> str:
+    trial = {"model": {"name": "ffa_net", "blocks": 1}, "crop": 48, "batch": 4, "lr": 5e-4, "steps": 200}
+    sweep = write_sweep(scratch / "ffa.yaml", {"sources": {"only": data}, "trial": trial})
+    return sweeps.train(sweep, scratch / "ffa").folder
 
 
 def overhead(photos: list[Image], count: int, scratch: Path) -> None:
@@ -62,7 +64,7 @@ def overhead(photos: list[Image], count: int, scratch: Path) -> None:
     began = time.perf_counter()
     sweeps.dehaze(model, folder, scratch / "call")
     called = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "sweeps", "dehaze", model, folder, scratch / "command"], check=True)
+    python(*HAZESWEEP, "dehaze", model, folder, scratch / "command")
     print(f"{count} photos through the bare gunet on {device.type}: {bare:.1f} s")
     for label, seconds in (("sweeps.dehaze", called - began), ("The command", time.perf_counter() - called)):
         print(f"{label}: {seconds:.1f} s, {seconds / bare:.2f}x (target: at most 1.2x)")
@@ -87,7 +89,10 @@ def main() -> None:
     parts = ["memory", "agreement", "overhead", "onnx"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("model")
+    parser.add_argument("model", help="A trained network.")
+    parser.add_argument(
+        "--train", action="store_true", help="MODEL is a dataset to train a small ffa_net on."
+    )
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--scale", type=float, default=1, help="Shrinks every image, for a quick try.")
     parser.add_argument("--tiles", type=int, nargs="+", default=[1024, 512])
@@ -100,7 +105,8 @@ def main() -> None:
     paths = images_among(map(str, options.photos.iterdir()))[:3]
     photos = [resized(decode(Path(path).read_bytes()), 1600, 1200) for path in paths]
     with tempfile.TemporaryDirectory() as scratch:
-        # First, since a child's peak starts from its parent's.
+        if options.train:
+            options.model = small_ffa_net(Path(options.model).resolve(), Path(scratch))
         if "memory" in options.only:
             memory(options.model, resized(photos[0], 5000, 3000), Path(scratch))
         if "agreement" in options.only:

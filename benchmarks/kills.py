@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.throughput import write_sweep
+from benchmarks.throughput import tiny_sweep
 from sweeps.analysis.leaderboard import rank
 from sweeps.execution.pausing import EXIT_STATUS
 from sweeps.record.entries import Ended, Started
@@ -40,7 +40,7 @@ class Sweep:
         self.rates = 6
 
     def start(self) -> None:
-        path = write_sweep(
+        path = tiny_sweep(
             self.folder,
             # With batch norm, a moving average and two stages, there is much to restore.
             trial={

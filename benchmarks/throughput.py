@@ -1,12 +1,7 @@
-"""What scheduling costs.
+"""How busy the scheduler keeps many workers: `python -m benchmarks.throughput`.
 
-    python -m benchmarks.throughput slots --workers 64 --trials 2000 --seconds 10
-    python -m benchmarks.throughput ranks
-
-`slots` runs a real grid, record and Tune on real Ray workers of about 150 MB each, whose trials only sleep
-and report. Busy time is counted from when every worker is up until the last trial starts.
-`ranks` times one more five-step trial on two ranks, beside Tune with a fresh TorchTrainer for each trial.
-That stock trainer listens on every interface, so run it in a network namespace, as `make test` does.
+It runs a real grid, record and Tune on real Ray workers of about 150 MB each, whose trials only sleep and
+report. Busy time is counted from when every worker is up until the last trial starts.
 """
 
 import argparse
@@ -22,12 +17,12 @@ import numpy as np
 import PIL.Image
 import psutil
 
-from cluster.environment import environment
+from benchmarks.measuring import write_sweep
 from cluster.local import local_ray
 from cluster.tasks import Result
 
 
-def write_sweep(folder: Path, trial: dict, **sections: dict) -> Path:
+def tiny_sweep(folder: Path, trial: dict, **sections: dict) -> Path:
     """A sweep on twelve small generated pairs."""
     if not (folder / "pairs").exists():
         for number, coarse in enumerate(np.random.default_rng(0).integers(0, 200, (12, 6, 6, 3), np.uint8)):
@@ -41,8 +36,7 @@ def write_sweep(folder: Path, trial: dict, **sections: dict) -> Path:
         "search": {"confirm": 0},
         **sections,
     }
-    (folder / "sweep.yaml").write_text(json.dumps(sweep))
-    return folder / "sweep.yaml"
+    return write_sweep(folder / "sweep.yaml", sweep)
 
 
 def _rates(trials: int) -> dict:
@@ -64,7 +58,7 @@ def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
     from sweeps.execution.driver import carry_out
     from sweeps.execution.plan import make_plan
 
-    plan = make_plan(SweepFile(write_sweep(folder, {}, space=_rates(trials))), folder / "run", silent)
+    plan = make_plan(SweepFile(tiny_sweep(folder, {}, space=_rates(trials))), folder / "run", silent)
     plan = replace(plan, allocation=replace(plan.allocation, slots=workers))
     scores, usage = {"only": {"psnr": [20.0] * 3, "ssim": [0.8] * 3}}, {}
 
@@ -92,80 +86,10 @@ def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
     }
 
 
-def stock_rank(config: dict) -> None:
-    import pytorch_lightning as pl
-    import torch
-    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment, prepare_trainer
-
-    from lightning_modules.networks.aod_net import AODNet
-
-    class Module(pl.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.network = AODNet()
-
-        def training_step(self, batch):
-            return torch.nn.functional.l1_loss(self.network(batch), batch)
-
-        def configure_optimizers(self):
-            return torch.optim.Adam(self.parameters(), config["lr"])
-
-    trainer = pl.Trainer(
-        max_steps=5, barebones=True, strategy=RayDDPStrategy(), plugins=[RayLightningEnvironment()]
-    )
-    prepare_trainer(trainer).fit(Module(), torch.utils.data.DataLoader(torch.rand(10, 3, 32, 32)))
-
-
-def stock_trial(scratch: str, config: dict) -> dict:
-    from ray import train
-    from ray.train.torch import TorchTrainer
-
-    TorchTrainer(
-        stock_rank,
-        train_loop_config=config,
-        scaling_config=train.ScalingConfig(num_workers=2),
-        run_config=train.RunConfig(storage_path=scratch),
-    ).fit()
-    return {"ended": time.time()}
-
-
-def ranks(folder: Path) -> dict:
-    import sweeps
-    from sweeps.record.entries import Ended
-    from sweeps.record.record import RecordReader
-
-    resources = {"gpus_per_trial": 0, "workers_per_trial": 2, "concurrent_trials": 1}
-    board = sweeps.run(write_sweep(folder, {}, space=_rates(40), resources=resources), folder / "run")
-    assert {row.status for row in board.rows} == {"finished"}
-    ours = [entry.time for entry in RecordReader(folder / "run").catch_up() if isinstance(entry, Ended)]
-    # The third core is for the trial's own driver.
-    with environment({"RAY_AIR_NEW_OUTPUT": "0"}), local_ray(cpus=3, gpus=0) as scratch:
-        from ray import tune
-
-        results = tune.Tuner(
-            partial(stock_trial, str(scratch)),
-            param_space={"lr": tune.loguniform(1e-5, 1e-3)},
-            tune_config=tune.TuneConfig(num_samples=3, max_concurrent_trials=1),
-            run_config=tune.RunConfig(storage_path=str(scratch), verbose=0),
-        ).fit()
-        stock = [result.metrics["ended"] for result in results]
-    sides = {"hazesweep": ours, "Tune with Ray Train": stock}
-    return {name: round(np.ptp(ends) / (len(ends) - 1), 3) for name, ends in sides.items()}
-
-
-def main() -> None:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["slots", "ranks"])
     parser.add_argument("--workers", type=int, default=64)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--seconds", type=float, default=10)
-    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.what == "slots":
-            print(json.dumps(slots(Path(folder), options.workers, options.trials, options.seconds)))
-        else:
-            print(json.dumps(ranks(Path(folder))))
-
-
-if __name__ == "__main__":
-    main()
+        print(json.dumps(slots(Path(folder), **vars(parser.parse_args()))))

@@ -55,7 +55,7 @@ def _bytes_per_pixel(network: Dehazer, device: torch.device) -> float:
     weights = {tensor.untyped_storage().data_ptr() for tensor in network.state_dict().values()}
     with torch.no_grad(), _Peak(weights) as peak:
         network(probe)
-    return _HEADROOM * peak.bytes / _PROBE_SIDE**2
+    return float(_HEADROOM * peak.bytes / _PROBE_SIDE**2)
 
 
 class _Peak(TorchFunctionMode):

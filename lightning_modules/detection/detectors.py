@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from data_shards.detection.photos import Box
 from data_shards.errors import InputError
+from data_shards.extras import require_extra
 from data_shards.images import Image
 
 EXTRA_PACKAGES = ("pycocotools", "transformers")
@@ -99,8 +99,7 @@ def load_detector(name: str) -> Detector:
     """One copy for all the trials that a worker runs. The global RNG is left as it was."""
     from torchvision import models
 
-    if not all(map(importlib.util.find_spec, EXTRA_PACKAGES)):
-        raise InputError("detection is an optional extra. Run: pip install 'hazesweep[detection]'")
+    require_extra("detection", "a detector", *EXTRA_PACKAGES)
     built_in = models.list_models(models.detection)
     if name not in built_in and "/" not in name and not Path(name).is_dir():
         raise InputError(

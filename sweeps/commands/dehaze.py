@@ -5,13 +5,13 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from data_shards.errors import InputError
+from data_shards.extras import require_extra
 from data_shards.progress import Progress, silent
 from lightning_modules.deployment.inference import Restorer
 from lightning_modules.settings import Options
 from sweeps.commands import PathLike
 from sweeps.deployment.dehazing import Dehazed, Failure, Pipeline
 from sweeps.deployment.destinations import check_destinations
-from sweeps.deployment.extras import require_extra
 from sweeps.deployment.inputs import Listing, list_inputs
 from sweeps.evaluation.lookup import FoundModel, find_model
 from sweeps.evaluation.result import inert

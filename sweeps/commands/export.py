@@ -7,6 +7,7 @@ import torch
 from pydantic import BaseModel
 
 from data_shards.errors import InputError
+from data_shards.extras import require_extra
 from data_shards.files import replacing
 from data_shards.own_code.code import using
 from lightning_modules.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
@@ -15,7 +16,6 @@ from lightning_modules.settings import Options
 from sweeps.commands import PathLike
 from sweeps.deployment.card import ExportedFile, model_card, trial_of
 from sweeps.deployment.destinations import check_destinations
-from sweeps.deployment.extras import require_extra
 from sweeps.evaluation.lookup import FoundModel, find_model
 
 FORMATS = ("safetensors", "onnx")

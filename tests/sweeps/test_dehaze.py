@@ -13,10 +13,10 @@ import skimage.data
 import torch
 
 import sweeps
+from data_shards import extras
 from data_shards.errors import InputError
 from lightning_modules.checkpoints import save_checkpoint
 from lightning_modules.models import build_model, resolve_model
-from sweeps.deployment import extras
 
 PHOTO = skimage.data.chelsea()[::4, ::4] // 2 + 100
 
@@ -204,7 +204,7 @@ def test_a_damaged_video_is_named_and_leaves_no_file():
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     Path("v.mp4").touch()
-    with pytest.raises(InputError, match=r"hazesweep\[video\]"):
+    with pytest.raises(InputError, match=r"\.\[video\]"):
         sweeps.dehaze("dcp", "v.mp4", "out")
-    with pytest.raises(InputError, match=r"hazesweep\[onnx\]"):
+    with pytest.raises(InputError, match=r"\.\[onnx\]"):
         sweeps.export("dcp", "out")

@@ -97,5 +97,5 @@ def test_a_detector_that_cannot_be_had_is_a_users_mistake(name, message):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocotools", None)
-    with pytest.raises(InputError, match=r"pip install 'hazesweep\[detection\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[detection\]'"):
         load_detector(DEFAULT_DETECTOR)

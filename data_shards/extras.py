@@ -7,4 +7,6 @@ from data_shards.errors import InputError
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(f"{purpose} needs {' and '.join(missing)}. Run: pip install 'hazesweep[{extra}]'")
+        raise InputError(
+            f"{purpose} needs {' and '.join(missing)}. In hazesweep's checkout, run: pip install '.[{extra}]'"
+        )
