@@ -16,6 +16,10 @@ class Part:
     """What the method is handed."""
     loss: Mapping[str, float] | None = None
     """Takes the place of the trial's loss, unless the stage sets its own."""
+    takes_loss: bool = True
+    """False if the method has losses of its own. These facts are here so that a plan needs no Lightning."""
+    has_teacher: bool = False
+    suits_several_ranks: bool = True
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ from data_shards.detection.photos import Photo, Scene
 DETECTION = "detection"
 """Stands where a source's name does, among a job's scores."""
 DETECTION_METRICS = ("map50", "map50_95", "precision", "recall", "f1")
-DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-DEFAULT_CONFIDENCE = 0.5
 FEWEST_SCENES = 10
 """With fewer, these scores move in jumps, and no interval is given."""
 MOST_GROUPS = 30

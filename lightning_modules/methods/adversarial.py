@@ -29,10 +29,6 @@ def _only_side(pairs: Pairs) -> tuple[str, Tensor]:
 class Adversarial(TrainingMethod):
     """Every loss sees one side alone. Clear crops wait a step, so none meets its own hazy crop."""
 
-    uses_image_loss = False
-    # Its pool of earlier outputs would be one per rank, which is another experiment.
-    suits_several_ranks = False
-
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._waiting: list[tuple[Tensor, float]] = []

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,17 +31,14 @@ def _predict(network: Dehazer, images: Tensor) -> Prediction:
 class TrainingMethod(LightningModule):
     """Trains one part of a dehazer for one stage. A subclass says what the loss of some pairs is."""
 
-    uses_image_loss: ClassVar[bool] = True
-    has_teacher: ClassVar[bool] = False
-    suits_several_ranks: ClassVar[bool] = True
-
     def __init__(self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str]) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.dehazer = dehazer.eval().requires_grad_(False)
         self.stage = stage
-        self.image_loss = WeightedLoss(stage.loss) if self.uses_image_loss else None
-        self.network: Any = dehazer.parts()[stage.part].network
+        part = dehazer.parts()[stage.part]
+        self.image_loss = WeightedLoss(stage.loss) if part.takes_loss else None
+        self.network: Any = part.network
         self.average = copy.deepcopy(dehazer) if stage.ema else None
         self.learner().train().requires_grad_(True)
         self._norms = make_global(self.learner()) if ranks.count() > 1 else []

@@ -37,8 +37,6 @@ def _router(dehazer: Dehazer) -> Routed:
 class Classifier(TrainingMethod):
     """Cross-entropy on both sides of each pair: the clear one is `none`."""
 
-    uses_image_loss = False
-
     def learner(self) -> nn.Module:
         return _router(self.dehazer).classifier
 

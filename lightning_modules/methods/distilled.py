@@ -20,8 +20,6 @@ class Teacher(TrainingMethod):
 class Distilled(TrainingMethod):
     """The student sees the hazy image, and can be held to the frozen teacher's features of the clear one."""
 
-    has_teacher = True
-
     def learner(self) -> nn.Module:
         student: nn.Module = self.network.student
         return student

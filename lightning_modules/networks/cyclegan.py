@@ -90,7 +90,8 @@ class CycleGAN(Dehazer):
         return clear
 
     def parts(self) -> dict[str, Part]:
-        return {"network": Part("adversarial", self)}
+        # Its pool of earlier outputs would be one per rank, which is another experiment.
+        return {"network": Part("adversarial", self, takes_loss=False, suits_several_ranks=False)}
 
     def check_training(self, shape: TrainingShape) -> None:
         JUDGED_SIZE.check(shape)

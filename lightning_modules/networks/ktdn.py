@@ -110,7 +110,10 @@ class KTDN(Dehazer):
         return self.student.predict(hazy)
 
     def parts(self) -> dict[str, Part]:
-        return {"teacher": Part("teacher", self.teacher, loss={"l1": 1}), "student": Part("distilled", self)}
+        return {
+            "teacher": Part("teacher", self.teacher, loss={"l1": 1}),
+            "student": Part("distilled", self, has_teacher=True),
+        }
 
     def check_training(self, shape: TrainingShape) -> None:
         SIZE.check(shape)

@@ -131,7 +131,7 @@ class Routed(Dehazer):
         ]
 
     def parts(self) -> dict[str, Part]:
-        parts = {"classifier": Part("classifier", self)}
+        parts = {"classifier": Part("classifier", self, takes_loss=False)}
         for route, expert in self.experts.items():
             for name, part in expert.parts().items():
                 # A teacher sees no haze, so every clear image serves it.

@@ -12,7 +12,8 @@ from rich.cells import cell_len, chop_cells
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import print_json
 from sweeps.reporting.exports import as_csv, as_latex, as_markdown
-from sweeps.reporting.table import Column, columns, notes, printable, title
+from sweeps.reporting.printable import printable
+from sweeps.reporting.table import Column, columns, notes, title
 
 TABLE_ROWS = 50
 MOST_MESSAGES = 5

@@ -7,12 +7,10 @@ import typer
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules.detection.task import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
+from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
 from sweeps.cli.arguments import Format
 from sweeps.cli.output import print_json, print_table, setting
 from sweeps.cli.progress import reporting
-from sweeps.evaluation.result import DetectionEvaluation, Evaluation
-from sweeps.reporting.table import printable
 
 app = typer.Typer()
 
@@ -94,6 +92,8 @@ def evaluate(
     format: Format = "table",
 ) -> None:
     """Score a dehazer, or some other method's outputs, on held-out pairs or by what a detector finds."""
+    from sweeps.cli.evaluation_view import print_evaluation
+
     with reporting() as progress:
         evaluation = sweeps.evaluate(
             model,
@@ -111,12 +111,7 @@ def evaluate(
             pictures=pictures,
             progress=progress,
         )
-    if format == "json":
-        print_json(evaluation)
-    elif isinstance(evaluation, DetectionEvaluation):
-        _print_detection(evaluation)
-    else:
-        _print_evaluation(evaluation)
+    print_evaluation(evaluation, format)
 
 
 def _renames(listed: list[str]) -> dict[str, str]:
@@ -124,56 +119,3 @@ def _renames(listed: list[str]) -> dict[str, str]:
     if any(len(pair) != 2 for pair in pairs):
         raise InputError("--classes: write each as old=new, as in --classes van=car,rider=person.")
     return {old.strip(): new.strip() for old, new in pairs}
-
-
-def _print_detection(evaluation: DetectionEvaluation) -> None:
-    changes = evaluation.change
-    rows = [
-        ["hazy", *(f"{evaluation.hazy[name]:.4f}" for name in changes)],
-        ["dehazed", *(f"{getattr(evaluation, name):.4f}" for name in changes)],
-        ["change", *(f"{each.value:+z.4f}" for each in changes.values())],
-    ]
-    if reaches := [f"±{each.high - each.value:.4f}" for each in changes.values() if each.high is not None]:
-        rows.append(["95% interval", *reaches])
-    print_table(["", *changes], rows)
-    print()
-    print_table(
-        ["AP50", "hazy", "dehazed"],
-        (
-            [printable(name), *(f"{ap:.4f}" for ap in both.values())]
-            for name, both in evaluation.classes.items()
-        ),
-    )
-    scored = f"{evaluation.objects:,} objects in {evaluation.photos:,} photos (--split {evaluation.split})"
-    print(f"\n{scored}; {evaluation.protocol}.")
-    print(
-        f"Boxes are drawn in {evaluation.pictures}."
-        if evaluation.pictures
-        else "--pictures DIR draws the boxes."
-    )
-    for note in evaluation.notes:
-        print(printable(note))
-
-
-def _print_evaluation(evaluation: Evaluation) -> None:
-    metrics = list(next(iter(evaluation.sources.values())))
-    means = list(evaluation.sources.items())
-    if len(means) > 1:
-        means.append(("mean of sources", dict(evaluation)))
-    print_table(
-        ["source", *metrics], ([name, *(f"{row[metric]:.4f}" for metric in metrics)] for name, row in means)
-    )
-    print(f"\n{evaluation.pairs} pairs (--split {evaluation.split}); {evaluation.protocol}.")
-    if evaluation.model is not None and evaluation.macs is not None:
-        print(
-            f"{setting(evaluation.model)}: {evaluation.parameters:,} parameters, {evaluation.macs / 1e9:.3g} "
-            f"GMACs at 256x256, {evaluation.seconds_per_image:.3g} s per image on {evaluation.device}."
-        )
-    if evaluation.confusion:
-        print(f"\nThe classifier's accuracy is {evaluation.accuracy:.3f}, with the clear images as none:")
-        print_table(
-            ["true", *(f"called {name}" for name in evaluation.confusion)],
-            ([true, *map(str, counts.values())] for true, counts in evaluation.confusion.items()),
-        )
-    for note in evaluation.notes:
-        print(note)

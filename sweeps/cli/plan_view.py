@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 from sweeps.cli.output import duration, print_table, setting
-from sweeps.reporting.table import printable
+from sweeps.reporting.printable import printable
 
 if TYPE_CHECKING:
     from sweeps.execution.checking import Checked

@@ -9,6 +9,7 @@ import sweeps
 from sweeps.cli.arguments import Format, RunPath
 from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
+from sweeps.reporting.printable import printable
 
 app = typer.Typer()
 
@@ -51,6 +52,4 @@ def report(
     if format == "json":
         print_json(written)
     else:
-        from sweeps.reporting.table import printable
-
         print(*map(printable, [written.sentence, *written.notes, f"Report: {written.path}"]), sep="\n")

@@ -24,12 +24,8 @@ from pydantic import (
 
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
-from lightning_modules.detection.task import (
-    DEFAULT_CONFIDENCE,
-    DEFAULT_DETECTOR,
-    DETECTION,
-    DETECTION_METRICS,
-)
+from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
+from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
 from lightning_modules.settings import Optimisation, Options, Steps, Strict
 
 MOST_SOURCES = 10

@@ -17,7 +17,6 @@ from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.losses import LOSSES
 from lightning_modules.losses.terms import resolve_terms
 from lightning_modules.losses.weighted import WeightedLoss
-from lightning_modules.methods import METHODS
 from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
 from lightning_modules.settings import Optimisation, Options, StageSettings
@@ -77,7 +76,7 @@ class Resolver:
         with inside("augment"):
             policies = source_policies(written["augment"], list(self._sources))
         with inside("loss"):
-            takes_loss = METHODS[dehazer.parts()[part].method].uses_image_loss
+            takes_loss = dehazer.parts()[part].takes_loss
             loss = resolve_terms(written["loss"]) if takes_loss else {}
         settings = StageSettings(
             **{field: written[field] for field in Optimisation.model_fields},
@@ -181,7 +180,7 @@ def _built(model: str, *own_code: str | None) -> Dehazer:
 def _check_teacher(stages: list[StageSettings], dehazer: Dehazer, trial: Trial) -> None:
     methods = [dehazer.parts()[stage.part].method for stage in stages]
     for name in stages[-1].loss:
-        if LOSSES[name].needs_teacher and not METHODS[methods[-1]].has_teacher:
+        if LOSSES[name].needs_teacher and not dehazer.parts()[stages[-1].part].has_teacher:
             raise InputError(
                 "only a student, such as ktdn's, has a teacher. Remove this loss.", ("loss", name)
             )

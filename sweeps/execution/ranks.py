@@ -9,8 +9,6 @@ from sweeps.search.base import Search
 def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
     if ranks == 1:
         return
-    from lightning_modules.methods import METHODS  # Lightning takes a while to import.
-
     for path, values in sweep.space.items():
         if path.rpartition(".")[2] == "batch":
             if not isinstance(values, list):
@@ -26,7 +24,7 @@ def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
             _check_batch(stage.batch, ranks, ("trial", "batch"))
     for model in {str(each.settings.model): each.settings.model for each in search.examples}.values():
         for part in build_model(model).parts().values():
-            if not METHODS[part.method].suits_several_ranks:
+            if not part.suits_several_ranks:
                 raise InputError(
                     f"{model['name']} needs {part.method.partition('_')[0]} training here, which runs on one "
                     "device only. Give each trial one GPU or worker in `resources`, or sweep it apart.",

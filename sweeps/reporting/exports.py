@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import setting
-from sweeps.reporting.table import Column, columns, notes, printable, title
+from sweeps.reporting.printable import printable
+from sweeps.reporting.table import Column, columns, notes, title
 
 _PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
 _MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")

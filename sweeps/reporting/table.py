@@ -9,6 +9,7 @@ from lightning_modules.settings import Means
 from sweeps.analysis.certainty import RISK
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import duration, setting
+from sweeps.reporting.printable import printable
 
 MOST_SETTINGS = 5
 Kind = Literal["rank", "trial", "setting", "score", "gap", "source", "other metric", "seeds", "steps", "time"]
@@ -130,11 +131,6 @@ def decimals(board: Leaderboard, metric: str) -> int:
 
 def number(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:z.{digits}f}"
-
-
-def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would act on."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _mean(means: Means, source: str, metric: str) -> float | None:

@@ -143,6 +143,16 @@ def test_reading_a_run_imports_no_torch_or_ray(sweep_file, command):
     assert not imported & {"torch", "ray", "optuna", "wandb", "cv2"}
 
 
+def test_planning_a_sweep_leaves_the_wait_for_lightning_to_the_workers(sweep_file):
+    plan = f"make_plan(SweepFile({str(sweep_file(GRID))!r}), None, lambda *_: None)"
+    script = f"""import sys, sweeps.execution.driver
+from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.plan import make_plan
+{plan}
+assert "pytorch_lightning" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_run_from_a_newer_version_is_not_misread(sweep_file, hazesweep):
     sweeps.train(sweep_file())
     header = Path("runs/tiny/run.json")

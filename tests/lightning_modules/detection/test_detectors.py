@@ -10,8 +10,8 @@ from huggingface_hub import try_to_load_from_cache
 from torchvision import models
 
 from data_shards.errors import InputError
+from lightning_modules.detection import DEFAULT_DETECTOR
 from lightning_modules.detection.detectors import load_detector
-from lightning_modules.detection.task import DEFAULT_DETECTOR
 
 
 @pytest.fixture(autouse=True)

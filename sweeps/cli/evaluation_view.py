@@ -1,0 +1,67 @@
+"""What `evaluate` prints."""
+
+from sweeps.cli.output import print_json, print_table, setting
+from sweeps.evaluation.result import DetectionEvaluation, Evaluation
+from sweeps.reporting.printable import printable
+
+
+def print_evaluation(evaluation: Evaluation | DetectionEvaluation, format: str) -> None:
+    if format == "json":
+        print_json(evaluation)
+    elif isinstance(evaluation, DetectionEvaluation):
+        _print_detection(evaluation)
+    else:
+        _print_pairs(evaluation)
+
+
+def _print_detection(evaluation: DetectionEvaluation) -> None:
+    changes = evaluation.change
+    rows = [
+        ["hazy", *(f"{evaluation.hazy[name]:.4f}" for name in changes)],
+        ["dehazed", *(f"{getattr(evaluation, name):.4f}" for name in changes)],
+        ["change", *(f"{each.value:+z.4f}" for each in changes.values())],
+    ]
+    if reaches := [f"±{each.high - each.value:.4f}" for each in changes.values() if each.high is not None]:
+        rows.append(["95% interval", *reaches])
+    print_table(["", *changes], rows)
+    print()
+    print_table(
+        ["AP50", "hazy", "dehazed"],
+        (
+            [printable(name), *(f"{ap:.4f}" for ap in both.values())]
+            for name, both in evaluation.classes.items()
+        ),
+    )
+    scored = f"{evaluation.objects:,} objects in {evaluation.photos:,} photos (--split {evaluation.split})"
+    print(f"\n{scored}; {evaluation.protocol}.")
+    print(
+        f"Boxes are drawn in {evaluation.pictures}."
+        if evaluation.pictures
+        else "--pictures DIR draws the boxes."
+    )
+    for note in evaluation.notes:
+        print(printable(note))
+
+
+def _print_pairs(evaluation: Evaluation) -> None:
+    metrics = list(next(iter(evaluation.sources.values())))
+    means = list(evaluation.sources.items())
+    if len(means) > 1:
+        means.append(("mean of sources", dict(evaluation)))
+    print_table(
+        ["source", *metrics], ([name, *(f"{row[metric]:.4f}" for metric in metrics)] for name, row in means)
+    )
+    print(f"\n{evaluation.pairs} pairs (--split {evaluation.split}); {evaluation.protocol}.")
+    if evaluation.model is not None and evaluation.macs is not None:
+        print(
+            f"{setting(evaluation.model)}: {evaluation.parameters:,} parameters, {evaluation.macs / 1e9:.3g} "
+            f"GMACs at 256x256, {evaluation.seconds_per_image:.3g} s per image on {evaluation.device}."
+        )
+    if evaluation.confusion:
+        print(f"\nThe classifier's accuracy is {evaluation.accuracy:.3f}, with the clear images as none:")
+        print_table(
+            ["true", *(f"called {name}" for name in evaluation.confusion)],
+            ([true, *map(str, counts.values())] for true, counts in evaluation.confusion.items()),
+        )
+    for note in evaluation.notes:
+        print(note)
