@@ -4,8 +4,6 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from data_shards.detection.photos import Photo, Scene
 from data_shards.errors import InputError
 from data_shards.overlap import same_photos
@@ -16,6 +14,8 @@ MOST_VAL, MOST_TEST = 200, 1000
 
 def group_scenes(photos: Sequence[Photo]) -> list[Scene]:
     """Shuffled by content, so that no path or listing decides a split."""
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and most sweeps have no detector.
+
     same = DisjointSet(photo.perceptual_hash for photo in photos)
     for first, second in same_photos([photo.perceptual_hash for photo in photos]):
         same.merge(first, second)

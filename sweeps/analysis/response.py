@@ -13,7 +13,9 @@ from sweeps.record.entries import Header
 
 # The first crops of a source gain far more than the last, which a straight line cannot show.
 KNEE = 0.1
-RIDGE = 1e-4
+LENGTH = 2.0
+# The noise's variance over the curve's: a seed moves a score by 0.2 dB, and the mixture by up to 10.
+RIDGE = 4e-4
 FULL_RUN_WEIGHT = 2.0
 
 
@@ -23,31 +25,50 @@ def shares_of(settings: Settings, sources: list[str]) -> Floats:
     return np.array([mixture[max(mixture)].get(name, 0.0) for name in sources])
 
 
-class Response:
-    """Least squares on w and log(w + 0.1), for each column of scores.
+def landmarks(count: int) -> Floats:
+    """As weights: equal ones, each source alone, and each left out or, of two, ahead."""
+    alone = np.eye(count)
+    return np.vstack([np.ones(count), alone, 1 - alone if count > 2 else 1 + 2 * alone])
 
-    Branches and full runs share the curve, but not its height.
+
+class Response:
+    """The mean of a Matérn-5/2 Gaussian process on log(w + 0.1), for each column of scores.
+
+    It is spanned by the landmarks, so its cost is linear in the rows. Branches and full runs share the curve,
+    but not its height.
     """
 
     def __init__(self, mixtures: Floats, scores: Floats, is_full: Floats | None = None) -> None:
         full = np.zeros(len(mixtures)) if is_full is None else np.asarray(is_full, float)
         weights = 1 + (FULL_RUN_WEIGHT - 1) * full
-        features = _features(mixtures, full)
+        self._landmarks = landmarks(mixtures.shape[1])
+        self._landmarks /= self._landmarks.sum(1, keepdims=True)
+        prior = np.pad(_matern(self._landmarks, self._landmarks), (0, 1)) + 1e-6 * np.eye(
+            len(self._landmarks) + 1
+        )
+        features = self._features(mixtures, full)
         self._level = full.max()
         self._centre = np.average(features, axis=0, weights=weights)
         self._mean = np.average(scores, axis=0, weights=weights)
         weighted = (features - self._centre) * weights[:, None]
-        normal = weighted.T @ (features - self._centre) + RIDGE * np.eye(features.shape[1])
+        normal = weighted.T @ (features - self._centre) + RIDGE * prior
         self._slopes = np.linalg.solve(normal, weighted.T @ (scores - self._mean))
 
     def predict(self, mixtures: Floats) -> Floats:
-        features = _features(mixtures, np.full(len(mixtures), self._level))
+        features = self._features(mixtures, np.full(len(mixtures), self._level))
         predicted: Floats = self._mean + (features - self._centre) @ self._slopes
         return predicted
 
+    def _features(self, mixtures: Floats, full: Floats) -> Floats:
+        return np.column_stack([_matern(mixtures, self._landmarks), full])
 
-def _features(mixtures: Floats, full: Floats) -> Floats:
-    return np.column_stack([mixtures, np.log(mixtures + KNEE), full])
+
+def _matern(rows: Floats, columns: Floats) -> Floats:
+    first, second = (np.log(each + KNEE) / np.log(1 + 1 / KNEE) / LENGTH for each in (rows, columns))
+    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
+    distance = np.sqrt(5 * squares.clip(0))
+    kernel: Floats = (1 + distance + distance**2 / 3) * np.exp(-distance)
+    return kernel
 
 
 def merit(header: Header, objective: Objective, sources: list[str], scores: Floats) -> Floats:

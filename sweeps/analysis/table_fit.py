@@ -27,7 +27,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     if (distinct := len(np.unique(table.mixtures.round(6), axis=0))) < used + 2:
         needed = f"the table scores {distinct} different mixture(s), and {(used or count) + 2} are needed"
         raise InputError(" ".join([f"too few rows: {needed}.", *table.notes, "Add results."]))
-    fit = _gaussian_process if distinct >= ROWS_PER_SOURCE_FOR_PROCESS * used else _least_squares
+    fit = _tuned_process if distinct >= ROWS_PER_SOURCE_FOR_PROCESS * used else _fixed_process
     predict, error = fit(table.mixtures, table.scores)
     region = MixtureRegion.spanning(table.sources, table.mixtures)
 
@@ -71,7 +71,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     )
 
 
-def _least_squares(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
+def _fixed_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
     """The fit, and its root mean squared error on mixtures that it was not shown."""
     folds = np.unique(mixtures.round(6), axis=0, return_inverse=True)[1].ravel() % FOLDS
     misses = [
@@ -83,7 +83,7 @@ def _least_squares(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
     return lambda shares: response.predict(shares)[:, 0], float(np.sqrt(np.mean(np.concatenate(misses) ** 2)))
 
 
-def _gaussian_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
+def _tuned_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
     """A Matérn process on log(w + 0.01), which also finds how sources interact once there are many rows."""
     from scipy.linalg import cho_solve
     from sklearn.exceptions import ConvergenceWarning

@@ -4,8 +4,9 @@ import numpy as np
 
 from data_shards.errors import InputError
 from lightning_modules.settings import Options
+from sweeps.analysis.response import landmarks
 from sweeps.config.configuration import Configuration
-from sweeps.config.simplex import Floats, MixtureRegion
+from sweeps.config.simplex import MixtureRegion
 from sweeps.config.space import Space
 
 
@@ -23,11 +24,9 @@ def middle(region: MixtureRegion) -> str:
 
 
 def design(region: MixtureRegion) -> list[str]:
-    """The middle, each source alone and each source left out: one more point than the fit has unknowns."""
-    count = len(region.sources)
-    alone = np.eye(count)
-    between: Floats = 1 - alone if count > 2 else 1 + 2 * alone
-    ratios = [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in [*alone, *between]]
+    """The fit's landmarks, each moved within the bounds."""
+    others = landmarks(len(region.sources))[1:]
+    ratios = [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in others]
     return list(dict.fromkeys([middle(region), *ratios]))
 
 

@@ -128,7 +128,12 @@ def test_a_killed_worker_and_then_a_killed_driver_change_no_score(sweep_file):
     worker.kill()
     wait_for(lambda: has_checkpoint(3))
     family = process.children(recursive=True)
+    agents = [member for member in family if "Agent" in "".join(member.cmdline()[:1])]
     process.send_signal(signal.SIGKILL)
+    # Ray's two agents would wait two minutes to report the death to a head that has gone too.
+    for agent in agents:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            agent.kill()
     process.communicate()
     wait_for(lambda: not alive(family))
     status = sweeps.status("runs/tiny")
