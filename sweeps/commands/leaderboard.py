@@ -4,9 +4,9 @@ from pathlib import Path
 from data_shards.errors import InputError
 from data_shards.own_code.references import own_models
 from data_shards.progress import Progress, silent
-from sweeps.analysis.collection import collector_paused
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB, Leaderboard, Split, rank
+from sweeps.collector import collector_paused
 from sweeps.commands import PathLike
 from sweeps.record.code_copy import own_metrics
 from sweeps.record.record import Record, read_record

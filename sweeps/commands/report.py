@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from data_shards.files import replacing
 from data_shards.progress import Progress, silent
-from sweeps.analysis.collection import collector_paused
 from sweeps.analysis.leaderboard import rank
+from sweeps.collector import collector_paused
 from sweeps.commands import PathLike
 from sweeps.record.record import read_record
 from sweeps.reporting.page import render

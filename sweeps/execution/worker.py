@@ -5,11 +5,13 @@ from collections.abc import Callable
 from cluster.tasks import Result
 from data_shards.own_code.code import using
 from lightning_modules.settings import Job, Workplace
+from sweeps.collector import collector_paused
 
 
 def work(workplace: Workplace, job: str, send: Callable[[str], None]) -> Result:
     # Imported here because the driver of a Ray sweep only passes this function on.
-    from lightning_modules.training import run_job
+    with collector_paused():
+        from lightning_modules.training import run_job
 
     with using(workplace.code):
         outcome = run_job(

@@ -1,4 +1,4 @@
-"""Reading a large record without the garbage collector."""
+"""Making many lasting objects without the garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A record is many small objects and no cycles. Searching it for some doubles the time to read it."""
+    """Searching for garbage doubles the time to read a record, and adds a quarter to importing Lightning."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
