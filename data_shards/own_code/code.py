@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from data_shards.errors import InputError
 from data_shards.files import replacing
 from data_shards.own_code.places import NEVER_OWN, is_installed, path_of, reached
-from data_shards.own_code.references import split_reference
+from data_shards.own_code.references import is_python_file, split_reference
 
 MOST_BYTES = 8 * 2**20
 
@@ -54,7 +54,7 @@ class Code(BaseModel):
 
     @classmethod
     def from_copy(cls, references: Iterable[str], folder: Path) -> Self:
-        paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*.py"))}
+        paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*.[pP][yY]"))}
         return cls(
             names=sorted(set(references)),
             files={place: path.read_bytes() for place, path in paths.items()},
@@ -114,7 +114,7 @@ def _uninstalled_packages(references: Iterable[str]) -> list[Path]:
     homes = []
     for holder, _ in map(split_reference, references):
         top = holder.partition(".")[0]
-        if holder.endswith(".py") or top in NEVER_OWN or top == "__main__" or is_installed(top):
+        if is_python_file(holder) or top in NEVER_OWN or top == "__main__" or is_installed(top):
             continue
         if spec := importlib.util.find_spec(top):
             homes.append(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent)

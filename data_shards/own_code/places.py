@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path, PurePosixPath
 
-from data_shards.own_code.references import split_reference
+from data_shards.own_code.references import is_python_file, split_reference
 
 Exists = Callable[[str], bool]
 
@@ -37,7 +37,7 @@ def is_installed(package: str) -> bool:
 def entry_place(reference: str, exists: Exists) -> str | None:
     """None for a missing file, and for an import path into an installed package."""
     holder, _ = split_reference(reference)
-    if holder.endswith(".py"):
+    if is_python_file(holder):
         return place_of(holder) if exists(place_of(holder)) else None
     return None if holder.partition(".")[0] in NEVER_OWN else _module_place("", holder, exists)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-_FILE = r"[^\n\0]+\.py(?::\w*)?"
+_FILE = r"[^\n\0]+\.(?i:py)(?::\w*)?"
 _IMPORT_PATH = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*[.:][^\W\d]\w*"
 
 
@@ -12,9 +12,13 @@ def is_reference(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(f"{_FILE}|{_IMPORT_PATH}", name) is not None
 
 
+def is_python_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
 def split_reference(reference: str) -> tuple[str, str]:
     """The file or module, and the name in it."""
-    if reference.endswith(".py"):
+    if is_python_file(reference):
         return reference, ""
     holder, _, name = reference.rpartition(":" if ":" in reference else ".")
     return holder, name

@@ -12,7 +12,7 @@ from data_shards.errors import InputError, unknown
 from data_shards.own_code.code import Code
 from data_shards.own_code.importing import import_place, package_name
 from data_shards.own_code.places import entry_place
-from data_shards.own_code.references import split_reference
+from data_shards.own_code.references import is_python_file, split_reference
 
 
 class OwnCodeError(InputError, RuntimeError):
@@ -30,7 +30,7 @@ class Target:
         place = entry_place(reference, code.files.__contains__)
         if not self.name:
             raise InputError(f"say what to take from the file, as in {holder}:MyName.")
-        if place is None and holder.endswith(".py"):
+        if place is None and is_python_file(holder):
             raise InputError(
                 f"there is no file {holder}. Paths are relative to the sweep file, and on the command line "
                 "to the working folder."

@@ -15,8 +15,8 @@ Expand = Callable[[FieldPath, Any], Any]
 
 _PART = re.compile(
     r"""(
-        (?:\.\.?/)* [^.:]+ \.py : \w+  # nets/my_file.py:MyNet
-        | (?: (?<=loss\.) | (?<=model\.) | (?<=augment\.) ) (?![\w.]+\.py:) [\w.]+ : \w+  # torch.nn:HuberLoss
+        (?:\.\.?/)* [^.:]+ \.(?i:py) : \w+  # nets/my_file.py:MyNet
+        | (?: (?<=loss\.) | (?<=model\.) | (?<=augment\.) ) (?![\w.]+\.(?i:py):) [\w.]+ : \w+  # my.nn:Huber
         | [^.]*
     )\.""",
     re.VERBOSE,

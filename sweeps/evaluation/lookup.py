@@ -8,11 +8,17 @@ from pathlib import Path
 
 from data_shards.errors import InputError, unknown
 from data_shards.own_code.code import Code, using
-from data_shards.own_code.references import is_reference, own_models, references_in, split_reference
+from data_shards.own_code.references import (
+    is_python_file,
+    is_reference,
+    own_models,
+    references_in,
+    split_reference,
+)
 from data_shards.own_code.target import OwnCodeError
 from lightning_modules.checkpoints import load_weights, read_checkpoint
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.models import build_model, resolve_model
+from lightning_modules.models import LINKS, build_model, resolve_model
 from lightning_modules.networks import NETWORKS
 from lightning_modules.settings import Options
 from sweeps.analysis.leaderboard import rank
@@ -59,7 +65,7 @@ def _is_own(model: str) -> bool:
     """A file's name is no import path, even if the file is missing."""
     if not is_reference(model) or model.lower().endswith(WEIGHTS_SUFFIXES):
         return False
-    return model.endswith(".py") or not Path(model).exists()
+    return is_python_file(model) or not Path(model).exists()
 
 
 def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequence[str] = ()) -> FoundModel:
@@ -94,7 +100,9 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
     run = _run_holding(path) if path else None
     written, values = _overridden(written, overrides)
     typed = references_in([model if is_name(model) else None, values])
-    code = _code(set(own_models(written)), set(typed), path, run)
+    # --set may have written an enhancer as only its name.
+    needed = {*own_models(written), *filter(is_reference, (written.get(link, "") for link in LINKS))}
+    code = _code(needed, set(typed), path, run)
     with using(code):
         description, dehazer = _built(written)
     if path is not None:
@@ -115,6 +123,11 @@ def _code(needed: set[str], typed: set[str], weights: Path | None, run: Record |
         return Code.gather(typed, Path())
     code = checkpoint_code(run, weights) if run and weights else Code(names=list(typed))
     for name in sorted(needed):
+        if name in typed and name not in code.names:
+            raise InputError(
+                f"--set cannot add {name} to the code that a run folder keeps. Name the model's code too: "
+                f"FILE.py:NAME --weights {weights}."
+            )
         if name not in code.names:
             raise InputError(
                 f"{weights} needs the code {name!r:.200}, and a checkpoint alone never runs code. Give its "

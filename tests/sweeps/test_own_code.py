@@ -79,6 +79,24 @@ def test_it_exports_and_dehazes_from_the_run_folder(own, tiny_sources):
     assert Path("one.png").read_bytes() == Path("two.png").read_bytes()
 
 
+def test_a_file_may_end_in_capitals(own):
+    Path("net.py").rename("NET.PY")
+    score = sweeps.train(own(model="NET.PY:Net"), "run").rows[0].score
+    Path("NET.PY").unlink()
+    assert sweeps.evaluate("run", "run", split="val").psnr == pytest.approx(score)
+    with pytest.raises(InputError, match=r"there is no file NET\.PY"):
+        find_model("NET.PY:Net")
+
+
+def test_new_code_on_a_runs_own_model_gets_a_remedy_that_works(own):
+    write({"dim.py": "from torch import nn\nclass Dim(nn.Module):\n def forward(self, x): return x / 2"})
+    weights, image = sweeps.train(own(), "run").rows[0].checkpoint, torch.rand(1, 3, 9, 7)
+    with pytest.raises(InputError, match=r"--set cannot add dim\.py:Dim"):
+        find_model("run", overrides=["after=dim.py:Dim"])
+    dimmed = find_model("net.py:Net", weights, ["after=dim.py:Dim"]).dehazer(image)
+    torch.testing.assert_close(dimmed, find_model("run").dehazer(image).clamp(0, 1) / 2)
+
+
 def test_the_users_own_state_dict_loads(own):
     theirs = built("net.py:Net", width=2).network
     torch.save(theirs.state_dict(), "theirs.pth")
@@ -325,6 +343,7 @@ def test_a_kubernetes_manifest_carries_the_code(own, tmp_path, monkeypatch, haze
         ("loss", "../a/my.py:Edge"),
         ("stages", 1, "loss", "torch.nn:HuberLoss", "delta"),
         ("augment", "real", "my.py:noise", "sigma"),
+        ("augment", "real", "MY.PY:noise", "sigma"),
         ("model", "nets/my.py:Net", "width"),
     ],
 )
