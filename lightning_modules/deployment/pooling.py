@@ -28,11 +28,16 @@ class SharedPooling(TorchFunctionMode):
                 return _normalise(args[0], args[1], kwargs)
             if func is F.instance_norm and kwargs["use_input_stats"]:
                 return _normalise(args[0], args[0].shape[1], kwargs)
-            if func in _REDUCTIONS and _spans_image(args[1] if len(args) > 1 else kwargs.get("dim")):
+            if func in _REDUCTIONS and _spans_image(_axes(args, kwargs)):
                 return of_whole_image(func(*args, **kwargs))
             if func in _POOLS and (pooled := func(*args, **kwargs)).shape[2:] == (1, 1):
                 return of_whole_image(pooled)
         return func(*args, **kwargs)
+
+
+def _axes(args: Sequence[Any], kwargs: dict[str, Any]) -> object:
+    """torch also takes NumPy's name for `dim`."""
+    return args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("axis"))
 
 
 def _spans_image(axes: object) -> bool:

@@ -61,6 +61,11 @@ def test_every_tile_gets_the_statistics_of_the_whole_image(pooled):
         assert F.mse_loss(network(hazy[..., :300, :]), network(hazy)[..., :300, :]) > 1e-4
 
 
+def test_a_mean_over_the_channels_stays_each_tiles_own():
+    network = Pooling(lambda x: x.mean(axis=1, keepdim=True))
+    assert agreement(network, scene(448, 448)[0], 256) > 100
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [("antn", {}), ("routed", {"sure": 1}), ("aod_net", {"before": "clahe", "after": "dcp"})],
