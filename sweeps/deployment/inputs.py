@@ -7,7 +7,8 @@ from data_shards.errors import InputError
 from data_shards.images import SUFFIXES
 from data_shards.ingest.files import File, file_at, open_files, suffix
 
-VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"})
+CONTAINERS = {".avi": "avi", ".m4v": "mp4", ".mkv": "matroska", ".mov": "mov", ".mp4": "mp4", ".webm": "webm"}
+VIDEO_SUFFIXES = frozenset(CONTAINERS)
 _KNOWN = SUFFIXES | VIDEO_SUFFIXES
 
 

@@ -14,15 +14,8 @@ from data_shards.errors import InputError
 from data_shards.files import replacing
 from data_shards.images import MAX_PIXELS, Image
 from data_shards.progress import Progress
+from sweeps.deployment.inputs import CONTAINERS
 
-_CONTAINERS = {
-    ".avi": "avi",
-    ".m4v": "mp4",
-    ".mkv": "matroska",
-    ".mov": "mov",
-    ".mp4": "mp4",
-    ".webm": "webm",
-}
 # A playlist under a video's name would make FFmpeg open other files or addresses.
 _READING = {"format_whitelist": "avi,matroska,mov"}
 
@@ -33,19 +26,26 @@ def rewrite_video(
     """`render` turns each upright frame into one frame for each target."""
     try:
         with ExitStack() as stack:
-            reader = stack.enter_context(av.open(str(source.absolute()), container_options=_READING))
+            reader = stack.enter_context(_opened(source))
             if not reader.streams.video:
                 raise InputError("it holds no video")
             targets[0].parent.mkdir(parents=True, exist_ok=True)
             writers = []
             for target in targets:
-                file, kind = stack.enter_context(replacing(target)), _CONTAINERS[target.suffix.lower()]
+                file, kind = stack.enter_context(replacing(target)), CONTAINERS[target.suffix.lower()]
                 writers.append(_Writer(stack.enter_context(av.open(file, "w", kind)), reader))
             _copy(reader, writers, render, progress)
     except av.FFmpegError as error:
         if isinstance(error, OSError):
             raise
         raise InputError(f"it is not a readable video ({error.strerror})") from None
+
+
+def _opened(source: Path) -> InputContainer:
+    try:
+        return av.open(str(source.absolute()), container_options=_READING)
+    except OSError as error:  # Unlike a failure to write, this concerns one input only.
+        raise InputError(f"it cannot be read ({error.strerror})") from None
 
 
 class _Writer:

@@ -90,6 +90,13 @@ def test_an_unreadable_photo_is_named_and_the_others_are_done(hazesweep):
     assert hazesweep("dehaze", "dcp", "in/0.png", "out").status == 2
 
 
+def test_a_video_that_cannot_be_opened_does_not_stop_the_folder():
+    Path("in/0.mp4").symlink_to("gone.mp4")
+    result = sweeps.dehaze("identity", "in", "out")
+    assert [each.input.name for each in result.failed] == ["0.mp4"]
+    assert names("out") == ["a.png", "trip/=b.JPG"]
+
+
 def test_nothing_is_overwritten_unasked_and_an_input_never():
     Path("out").mkdir()
     Path("out/a.png").write_text("mine")
