@@ -58,6 +58,10 @@ def centre_crop(image: Image, height: int, width: int) -> Image:
     return image[top : top + height, left : left + width]
 
 
+def shrink(image: Image, height: int, width: int) -> Image:
+    return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
 @contextmanager
 def _opened(data: bytes) -> Iterator[PIL.Image.Image]:
     """The file with only its header read. Any failure to read the rest becomes an `InputError`."""

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from data_shards.cache import ImageCache
-from data_shards.images import Image, centre_crop, decode
+from data_shards.images import Image, centre_crop, decode, shrink
 from data_shards.manifest import Pair, Split, StoredImage
 from data_shards.png_rows import top_rows
 from data_shards.progress import Progress, silent
@@ -146,7 +146,7 @@ class PairReader:
         image = centre_crop(decode(data), pair.hazy.height, pair.hazy.width)
         if image.shape[:2] == (height, width):
             return image
-        return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+        return shrink(image, height, width)
 
     def _decode_all(self, layout: _Layout, progress: Progress) -> Iterator[Image]:
         """In order, and only a few ahead of the writer, so that memory stays flat on a slow disk."""

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from data_shards.files import replacing
 from data_shards.images import Image
+from lightning_modules.tensors import to_image
 
 WIDTH = 320
 
@@ -19,7 +20,7 @@ def sample_strip(hazy: Tensor, output: Tensor, clear: Tensor) -> Image:
     height, width = hazy.shape[2:]
     size = (max(1, height * WIDTH // width), WIDTH) if width > WIDTH else (height, width)
     small = [F.interpolate(side.float().clamp(0, 1), size, mode="area")[0] for side in (hazy, output, clear)]
-    return torch.cat(small, 2).mul(255).round().byte().permute(1, 2, 0).cpu().numpy()
+    return to_image(torch.cat(small, 2))
 
 
 def save_samples(strips: Iterable[Image], path: Path) -> None:

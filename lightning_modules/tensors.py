@@ -1,4 +1,4 @@
-"""From 8-bit pixels to what a network takes."""
+"""From 8-bit pixels to what a network takes, and back."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from data_shards.batch import Batch
+from data_shards.images import Image
 from lightning_modules import ranks
 
 
@@ -23,6 +24,12 @@ class Pairs(NamedTuple):
 def to_unit_range(pixels: Tensor) -> Tensor:
     """N x H x W x 3 bytes as N x 3 x H x W floats. Memory stays channels-last, which convolutions like."""
     return pixels.permute(0, 3, 1, 2).float().div_(255)
+
+
+def to_image(values: Tensor) -> Image:
+    """3 x H x W floats, or one grey channel, clamped and rounded as a file would hold them."""
+    levels = values.clamp(0, 1).mul_(255).round_().byte()
+    return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def pieces(batch: Batch[Tensor], sizes: Tensor, at_least: int) -> Iterator[Pairs]:

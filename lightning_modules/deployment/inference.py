@@ -17,6 +17,7 @@ from lightning_modules.devices import best_device, is_out_of_memory
 from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import CLASSES, Routed
 from lightning_modules.scoring import as_tensor
+from lightning_modules.tensors import to_image
 
 
 @dataclass
@@ -89,5 +90,4 @@ def _network_and_input(dehazer: Dehazer, hazy: Tensor) -> tuple[Dehazer, Tensor]
 def _pixels(output: Tensor) -> Image:
     if not output.sum().isfinite():
         raise InputError("the model's output for it is not finite. Check the weights")
-    levels = output[0].clamp(0, 1).mul_(255).round_().byte()
-    return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
+    return to_image(output[0])

@@ -4,14 +4,12 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import cv2
-import numpy as np
 import torch
 
 from data_shards.detection.photos import Box, Photo
 from data_shards.detection.reading import load_photo
 from data_shards.errors import InputError
-from data_shards.images import Image
+from data_shards.images import Image, shrink
 from data_shards.ingest.files import open_files
 from data_shards.pairs import shrunk_size
 from data_shards.progress import Progress, silent
@@ -22,6 +20,7 @@ from lightning_modules.detection.matching import Matches
 from lightning_modules.detection.task import DETECTION, DetectionTask
 from lightning_modules.scoring import DECIMALS, DivergedError, PausedError, as_tensor, evaluating
 from lightning_modules.settings import ImageScores
+from lightning_modules.tensors import to_image
 
 
 class Seen(NamedTuple):
@@ -48,7 +47,7 @@ def look(
             image = load_photo(files, photo)
             size = image.shape[0], image.shape[1]
             height, width = shrunk_size(*size, resize)
-            image = np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+            image = shrink(image, height, width)
             if dehazer is not None:
                 image = _dehazed(dehazer, image, device)
             boxes = [
@@ -87,5 +86,4 @@ def _dehazed(dehazer: Dehazer, image: Image, device: torch.device) -> Image:
         output = dehazer(as_tensor(image, device))
     if not output.sum().isfinite():
         raise DivergedError("the output is not finite")
-    dehazed: Image = output[0].clamp(0, 1).mul(255).round().byte().permute(1, 2, 0).cpu().numpy()
-    return dehazed
+    return to_image(output[0])

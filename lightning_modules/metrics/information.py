@@ -7,9 +7,9 @@ import PIL.Image
 import torch
 from torch import Tensor
 
-from data_shards.images import Image
 from lightning_modules.metrics import METRICS
 from lightning_modules.metrics.base import Metric
+from lightning_modules.tensors import to_image
 
 
 @METRICS.register("entropy")
@@ -19,7 +19,7 @@ class Entropy(Metric):
     protocol = "8-bit BT.601 grey histogram, bits"
 
     def __call__(self, output: Tensor, clear: Tensor) -> float:
-        grey = torch.from_numpy(cv2.cvtColor(_rounded(output), cv2.COLOR_RGB2GRAY))
+        grey = torch.from_numpy(cv2.cvtColor(to_image(output), cv2.COLOR_RGB2GRAY))
         counts = grey.flatten().bincount()
         shares = counts[counts > 0] / grey.numel()
         return (shares * shares.reciprocal().log2()).sum().item()
@@ -34,9 +34,5 @@ class CompressionRatio(Metric):
 
     def __call__(self, output: Tensor, clear: Tensor) -> float:
         file = io.BytesIO()
-        PIL.Image.fromarray(_rounded(output)).save(file, "png", compress_level=6)
+        PIL.Image.fromarray(to_image(output)).save(file, "png", compress_level=6)
         return output.numel() / file.tell()
-
-
-def _rounded(image: Tensor) -> Image:
-    return image.mul(255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()

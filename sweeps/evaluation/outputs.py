@@ -4,12 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
 
 from data_shards.errors import InputError
-from data_shards.images import Image, decode
+from data_shards.images import Image, decode, shrink
 from data_shards.ingest.files import File, images_among, open_files
 from data_shards.ingest.matching import identity
 from data_shards.ingest.names import folded, stem
@@ -48,7 +46,7 @@ def score_outputs(
                 clear = reader[index][1]
                 if output.shape != clear.shape:
                     shrunk += 1
-                    output = np.asarray(cv2.resize(output, clear.shape[1::-1], interpolation=cv2.INTER_AREA))
+                    output = shrink(output, *clear.shape[:2])
                 for metric, value in score(as_tensor(output, device), as_tensor(clear, device)).items():
                     scored.scores[source][metric].append(value)
             progress("Scoring", done, len(wanted))

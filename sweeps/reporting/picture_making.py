@@ -13,6 +13,7 @@ from data_shards.progress import Progress
 from lightning_modules.checkpoints import load_dehazer
 from lightning_modules.devices import best_device, is_out_of_memory
 from lightning_modules.scoring import as_tensor, evaluating
+from lightning_modules.tensors import to_image
 from sweeps.evaluation.datasets import run_shards
 from sweeps.record.record import Record
 from sweeps.reporting.pictures import Example
@@ -31,16 +32,12 @@ def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example],
         hazy, clear = reader[example.index]
         try:
             with evaluating(dehazer):
-                output = dehazer(as_tensor(hazy, device))[0].clamp(0, 1).mul(255).round().byte()
+                output = to_image(dehazer(as_tensor(hazy, device))[0])
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise InputError(f"{example.image} does not fit in this machine's memory.") from None
             raise
-        for side, image in {
-            "hazy": hazy,
-            "output": output.permute(1, 2, 0).cpu().numpy(),
-            "clear": clear,
-        }.items():
+        for side, image in {"hazy": hazy, "output": output, "clear": clear}.items():
             _save(image, example.files[side])
     progress("Making pictures", len(examples), len(examples))
 
