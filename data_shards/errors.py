@@ -32,3 +32,8 @@ def unknown(kind: str, name: object, known: Iterable[str], field: FieldPath = ()
     hint = f" Did you mean '{close[0]}'?" if close else ""
     remedy = f"Choose from: {', '.join(choices)}." if choices else "Remove it."
     return InputError(f"unknown {kind} '{name}'.{hint} {remedy}", field)
+
+
+def first_line(error: Exception) -> str:
+    """A library's complaint, short enough for a message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

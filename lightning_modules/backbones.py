@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from data_shards.errors import InputError
+from data_shards.errors import InputError, first_line
 
 DEFAULT_BACKBONE = "timm/vgg16.tv_in1k"
 
@@ -22,11 +22,10 @@ def pretrained(name: str, **options: Any) -> nn.Module:
                 model_name, pretrained=True, pretrained_cfg_overlay=_downloaded(model_name), **options
             )
     except Exception as error:  # timm, the hub client and its transport share no narrower base class.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"the pretrained backbone '{name}' could not be loaded ({cause}). Check its name in timm. "
-            "Without a network, download it elsewhere and point HF_HOME at that cache, "
-            "or name its folder as 'local-dir:/path'.",
+            f"the pretrained backbone '{name}' could not be loaded ({first_line(error)}). "
+            "Check its name in timm. Without a network, download it elsewhere and point HF_HOME at that "
+            "cache, or name its folder as 'local-dir:/path'.",
             ("backbone",),
         ) from error
     return model

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from data_shards.errors import InputError
+from data_shards.errors import InputError, first_line
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
 
@@ -37,7 +37,7 @@ def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
     except InputError:
         raise
     except Exception as error:  # The exporter, the runtime and a user's code share no narrower base class.
-        cause = str(error).strip().partition("\n")[0].partition("[Caused by")[0].strip().rstrip(".")
+        cause = first_line(error).partition("[Caused by")[0].strip().rstrip(".")
         raise InputError(f"it cannot be exported with free height and width ({cause:.300})") from None
     for (_, height, width), difference in zip(CHECKED_SHAPES, differences, strict=True):
         if not difference <= TOLERANCE:

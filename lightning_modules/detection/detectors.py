@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from data_shards.detection.photos import Box
-from data_shards.errors import InputError
+from data_shards.errors import InputError, first_line
 from data_shards.extras import require_extra
 from data_shards.images import Image
 
@@ -111,7 +111,7 @@ def load_detector(name: str) -> Detector:
         with torch.random.fork_rng(devices=[]):
             detector = _Torchvision(name) if name in built_in else _HuggingFace(name)
     except Exception as error:  # The libraries and their transports share no narrower base class.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = first_line(error)
         if "trust_remote_code" in str(error):
             cause = "it needs code of its own, which is never run"
         raise InputError(

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from data_shards.errors import InputError
 from data_shards.extras import require_extra
+from data_shards.ingest.names import some
 from data_shards.progress import Progress, silent
 from lightning_modules.deployment.inference import Restorer
 from lightning_modules.settings import Options
@@ -96,7 +97,6 @@ def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> l
         notes.append(
             f"It was trained and scored on images shrunk to {model.resize} pixels, and ran here at full size."
         )
-    if ignored := listing.ignored:
-        more = f" and {len(ignored) - 5} more" if len(ignored) > 5 else ""
-        notes.append(f"Left out, as no known type of image or video: {', '.join(ignored[:5])}{more}.")
+    if listing.ignored:
+        notes.append(f"Left out, as no known type of image or video: {some(listing.ignored)}.")
     return notes

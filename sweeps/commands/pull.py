@@ -10,7 +10,7 @@ from data_shards.errors import InputError
 from sweeps.analysis.leaderboard import rank
 from sweeps.commands import PathLike
 from sweeps.execution.submission import read_submission
-from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, read_record
+from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, is_free, read_record
 from sweeps.record.writer import locked
 
 # W&B's files are large, and `sync` makes them again.
@@ -34,7 +34,7 @@ def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
     target = Path(out or (source if kubernetes else Path("runs", source.resolve().name)))
     if not kubernetes and read_record(source) and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"the run is already in {target}. Name another folder with --out.")
-    if not (target / HEADER_NAME).exists() and not _is_free(target):
+    if not (target / HEADER_NAME).exists() and not is_free(target):
         raise InputError(f"{target} exists and is not a run folder. Name another with --out.")
     with locked(target), tempfile.TemporaryDirectory(dir=target, prefix=".pull-") as arrived:
         with tempfile.TemporaryFile(dir=target) as archive:
@@ -61,11 +61,6 @@ def pack(run: PathLike, into: IO[bytes]) -> None:
     with tarfile.open(fileobj=into, mode="w|", dereference=True) as archive:
         for path in kept + ([winner] if winner else []):
             archive.add(path, path.relative_to(folder), filter=_unless_hidden)
-
-
-def _is_free(folder: Path) -> bool:
-    # `check` may have left its picture.
-    return not folder.is_file() and all(path.name == "batches.png" for path in folder.glob("[!.]*"))
 
 
 def _unless_hidden(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

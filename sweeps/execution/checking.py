@@ -13,11 +13,12 @@ from data_shards.shard_reader import verify_shards
 from lightning_modules.settings import Options
 from sweeps.analysis.certainty import resolvable_margin
 from sweeps.execution.allocation import Allocation
-from sweeps.execution.continuation import BATCHES_PICTURE, earlier_record
+from sweeps.execution.continuation import earlier_record
 from sweeps.execution.cost import estimate_seconds
 from sweeps.execution.plan import Plan
 from sweeps.execution.preview import SourcePlan, draw_batches, source_plans
 from sweeps.record.entries import DetectionRecord
+from sweeps.record.record import BATCHES_PICTURE
 
 
 class Checked(BaseModel):

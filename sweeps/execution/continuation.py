@@ -9,10 +9,8 @@ from lightning_modules.metrics import METRICS
 from sweeps.execution.plan import Plan
 from sweeps.record.code_copy import CODE_NAME, own_metrics, references_of, run_code
 from sweeps.record.entries import MetricRecord, Protocol
-from sweeps.record.record import HEADER_NAME, Record, read_record
+from sweeps.record.record import HEADER_NAME, Record, is_free, read_record
 from sweeps.search.branches import branch
-
-BATCHES_PICTURE = "batches.png"
 
 
 def scoring_protocol(plan: Plan) -> Protocol:
@@ -27,7 +25,7 @@ def scoring_protocol(plan: Plan) -> Protocol:
 def earlier_record(plan: Plan) -> Record | None:
     """The record to continue, or None if the run folder is free."""
     if not (plan.out / HEADER_NAME).exists():
-        if plan.out.is_file() or any(path.name != BATCHES_PICTURE for path in plan.out.glob("[!.]*")):
+        if not is_free(plan.out):
             raise InputError(f"{plan.out} exists and is not a run folder. Name another with --out.")
         return None
     record = read_record(plan.out)

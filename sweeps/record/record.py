@@ -19,6 +19,7 @@ RESOLVED_NAME = "sweep.resolved.yaml"
 LOG_NAME = "log.jsonl"
 CHECKPOINTS_NAME = "checkpoints"
 SAMPLES_NAME = "samples"
+BATCHES_PICTURE = "batches.png"
 BROKEN = ("diverged", "out_of_memory", "failed")
 OPEN = ("running", "waiting", "held")
 """A trial is `held` at a rung until the row's other seeds get there."""
@@ -188,6 +189,11 @@ class Record:
 
     def samples(self, trial: Queued) -> Path:
         return self.folder / SAMPLES_NAME / f"{trial.jobs[-1]}.jpg"
+
+
+def is_free(folder: Path) -> bool:
+    """Whether a new run may go there. `check` may have left its picture."""
+    return not folder.is_file() and all(path.name == BATCHES_PICTURE for path in folder.glob("[!.]*"))
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:
