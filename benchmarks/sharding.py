@@ -19,8 +19,8 @@ import numpy as np
 import PIL.Image
 
 from data_shards.ingest.sharding import write_shards
-from data_shards.ingest.workers import in_parallel, thread_count
 from data_shards.synthetic import add_haze
+from data_shards.workers import in_parallel, thread_count
 
 SIDE = 400
 

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import mmap
-import os
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,10 +18,10 @@ from data_shards.manifest import Pair, Split, StoredImage
 from data_shards.png_rows import top_rows
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import absolute, open_manifest, read_image
+from data_shards.workers import thread_count
 
 PIXEL_FORMAT = 1
 """Part of each cache entry's name. Raise it when decoding, resizing or the layout changes."""
-MOST_THREADS = 16
 
 # Workers and threads give the parallelism, and OpenCV's own thread pool does not survive a fork.
 cv2.setNumThreads(0)
@@ -150,7 +149,7 @@ class PairReader:
 
     def _decode_all(self, layout: _Layout, progress: Progress) -> Iterator[Image]:
         """In order, and only a few ahead of the writer, so that memory stays flat on a slow disk."""
-        threads = min(MOST_THREADS, os.cpu_count() or 1)
+        threads = thread_count()
         total = len(layout.images)
         with ThreadPoolExecutor(threads) as pool:
             futures = (pool.submit(self._decode, *image) for image in layout.images)

@@ -1,7 +1,6 @@
 """Recognising a VOC or COCO set, and reading all of it, so that nothing in it can fail later."""
 
 import hashlib
-import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -17,8 +16,8 @@ from data_shards.images import Image, decode
 from data_shards.ingest.files import MAX_FILE_BYTES, File, Files, images_among, open_files, suffix
 from data_shards.ingest.names import folded
 from data_shards.overlap import perceptual_hash, thumbnail
-from data_shards.pairs import MOST_THREADS
 from data_shards.progress import Progress
+from data_shards.workers import thread_count
 
 MOST_NAMED = 20
 
@@ -48,7 +47,7 @@ def read_photos(path: Path, progress: Progress) -> tuple[list[Photo], list[str]]
         annotations = _annotations(path, files, listed, problems)
         matched = sorted(_matched(annotations, images_among(files), problems).items())
         photos = []
-        with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(thread_count()) as pool:
             futures = [pool.submit(_photo, name, files[name], each) for name, each in matched]
             try:
                 for done, ((name, _), future) in enumerate(zip(matched, futures, strict=True), 1):

@@ -13,9 +13,9 @@ from data_shards.images import Image, centre_crop, decode
 from data_shards.ingest.files import Files
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.names import some
-from data_shards.ingest.workers import in_parallel
 from data_shards.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
 from data_shards.progress import Progress
+from data_shards.workers import in_parallel
 
 WIDEST_BORDER = 16
 _UNRELATED_BITS = 104  # Two different scenes differ in about 128 bits of their hashes, give or take 8.

@@ -15,7 +15,7 @@ from sweeps.deployment.dehazing import Dehazed, Failure, Pipeline
 from sweeps.deployment.destinations import check_destinations
 from sweeps.deployment.inputs import Listing, list_inputs
 from sweeps.evaluation.lookup import FoundModel, find_model
-from sweeps.evaluation.result import inert
+from sweeps.reporting.printable import inert
 
 
 class Dehazing(BaseModel):

@@ -14,7 +14,7 @@ from lightning_modules.checkpoints import exported_checkpoint, load_dehazer, rea
 from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
 from lightning_modules.settings import Options
 from sweeps.commands import PathLike
-from sweeps.deployment.card import ExportedFile, model_card, trial_of
+from sweeps.deployment.card import SIGNATURE, ExportedFile, model_card, trial_of
 from sweeps.deployment.destinations import check_destinations
 from sweeps.evaluation.lookup import FoundModel, find_model
 
@@ -45,6 +45,8 @@ def export(
     if "onnx" in paths:
         require_extra("onnx", "an export to ONNX", "onnx", "onnxruntime")
     found = find_model(model, weights, overrides)
+    if card.is_file() and SIGNATURE.encode() not in card.read_bytes():
+        raise InputError(f"{card} is not a model card, and is never replaced. Name another OUT.")
     check_destinations([*paths.values(), card], [found.weights] if found.weights else [], overwrite)
     made = {kind: {"onnx": _onnx, "safetensors": _safetensors}[kind](found) for kind in paths}
     files = {

@@ -14,6 +14,8 @@ from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.entries import Queued
 from sweeps.record.record import Record
 
+SIGNATURE = "exported by hazesweep"
+
 
 class ExportedFile(BaseModel):
     path: Path
@@ -25,7 +27,7 @@ class ExportedFile(BaseModel):
 def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
     lines = [
         f"# {_text(model.description['name'])}",
-        f"An image dehazer with {model.dehazer.parameter_count():,} parameters, exported by hazesweep "
+        f"An image dehazer with {model.dehazer.parameter_count():,} parameters, {SIGNATURE} "
         f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, "
         "and gives the same.",
         f"    {json.dumps(model.description)}",

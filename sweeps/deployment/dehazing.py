@@ -13,7 +13,7 @@ from data_shards.images import Image
 from data_shards.progress import Progress
 from lightning_modules.deployment.inference import Restorer
 from sweeps.deployment.inputs import Item
-from sweeps.deployment.photos import Photo, read_photo, write_photo
+from sweeps.deployment.photos import Photo, check_writable, read_photo, write_photo
 
 # Photos being read, and files being written, while the network works.
 _IN_FLIGHT = 4
@@ -69,6 +69,7 @@ class Pipeline:
                         self._video(item, result)
                     else:
                         pixels, profile = reading.popleft().result()
+                        check_writable(pixels, item.target)
                         for picture, path in zip(
                             self._render(pixels, result), self.targets(item), strict=True
                         ):

@@ -1,11 +1,13 @@
 """Reading and writing photos, beside the network's work."""
 
 import io
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import PIL.Image
 
+from data_shards.errors import InputError
 from data_shards.files import replacing
 from data_shards.images import Image, decode
 from data_shards.ingest.files import File
@@ -15,6 +17,7 @@ _SAVING: dict[str, dict[str, Any]] = {
     "PNG": {"compress_level": 1},
     "WEBP": {"quality": 95},
 }
+_LONGEST_SIDES = {".webp": 16383, ".jpg": 65500, ".jpeg": 65500}
 
 
 class Photo(NamedTuple):
@@ -27,6 +30,11 @@ def read_photo(file: File) -> Photo:
     pixels = decode(data := file.read())
     with PIL.Image.open(io.BytesIO(data)) as picture:
         return Photo(pixels, picture.info.get("icc_profile") if "RGB" in picture.mode else None)
+
+
+def check_writable(pixels: Image, path: Path) -> None:
+    if max(pixels.shape) > (longest := _LONGEST_SIDES.get(path.suffix.lower(), math.inf)):
+        raise InputError(f"a {path.suffix} file holds at most {longest:,} pixels a side. End OUT in .png.")
 
 
 def write_photo(photo: Photo, path: Path) -> None:

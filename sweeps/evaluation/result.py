@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from lightning_modules.settings import Options
+from sweeps.reporting.printable import inert
 
 
 class Evaluation(BaseModel):
@@ -78,11 +79,6 @@ def write_csv(images: Sequence[Mapping[str, str | float]], path: Path) -> None:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(images[0])
         writer.writerows(map(inert, image.values()) for image in images)
-
-
-def inert(cell: str | float) -> str | float:
-    """File names come from other people, and a spreadsheet runs a cell that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and not cell[:1].isalnum() else cell
 
 
 def confusion_matrix(

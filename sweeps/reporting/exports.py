@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import setting
-from sweeps.reporting.printable import printable
+from sweeps.reporting.printable import inert, printable
 from sweeps.reporting.table import Column, columns, notes, title
 
 _PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
@@ -33,8 +33,8 @@ def as_csv(board: Leaderboard, rows: Sequence[Row]) -> str:
     names = list(dict.fromkeys(name for line in lines for name in line))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_inert, names))
-    writer.writerows([_inert(line.get(name)) for name in names] for line in lines)
+    writer.writerow(map(inert, names))
+    writer.writerows([inert(line.get(name)) for name in names] for line in lines)
     return text.getvalue()
 
 
@@ -86,10 +86,3 @@ def flat_row(row: Row) -> dict[str, object]:
 
 def _flat_means(means: dict[str, dict[str, float]]) -> dict[str, object]:
     return {f"{source}.{name}": value for source, metrics in means.items() for name, value in metrics.items()}
-
-
-def _inert(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value

@@ -215,3 +215,9 @@ def test_a_missing_extra_is_named(monkeypatch):
         sweeps.dehaze("dcp", "v.mp4", "out")
     with pytest.raises(InputError, match=r"\.\[onnx\]"):
         sweeps.export("dcp", "out")
+
+
+def test_a_panorama_too_wide_for_webp_is_named(tmp_path):
+    PIL.Image.new("RGB", (16384, 2)).save(tmp_path / "wide.png")
+    with pytest.raises(InputError, match="16,383"):
+        sweeps.dehaze("identity", tmp_path / "wide.png", tmp_path / "wide.webp")

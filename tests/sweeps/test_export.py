@@ -106,3 +106,10 @@ def test_a_users_own_network_is_exported_and_loaded_again(sweep_file, inline, ti
     hazy = np.asarray(photo, np.float32).transpose(2, 0, 1)[None] / 255
     (output,) = onnxruntime.InferenceSession("out/model.onnx").run(None, {"hazy": hazy})
     assert np.abs(255 * output[0].transpose(1, 2, 0) - np.asarray(PIL.Image.open("dehazed.png"))).max() < 0.53
+
+
+def test_a_readme_of_the_users_own_is_never_replaced(tmp_path):
+    (tmp_path / "README.md").write_text("Mine")
+    with pytest.raises(InputError, match="not a model card"):
+        sweeps.export("identity", tmp_path, overwrite=True)
+    assert (tmp_path / "README.md").read_text() == "Mine"
