@@ -22,14 +22,12 @@ from data_shards.ingest.sharding import write_shards
 from data_shards.synthetic import add_haze
 from data_shards.workers import in_parallel, thread_count
 
-SIDE = 400
 
-
-def write_pair(root: Path, pairs: int, number: int) -> None:
+def write_pair(root: Path, pairs: int, side: int, number: int) -> None:
     random = np.random.default_rng(number)
     # Detail at every scale, so that the files compress and decode about as photos do.
     layers = (
-        cv2.resize(random.normal(0, strength, (cells, cells, 3)).astype(np.float32), (SIDE, SIDE))
+        cv2.resize(random.normal(0, strength, (cells, cells, 3)).astype(np.float32), (side, side))
         for cells, strength in ((5, 45), (25, 25), (100, 14), (200, 8))
     )
     clear = np.clip(110 + sum(layers), 0, 255).astype(np.uint8)
@@ -54,10 +52,12 @@ def timed(work: Callable[[], object]) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pairs", type=int, default=4000)
-    pairs = parser.parse_args().pairs
+    parser.add_argument("--side", type=int, default=400)
+    options = parser.parse_args()
+    pairs = options.pairs
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "dataset")
-        with in_parallel(partial(write_pair, root, pairs), range(pairs)) as written:
+        with in_parallel(partial(write_pair, root, pairs, options.side), range(pairs)) as written:
             list(written)
         decoding = timed(lambda: decode_all(root))
         sharding = timed(lambda: write_shards(root, Path(scratch, "shards")))

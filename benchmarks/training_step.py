@@ -41,7 +41,7 @@ def period(times: list[float]) -> float:
 
 def bare_step(trial: Mapping[str, Any]) -> float:
     device, times = best_device(), []
-    network = build_model({"name": trial["model"]}).to(device).train()
+    network = build_model(trial["model"]).to(device).train()
     optimizer = torch.optim.Adam(network.parameters(), 1e-4)
     hazy, clear = torch.rand(2, trial["batch"], 3, CROP, CROP, device=device)
     for _ in range(trial["steps"]):
@@ -76,17 +76,19 @@ def our_step(data: Path, trial: Mapping[str, Any], overrides: list[str]) -> tupl
 
 
 def on_cpu(data: Path) -> None:
-    for model, steps in (("gunet", 30), ("ffa_net", 5)):
+    for model, steps in (({"name": "gunet"}, 24), ({"name": "ffa_net", "blocks": 3}, 7)):
         trial = {"model": model, "batch": 2, "steps": steps, "loss": {"l1": 1, "ssim": SSIM_WEIGHT}}
         bare, (ours, waiting, _) = bare_step(trial), our_step(data, trial, [])
         print(
-            f"{model:8} bare {bare:.3f} s, hazesweep {ours:.3f} s: {bare / ours:.2f}x, {waiting:.1%} waiting"
+            f"{model['name']:8} bare {bare:.3f} s, hazesweep {ours:.3f} s: {bare / ours:.2f}x, {waiting:.1%} waiting"
         )
 
 
 def on_gpu(data: Path, steps: int) -> None:
     torch.backends.cudnn.benchmark = True  # The baseline's best ordinary setting.
-    trials = [{"model": "ffa_net", "batch": batch, "steps": steps, "loss": {"l1": 1}} for batch in (2, 16)]
+    trials = [
+        {"model": {"name": "ffa_net"}, "batch": batch, "steps": steps, "loss": {"l1": 1}} for batch in (2, 16)
+    ]
     baselines = [bare_step(trial) for trial in trials]
     torch.backends.cudnn.benchmark = False
     for trial, bare in zip(trials, baselines, strict=True):
