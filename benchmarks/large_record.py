@@ -102,8 +102,7 @@ def main(trials: int) -> None:
         measure("--help", *command, "--help")
         for name in ("status", "leaderboard"):
             measure(f"{name}, 100 trials", *command, name, small)
-        for name in ("status", "recommend"):
-            measure(f"{name}, {trials:,} trials", *command, name, large)
+        measure(f"status, {trials:,} trials", *command, "status", large)
         for format in ("table", "json", "csv"):
             measure(
                 f"leaderboard, {trials:,} trials, {format}",

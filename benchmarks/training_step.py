@@ -79,9 +79,8 @@ def on_cpu(data: Path) -> None:
     for model, steps in (({"name": "gunet"}, 24), ({"name": "ffa_net", "blocks": 3}, 7)):
         trial = {"model": model, "batch": 2, "steps": steps, "loss": {"l1": 1, "ssim": SSIM_WEIGHT}}
         bare, (ours, waiting, _) = bare_step(trial), our_step(data, trial, [])
-        print(
-            f"{model['name']:8} bare {bare:.3f} s, hazesweep {ours:.3f} s: {bare / ours:.2f}x, {waiting:.1%} waiting"
-        )
+        speeds = f"bare {bare:.3f} s, hazesweep {ours:.3f} s: {bare / ours:.2f}x"
+        print(f"{model['name']:8} {speeds}, {waiting:.1%} waiting", flush=True)
 
 
 def on_gpu(data: Path, steps: int) -> None:

@@ -6,8 +6,6 @@ from typing import Literal, TypeVar
 import torch
 from torch import nn
 
-from lightning_modules.layers.planar_gradient import Conv2d
-
 Convolution = TypeVar("Convolution", bound=nn.Conv2d | nn.ConvTranspose2d)
 
 
@@ -24,7 +22,7 @@ def conv(
 ) -> nn.Conv2d:
     """A convolution that keeps the size, or divides it by its stride."""
     margin = dilation * (kernel - 1) // 2
-    return Conv2d(inputs, outputs, kernel, stride, margin, dilation, groups, bias, padding)
+    return nn.Conv2d(inputs, outputs, kernel, stride, margin, dilation, groups, bias, padding)
 
 
 def pointwise_mlp(inputs: int, hidden: int, outputs: int, activation: nn.Module) -> nn.Sequential:

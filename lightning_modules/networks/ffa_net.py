@@ -40,7 +40,8 @@ class FFANet(Dehazer):
         self._start_as_identity()
 
     def forward(self, hazy: Tensor) -> Tensor:
-        standardised = standardise(hazy)
+        # Channels-last, oneDNN takes four times as long over the weight gradients of these wide layers.
+        standardised = standardise(hazy.contiguous() if self.training and hazy.is_cpu else hazy)
         x = self.head(standardised)
         results = []
         for group in self.groups:

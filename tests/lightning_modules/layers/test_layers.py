@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import deform_conv2d
 
-from lightning_modules.layers.convolutions import conv
 from lightning_modules.layers.deformable_convolution import DeformableDepthwise
 from lightning_modules.layers.detail_convolution import DetailConvolution
 from lightning_modules.layers.haze_physics import airlight, box_mean, dark_channel, guided_filter, recover
@@ -183,14 +182,3 @@ def test_a_dynamic_filter_is_a_dilated_convolution_with_predicted_taps(axes, ker
     filtered = F.conv2d(padded, taps, dilation=2, groups=16)
     low = filtered + layer.contrast * (filtered - x.mean(axes, keepdim=True))
     torch.testing.assert_close(layer(x), x + layer.high * x + layer.low * low)
-
-
-@pytest.mark.parametrize(("bias", "frozen"), [(True, False), (False, False), (True, True)])
-def test_a_large_convolution_has_the_gradients_of_torchs_own(bias, frozen):
-    torch.manual_seed(0)
-    layer = conv(32, 33, 3, bias=bias).double().requires_grad_(not frozen)
-    x = torch.rand(1, 128, 129, 32, dtype=torch.float64).permute(0, 3, 1, 2).requires_grad_()
-    ours, theirs = layer(x), torch.conv2d(x, layer.weight, layer.bias, padding=1)
-    assert type(ours.grad_fn) is not type(theirs.grad_fn)
-    inputs, upstream = [x] if frozen else [x, *layer.parameters()], torch.randn_like(ours)
-    torch.testing.assert_close(*(torch.autograd.grad(each, inputs, upstream) for each in (ours, theirs)))
