@@ -38,9 +38,10 @@ def orient(window: Image, matrix: Matrix, out: Image) -> None:
     if xx:
         _flip(window, xx, yy, out)
     else:
-        cv2.transpose(window, dst=out)
-        if xy < 0 or yx < 0:
-            _flip(out, yx, xy, out)
+        # Row by row first: reading columns straight from the image waits on memory at every pixel.
+        rows = np.empty(window.shape, np.uint8)
+        _flip(window, xy, yx, rows)
+        cv2.transpose(rows, dst=out)
 
 
 def _flip(image: Image, x_sign: float, y_sign: float, out: Image) -> None:

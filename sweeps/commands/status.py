@@ -9,6 +9,7 @@ from cluster.batch import QueueState
 from cluster.errors import ClusterError
 from cluster.slurm import LOG_NAME
 from sweeps.analysis.contenders import line_up
+from sweeps.collector import collector_paused
 from sweeps.commands import PathLike
 from sweeps.execution.submission import CLUSTER_FOLDER, Submission, read_submission
 from sweeps.execution.time_left import seconds_left
@@ -77,6 +78,7 @@ def _from_head(submission: Submission) -> Status | None:
     return None
 
 
+@collector_paused()
 def _recorded(folder: Path) -> Status:
     record = read_record(folder)
     steps = live_steps(record.folder)
