@@ -59,9 +59,8 @@ class JobQueue:
             return None
         while (trial := self._ready_trial()) is None:
             # Trials that wait for a shared stage count too, or TPE would spend its budget before any result.
-            is_full = len(
-                self._agenda.open
-            ) >= self._plan.allocation.slots and self._plan.file.sweep.method in ("tpe", "mixture")
+            learns = self._plan.file.sweep.method in ("tpe", "mixture")
+            is_full = learns and len(self._agenda.open) >= self._plan.allocation.slots
             if is_full or not self._agenda.extend():
                 return None
         job = self._within_budget(self._agenda.next_job(trial))

@@ -79,11 +79,8 @@ def make_plan(
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
         space, search = _space_and_search(file, sets, single)
         budget = Budget() if single else Budget.of(sweep.search)
-        confirming = (
-            []
-            if single or search.planned < 2
-            else [_confirming(space, MOST_FINALISTS if search.adaptive else search.planned)]
-        )
+        contenders = MOST_FINALISTS if search.adaptive else search.planned
+        confirming = [] if single or search.planned < 2 else [_confirming(space, contenders)]
         _check_steps(budget, search, confirming)
         detection = plan_detection(file, sources, progress)
     seeds = [sweep.trial.seed] if single else sweep.seeds

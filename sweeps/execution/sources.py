@@ -40,8 +40,7 @@ class OpenSource:
 
     @property
     def scored_pairs(self) -> list[Pair]:
-        pairs = self.manifest.split("val" if self.role == "train" else "all")
-        return [pair for pair in pairs if pair.key not in self.unscored]
+        return [pair for pair in self.manifest.split(self.data.scored) if pair.key not in self.unscored]
 
     @property
     def training_pairs(self) -> list[Pair]:
