@@ -1,14 +1,16 @@
 """Saving and loading a job's weights, without ever running code from the file."""
 
+import errno
 import pickle
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 import torch
 from torch import Tensor
 
-from data_shards.errors import InputError
+from data_shards.errors import InputError, first_line
 from data_shards.files import replacing
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer
@@ -19,6 +21,12 @@ from lightning_modules.settings import Options
 
 FORMAT_VERSION = 1
 _MARK = "hazesweep_format"
+_ZIP_SIGNATURE = b"PK\x03\x04"
+_ZIP_FOLDER_BIT = 0x10
+
+
+class DamagedCheckpointError(InputError):
+    """A file of weights is cut short, fails its checksums, or is gone from where hazesweep wrote it."""
 
 
 class Checkpoint(TypedDict):
@@ -45,12 +53,18 @@ def exported_checkpoint(model: Options, dehazer: Dehazer, original: Checkpoint |
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:
-    """The checkpoint in `path`, or None if the file is not one of ours."""
-    try:
-        is_zip = zipfile.is_zipfile(path)
-        stored = torch.load(path, map_location="cpu", weights_only=True) if is_zip else read_safetensors(path)
-    except (pickle.UnpicklingError, RuntimeError):
+    """The checkpoint in `path`, or None if there is no such file or it is not one of ours.
+
+    Raises `DamagedCheckpointError` if the file is cut short or fails its checksums, whoever wrote it.
+    """
+    if not path.is_file():
         return None
+    try:
+        stored = _read_verified(path)
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise DamagedCheckpointError(
+            f"{path} is damaged ({first_line(error)}). Replace it with an intact copy, or train it again."
+        ) from None
     if not isinstance(stored, dict) or _MARK not in stored:
         return None
     if stored[_MARK] > FORMAT_VERSION:
@@ -59,10 +73,46 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
 
 
 def require_checkpoint(path: Path) -> Checkpoint:
+    """The checkpoint that hazesweep wrote to `path`. Anything else raises `DamagedCheckpointError`."""
     checkpoint = read_checkpoint(path)
     if checkpoint is None:
-        raise InputError(f"{path} is missing or is not a hazesweep checkpoint.")
+        raise DamagedCheckpointError(f"{path} is missing or is not a hazesweep checkpoint.")
     return checkpoint
+
+
+def _read_verified(path: Path) -> object:
+    with path.open("rb") as file:
+        start = file.read(512)
+    if not (start.startswith(_ZIP_SIGNATURE) or zipfile.is_zipfile(path)):
+        if not any(start):
+            raise ValueError("it starts with zeros" if start else "it is empty")
+        return read_safetensors(path)
+    _verify_zip(path)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError):
+        return None
+
+
+def _verify_zip(path: Path) -> None:
+    """`torch.save` writes a CRC for every tensor, but `torch.load` does not check them."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.infolist():
+                # torch.load leaves a tensor uninitialised if its entry is marked as a folder.
+                if member.file_size and member.external_attr & _ZIP_FOLDER_BIT:
+                    raise zipfile.BadZipFile(f"{member.filename} is marked as a folder")
+                with archive.open(member) as file:
+                    # The CRCs are zero after `torch.serialization.set_crc32_options(False)`.
+                    while member.CRC and file.read(1 << 20):
+                        pass
+    except (EOFError, RuntimeError, zlib.error) as error:
+        raise zipfile.BadZipFile(first_line(error)) from None
+    except OSError as error:
+        # A damaged offset makes zipfile seek before the start. Other errors are the disk's, not the file's.
+        if error.errno not in (errno.EINVAL, None):
+            raise
+        raise zipfile.BadZipFile("its index is unreadable") from None
 
 
 def load_dehazer(path: Path) -> Dehazer:
