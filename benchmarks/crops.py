@@ -27,7 +27,7 @@ from data_shards.cache import ImageCache
 from data_shards.images import Image
 from data_shards.ingest.sharding import write_shards
 from data_shards.manifest import read_manifest
-from data_shards.pairs import PairReader
+from data_shards.pairs import PairReader, decoded_bytes
 from data_shards.stream import MixedStream
 
 CROP = 240
@@ -75,10 +75,12 @@ def rate(batches: Iterator[Any], seconds: float) -> float:
 
 def compare(shards: Path, cache: Path, seconds: float, rounds: int, stores: bool) -> dict[str, float]:
     """Median rates. The readers take turns, so that a busy spell slows them all alike."""
+    nine_tenths = int(0.9 * decoded_bytes(read_manifest(str(shards)).pairs, None))
     readers = {
         "WebDataset, Pillow": plain_webdataset(shards, with_pillow),
         "WebDataset, OpenCV": plain_webdataset(shards, with_opencv),
-        "hazesweep, over budget": hazesweep(shards, ImageCache(cache, 0)),
+        "hazesweep, no cache": hazesweep(shards, ImageCache(cache, 0)),
+        "hazesweep, 90% cached": hazesweep(shards, ImageCache(cache / "small", nine_tenths)),
         "hazesweep, cached": hazesweep(shards, ImageCache(cache, 10**12)),
     }
     if stores:
@@ -110,6 +112,8 @@ def main() -> None:
         print(f"{image.width}x{image.height}, {options.pairs} pairs: {CROP}-pixel crop pairs per core-second")
         for reader, crops in rates.items():
             print(f"  {reader:24}{crops:10,.1f}{crops / rates['WebDataset, Pillow']:10,.2f}x")
+        gain = rates["hazesweep, 90% cached"] / rates["hazesweep, no cache"]
+        print(f"  Room for nine tenths of the images is {gain:.1f} times as fast as no cache.")
 
 
 if __name__ == "__main__":

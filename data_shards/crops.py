@@ -55,8 +55,8 @@ class CropSequence:
         """Write the planned crop into these two arrays, at their size."""
         placement = plan.matrix, plan.down, plan.across
         if window := exact_window(self._reader.size(plan.pair), *placement, hazy.shape[:2]):
-            for image, out in zip(self._reader.window(plan.pair, *window), (hazy, clear), strict=True):
-                orient(image, plan.matrix, out)
+            for image, out in zip(self._reader[plan.pair], (hazy, clear), strict=True):
+                orient(image[window], plan.matrix, out)
         else:
             for image, out in zip(self._reader[plan.pair], (hazy, clear), strict=True):
                 resample(image, *placement, out)

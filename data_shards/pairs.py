@@ -1,30 +1,36 @@
-"""The decoded pairs of one split: from the cache where it has room, else from the shards."""
+"""The decoded pairs of one split. Each image comes from the cache if it fitted, or else from the shards."""
 
 import functools
+import hashlib
 import itertools
 import math
-import mmap
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+import os
+from collections import Counter, deque
+from collections.abc import Collection, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
-from data_shards.cache import ImageCache
+from data_shards.cache import INDEX_BYTES_PER_IMAGE, ImageCache
+from data_shards.cache_folder import ShardsInUse, first_use_shards
 from data_shards.images import Image, centre_crop, decode, shrink
 from data_shards.manifest import Pair, Split, StoredImage
-from data_shards.png_rows import top_rows
 from data_shards.progress import Progress, silent
 from data_shards.shard_reader import absolute, open_manifest, read_image
 from data_shards.workers import thread_count
 
 PIXEL_FORMAT = 1
-"""Part of each cache entry's name. Raise it when decoding, resizing or the layout changes."""
+"""Part of each cached image's key. Raise it when decoding or resizing gives other pixels than before."""
 
-# Workers and threads give the parallelism, and OpenCV's own thread pool does not survive a fork.
-cv2.setNumThreads(0)
+# Every other field of a stored image is in its key, so one that says how to decode it cannot be forgotten.
+_NOT_IN_KEY = frozenset({"path", "shard", "offset", "length", "perceptual_hash"})
+
+# A forked loader worker inherits OpenCV's thread pool without its threads. 0 makes it run serially and leaves
+# the pool alone, whereas 1 would wait forever for those threads to end.
+os.register_at_fork(after_in_child=lambda: cv2.setNumThreads(0))
 
 
 def read_size(pair: Pair, resize: int | None) -> tuple[int, int]:
@@ -41,40 +47,53 @@ def shrunk_size(height: int, width: int, resize: int | None) -> tuple[int, int]:
 
 def decoded_bytes(pairs: Iterable[Pair], resize: int | None) -> int:
     """The room that these pairs take in the cache."""
-    return _Layout(pairs, resize).size
+    return int((_Layout(pairs, resize).sizes + INDEX_BYTES_PER_IMAGE).sum())
+
+
+def _image_key(pair: Pair, image: StoredImage, resize: int | None) -> bytes:
+    fields = [item for item in vars(image).items() if item[0] not in _NOT_IN_KEY]
+    recipe = PIXEL_FORMAT, fields, pair.hazy.height, pair.hazy.width, read_size(pair, resize)
+    return hashlib.sha256(repr(recipe).encode()).digest()[:16]
 
 
 class _Layout:
-    """Where each image lies in a cache entry. An image that many pairs share lies there once."""
+    """The distinct images of some pairs. Those that most pairs share come first, and so are cached first."""
 
     def __init__(self, pairs: Iterable[Pair], resize: int | None) -> None:
-        self.size = 0
-        self.images: list[tuple[Pair, StoredImage]] = []
-        self.places: list[tuple[tuple[int, int, int], int, int]] = []
-        """Each pair's shape, and the offsets of its hazy and clear image."""
-        offsets: dict[tuple[str, int, int], int] = {}
+        shapes, keys = [], []
         for pair in pairs:
-            shape = (*read_size(pair, resize), 3)
-            hazy, clear = (
-                (side.sha256, pair.hazy.height, pair.hazy.width) for side in (pair.hazy, pair.clear)
-            )
-            for key, image in ((hazy, pair.hazy), (clear, pair.clear)):
-                if key not in offsets:
-                    offsets[key] = self.size
-                    self.images.append((pair, image))
-                    self.size += math.prod(shape)
-            self.places.append((shape, offsets[hazy], offsets[clear]))
+            shapes.append((*read_size(pair, resize), 3))
+            keys += [_image_key(pair, pair.hazy, resize), _image_key(pair, pair.clear, resize)]
+        rows = {key: row for row, (key, _) in enumerate(Counter(keys).most_common())}
+        origins = {key: divmod(position, 2) for position, key in enumerate(keys)}
+        self.keys = np.frombuffer(b"".join(rows), np.uint64).reshape(-1, 2)
+        self.origins = [origins[key] for key in rows]
+        """For each image, the index of a pair that has it, and 0 if it is the hazy side or 1 if the clear."""
+        self.sizes = np.array([math.prod(shapes[index]) for index, _ in self.origins], np.int64)
+        self.pairs = [
+            (shape, rows[hazy], rows[clear])
+            for shape, hazy, clear in zip(shapes, keys[::2], keys[1::2], strict=True)
+        ]
+        """Each pair's shape, and the rows of `keys` that belong to its hazy and its clear image."""
+
+
+def _kept_pairs(location: str, split: Split | Literal["all"], masked: frozenset[str]) -> list[Pair]:
+    return [pair for pair in open_manifest(location).split(split) if pair.key not in masked]
 
 
 @functools.lru_cache(maxsize=64)
-def _split_layout(location: str, checksum: str, split: Split | Literal["all"], resize: int | None) -> _Layout:
-    return _Layout(open_manifest(location).split(split), resize)
+def _split_layout(
+    location: str, version: str, split: Split | Literal["all"], masked: frozenset[str], resize: int | None
+) -> _Layout:
+    return _Layout(_kept_pairs(location, split, masked), resize)
 
 
 class PairReader:
     """`reader[i]` is a hazy image and its clear one, centre-cropped to match. Do not write to them.
 
-    `resize` shrinks images whose longer side exceeds it. `masked` holds the keys of pairs to leave out.
+    `location` is a folder or URL of shards. `resize` shrinks images whose longer side exceeds it. `masked`
+    holds the keys of pairs to leave out. Making a reader decodes as many of its images into `cache` as fit,
+    and reports that to `progress`. They stay cached for as long as the reader exists.
     """
 
     def __init__(
@@ -87,74 +106,66 @@ class PairReader:
         cache: ImageCache | None = None,
         progress: Progress = silent,
     ) -> None:
-        manifest = open_manifest(location)
         self.location = absolute(location)
         self.resize = resize
-        layout = _split_layout(self.location, manifest.checksum, split, resize)
-        pairs, masked = manifest.split(split), set(masked)
-        kept = [index for index, pair in enumerate(pairs) if pair.key not in masked]
-        self.pairs = [pairs[index] for index in kept]
-        self._places = [layout.places[index] for index in kept]
+        self._shards_in_use = ShardsInUse() if Path(self.location).parent == first_use_shards() else None
+        manifest, masked = open_manifest(location), frozenset(masked)
+        self.pairs = _kept_pairs(location, split, masked)
+        self._layout = _split_layout(
+            self.location, manifest.checksum + manifest.origin, split, masked, resize
+        )
         self._cache = cache or ImageCache()
-        self._entry = f"{manifest.checksum[:24]}-{split}-{resize or 'full'}-v{PIXEL_FORMAT}", layout.size
-        self._pixels: mmap.mmap | None = self._cache.open_or_fill(
-            *self._entry, lambda: self._decode_all(layout, progress)
+        self._places = self._cache.find_or_add(
+            self._layout.keys, self._layout.sizes, lambda rows: self._decode_rows(rows, progress)
         )
 
     @property
     def cached(self) -> bool:
-        return self._pixels is not None
+        """Whether every image is cached, so that reading decodes nothing."""
+        return None not in self._places
+
+    @property
+    def cached_share(self) -> float:
+        """The share of reads, over all pairs and both sides, that the cache serves."""
+        hits = [self._places[row] is not None for _, *rows in self._layout.pairs for row in rows]
+        return sum(hits) / len(hits) if hits else 1.0
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> tuple[Image, Image]:
-        if self._pixels is None:
-            pair = self.pairs[index]
-            return self._decode(pair, pair.hazy), self._decode(pair, pair.clear)
-        shape, hazy, clear = self._places[index]
-        return np.ndarray(shape, np.uint8, self._pixels, hazy), np.ndarray(
-            shape, np.uint8, self._pixels, clear
+        shape, hazy_row, clear_row = self._layout.pairs[index]
+        hazy, clear = self._places[hazy_row], self._places[clear_row]
+        return (
+            np.ndarray(shape, np.uint8, *hazy) if hazy else self._decode(index, 0),
+            np.ndarray(shape, np.uint8, *clear) if clear else self._decode(index, 1),
         )
 
     def size(self, index: int) -> tuple[int, int]:
-        return self._places[index][0][:2]
-
-    def window(self, index: int, rows: slice, columns: slice) -> tuple[Image, Image]:
-        """These rows and columns of `reader[index]`. From the shards, that is less to decode."""
-        if self._pixels is None:
-            pair = self.pairs[index]
-            hazy, clear = (self._decode(pair, image, rows.stop) for image in (pair.hazy, pair.clear))
-        else:
-            hazy, clear = self[index]
-        return hazy[rows, columns], clear[rows, columns]
+        return self._layout.pairs[index][0][:2]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pixels": None}
+        return {**vars(self), "_places": None, "_shards_in_use": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._pixels = self._cache.open(*self._entry)
+        self._places = self._cache.find(self._layout.keys)
 
-    def _decode(self, pair: Pair, stored: StoredImage, rows: int | None = None) -> Image:
-        """One side of the pair. With `rows`, only that many from the top are sure to be there."""
-        data = read_image(self.location, stored)
-        height, width = read_size(pair, self.resize)
-        if (stored.height, stored.width) == (height, width):
-            return decode(top_rows(data, rows) if rows else data)
-        image = centre_crop(decode(data), pair.hazy.height, pair.hazy.width)
-        if image.shape[:2] == (height, width):
-            return image
-        return shrink(image, height, width)
+    def _decode(self, index: int, side: int) -> Image:
+        pair = self.pairs[index]
+        stored = (pair.hazy, pair.clear)[side]
+        image = centre_crop(decode(read_image(self.location, stored)), pair.hazy.height, pair.hazy.width)
+        size = read_size(pair, self.resize)
+        return image if image.shape[:2] == size else shrink(image, *size)
 
-    def _decode_all(self, layout: _Layout, progress: Progress) -> Iterator[Image]:
+    def _decode_rows(self, rows: list[int], progress: Progress) -> Generator[Image, None, None]:
         """In order, and only a few ahead of the writer, so that memory stays flat on a slow disk."""
         threads = thread_count()
-        total = len(layout.images)
         with ThreadPoolExecutor(threads) as pool:
-            futures = (pool.submit(self._decode, *image) for image in layout.images)
+            futures = (pool.submit(self._decode, *self._layout.origins[row]) for row in rows)
             ahead: deque[Future[Image]] = deque(itertools.islice(futures, 2 * threads))
-            for done in range(1, total + 1):
-                yield ahead.popleft().result()
+            for done in range(1, len(rows) + 1):
+                image = ahead.popleft().result()
                 ahead.extend(itertools.islice(futures, 1))
-                progress("Caching decoded images", done, total)
+                progress("Caching decoded images", done, len(rows))
+                yield image

@@ -12,8 +12,11 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 from data_shards.cache_folder import cache_root
 from data_shards.errors import InputError
 
-LARGEST_DEFAULT_BUDGET = 20 * 10**9
-SHARE_OF_FREE_SPACE = 0.25
+SHARE_OF_FREE_SPACE = 0.5
+# Files on these take RAM, which counts towards a job's memory limit.
+MEMORY_FILESYSTEMS = ("tmpfs", "ramfs")
+SHARE_OF_MEMORY_FILESYSTEM = 0.25
+LARGEST_BUDGET_IN_MEMORY = 20 * 10**9
 NETWORK_FILESYSTEMS = (
     *("9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse.", "gpfs"),
     *("lustre", "nfs", "panfs", "smb", "virtiofs", "wekafs"),
@@ -29,7 +32,7 @@ def default_folder() -> Path:
     scratch = os.environ.get("HAZESWEEP_SCRATCH")
     folder = cache_root() / "images"
     # A network home is slow to map, and reports the server's free space, not the user's quota.
-    if not scratch and not _is_on_network(folder):
+    if not scratch and not _filesystem(folder).startswith(NETWORK_FILESYSTEMS):
         return folder
     folder = Path(scratch or tempfile.gettempdir()).expanduser() / f"hazesweep-images-{os.getuid()}"
     if os.path.lexists(folder) and folder.lstat().st_uid != os.getuid():
@@ -46,12 +49,19 @@ def default_budget(folder: Path, held: int) -> int:
             raise InputError(
                 f"HAZESWEEP_CACHE_BUDGET is '{text}'. Make it a size such as 20GB, or 0 for no cache."
             ) from None
+    room = free_bytes(folder) + held
+    if _filesystem(folder) in MEMORY_FILESYSTEMS:
+        return min(LARGEST_BUDGET_IN_MEMORY, int(SHARE_OF_MEMORY_FILESYSTEM * room))
+    return int(SHARE_OF_FREE_SPACE * room)
+
+
+def free_bytes(folder: Path) -> int:
+    """The free space on the disk that holds `folder`, which need not exist yet."""
     existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
-    return min(LARGEST_DEFAULT_BUDGET, int(SHARE_OF_FREE_SPACE * (shutil.disk_usage(existing).free + held)))
+    return shutil.disk_usage(existing).free
 
 
-def _is_on_network(folder: Path) -> bool:
+def _filesystem(folder: Path) -> str:
     folder = folder.resolve()
     kinds = {mount.mountpoint: mount.fstype for mount in psutil.disk_partitions(all=True)}
-    mounted = (kinds[str(path)] for path in (folder, *folder.parents) if str(path) in kinds)
-    return next(mounted, "").startswith(NETWORK_FILESYSTEMS)
+    return next((kinds[str(path)] for path in (folder, *folder.parents) if str(path) in kinds), "")

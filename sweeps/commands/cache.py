@@ -5,8 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from data_shards.cache import CacheEntry, ImageCache
-from data_shards.cache_folder import cache_root
-from data_shards.errors import InputError
+from data_shards.cache_folder import first_use_shards, shards_unused
 
 
 class CacheReport(BaseModel):
@@ -20,23 +19,26 @@ class CacheReport(BaseModel):
 
 
 def cache(clear: bool = False, shards: bool = False) -> CacheReport:
-    """What is cached. `clear` removes decoded images that are not in use and, with `shards`, those too."""
-    gc.collect()  # A finished training run in this process holds its images until collected.
-    images, shards_folder = ImageCache(), cache_root() / "shards"
-    freed = images.clear() if clear else 0
-    sizes = {folder: _bytes_in(folder) for folder in sorted(shards_folder.glob("*/"))}
-    if clear and shards:
-        if any(entry.in_use for entry in images.entries()):
-            raise InputError("a running sweep is using the cache, and may need its shards. Let it end first.")
-        for folder in list(sizes):
-            shutil.rmtree(folder)
-            freed += sizes.pop(folder)
+    """Report what is cached.
+
+    `clear` first removes the decoded images that are not in use. With `shards`, it also removes the shards
+    that were made on first use, and raises `InputError` if a running sweep may need them.
+    """
+    gc.collect()  # A finished training run in this process holds its images and shards until collected.
+    images, shards_folder, freed = ImageCache(), first_use_shards(), 0
+    if clear and shards and shards_folder.is_dir():
+        with shards_unused():
+            for folder in shards_folder.glob("*/"):
+                freed += _bytes_in(folder)
+                shutil.rmtree(folder)
+    if clear:
+        freed += images.clear()
     return CacheReport(
         folder=str(images.folder),
         budget=images.budget,
         entries=images.entries(),
         shards_folder=str(shards_folder),
-        shards={folder.name: size for folder, size in sizes.items()},
+        shards={folder.name: _bytes_in(folder) for folder in sorted(shards_folder.glob("*/"))},
         freed=freed,
     )
 

@@ -9,15 +9,21 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 
+from data_shards import cache as cache_module
+from data_shards import pairs
 from data_shards.cache import ImageCache
 from data_shards.errors import InputError
+from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.sharding import write_shards
 from data_shards.pairs import PairReader
 from tests.data_shards.small_shards import same_pixels, shard_noise, uncached
 
-ENTRY = 4 * 2 * 40 * 56 * 3
+IMAGE = 40 * 56 * 3 + 24
+ENTRY = 4 * 2 * IMAGE
 FORK = multiprocessing.get_context("fork")
 
 
@@ -59,12 +65,57 @@ def in_processes(work, count=1):
     return [process.exitcode for process in processes]
 
 
-@pytest.mark.parametrize("budget", [0, ENTRY - 1])
-def test_over_budget_nothing_is_written_and_pixels_are_the_same(sources, cache, tmp_path, budget):
-    reader = PairReader(sources[0], "all", cache=ImageCache(tmp_path / "small", budget))
-    assert not reader.cached
-    assert not (tmp_path / "small").exists()
-    assert same_pixels(reader, PairReader(sources[0], "all", cache=cache))
+@pytest.mark.parametrize("budget", [0, IMAGE - 1, IMAGE, 5 * IMAGE + 9, ENTRY - 1, ENTRY])
+def test_as_many_images_as_fit_are_cached_and_only_the_rest_decoded(sources, tmp_path, monkeypatch, budget):
+    cache, fitting, decoded = ImageCache(tmp_path / "small", budget), budget // IMAGE, []
+    reader = PairReader(sources[0], "all", cache=cache)
+    assert (reader.cached, reader.cached_share) == (fitting == 8, fitting / 8)
+    assert bytes_on_disk(cache) == fitting * IMAGE
+    assert same_pixels(reader, uncached(sources[0]))
+    read = pairs.read_image
+    monkeypatch.setattr(pairs, "read_image", lambda *image: decoded.append(image) or read(*image))
+    assert len(list(PairReader(sources[0], "all", cache=cache))) == 4
+    assert len(decoded) == 8 - fitting
+
+
+def test_a_larger_budget_decodes_only_what_is_missing(sources, cache):
+    PairReader(sources[0], "all", cache=ImageCache(cache.folder, 5 * IMAGE))
+    assert decodes(sources[0], cache) == 3
+
+
+def test_images_that_move_between_splits_are_not_decoded_again(tmp_path):
+    first, cache = shard_noise(tmp_path, count=12), ImageCache(tmp_path / "cache", 10**7)
+    write_shards(tmp_path / "raw", tmp_path / "other", ShardOptions(val=5, test=4))
+    assert len(PairReader(first, "train", cache=cache)) != 3
+    for split in ("val", "test"):
+        PairReader(first, split, cache=cache)
+    assert decodes(str(tmp_path / "other"), cache) == 0
+    assert len(PairReader(str(tmp_path / "other"), "train", cache=cache)) == 3
+    assert bytes_on_disk(cache) == 24 * IMAGE
+
+
+def test_any_history_gives_the_true_pixels_within_the_budget(sources, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache_module, "SMALLEST_ENTRY_LIMIT", 2 * IMAGE)
+    random, cache, readers = np.random.default_rng(0), ImageCache(tmp_path / "cache", 11 * IMAGE), []
+    for _ in range(60):
+        location = str(random.choice(sources))
+        options = {
+            "resize": [None, 30][random.integers(2)],
+            "masked": [pair.key for pair in uncached(location).pairs[1:] if random.random() < 0.3],
+        }
+        readers = [reader for reader in readers if random.random() < 0.5]
+        readers.append((PairReader(location, "all", cache=cache, **options), uncached(location, **options)))
+        assert all(same_pixels(*both) for both in readers)
+        assert bytes_on_disk(cache) <= cache.budget
+        in_use = sum(entry.bytes for entry in cache.entries() if entry.in_use)
+        assert readers[-1][0].cached or in_use + IMAGE > cache.budget
+
+
+def test_an_entry_of_an_older_layout_is_never_read_and_makes_room(sources, cache):
+    cache.folder.mkdir()
+    (cache.folder / "0123456789abcdef01234567-all-full-v1.pixels").write_bytes(bytes(cache.budget))
+    assert decodes(sources[0], cache) == 8
+    assert bytes_on_disk(cache) == ENTRY
 
 
 def test_the_least_recently_used_entry_makes_room(sources, cache):
@@ -111,6 +162,16 @@ def test_a_kill_while_filling_leaves_nothing_that_looks_complete(sources, cache)
     assert bytes_on_disk(cache) == ENTRY
 
 
+def test_a_kill_while_filling_keeps_the_finished_entries(sources, cache, monkeypatch):
+    def kill_at_the_end(activity, done, total):
+        if done == total:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(cache_module, "SMALLEST_ENTRY_LIMIT", 3 * IMAGE)
+    in_processes(lambda: PairReader(sources[0], "all", cache=cache, progress=kill_at_the_end))
+    assert decodes(sources[0], cache) == 3
+
+
 def test_a_refused_write_falls_back_to_the_shards(sources, cache):
     def fill_under_a_limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (ENTRY // 2, ENTRY // 2))
@@ -122,7 +183,7 @@ def test_a_refused_write_falls_back_to_the_shards(sources, cache):
     assert bytes_on_disk(cache) == 0
 
 
-def test_a_full_disk_falls_back_to_the_shards(sources, tmp_path):
+def test_a_budget_beyond_the_disk_caches_what_fits_the_disk(sources, tmp_path):
     on_small_disk = [
         "unshare",
         "-rm",
@@ -138,11 +199,10 @@ from pathlib import Path
 from data_shards.pairs import ImageCache, PairReader
 folder = Path({str(tmp_path)!r})
 reader = PairReader({sources[0]!r}, "all", cache=ImageCache(folder, 10**9))
-print(reader.cached, reader[0][0].shape, list(folder.glob("*.p*")))
+print(reader.cached, reader.cached_share, reader[3][0].shape)
 """
     result = subprocess.run([*on_small_disk, sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "False (40, 56, 3) []\n"
-    assert "No space left" in result.stderr
+    assert result.stdout == "False 0.25 (40, 56, 3)\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports each mapping's share of memory")
@@ -166,9 +226,14 @@ def test_eight_processes_starting_together_decode_once_and_hold_one_copy(tmp_pat
     assert memory == pytest.approx(bytes_on_disk(cache), rel=0.02)
 
 
-def test_the_default_budget_is_a_share_of_the_free_space(home, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**9))
-    assert (ImageCache().folder, ImageCache().budget) == (home / "hazesweep/images", 250 * 10**6)
+@pytest.mark.parametrize(
+    ("kind", "free_gb", "budget_gb"),
+    [("ext4", 2, 1), ("xfs", 2000, 1000), ("tmpfs", 8, 2), ("tmpfs", 500, 20)],
+)
+def test_the_default_budget_is_a_share_of_the_free_space(home, monkeypatch, kind, free_gb, budget_gb):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free_gb * 10**9))
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: [SimpleNamespace(mountpoint="/", fstype=kind)])
+    assert (ImageCache().folder, ImageCache().budget) == (home / "hazesweep/images", budget_gb * 10**9)
 
 
 @pytest.mark.parametrize(("text", "budget"), [("20GB", 20 * 10**9), ("1.5 GiB", 3 << 29), ("0", 0)])

@@ -1,6 +1,8 @@
 import multiprocessing
 import operator
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 from data_shards.cache import ImageCache
 from data_shards.manifest import read_manifest
-from data_shards.pairs import PairReader, decoded_bytes, read_size
+from data_shards.pairs import PairReader, _image_key, decoded_bytes, read_size
 from tests.data_shards.small_shards import (
     hazed,
     noise,
@@ -51,11 +53,43 @@ def test_a_shared_clear_image_is_cropped_to_match_and_stored_once(tmp_path, cach
     for scene, clear in enumerate(clears):
         images |= {f"hazy/{scene}_{n}.png": hazed(clear[2:-2, 2:-2], n / 10) for n in range(4, 8)}
     reader = PairReader(shard_images(tmp_path, images), "all", cache=cache)
-    assert cache.entries()[0].bytes == decoded_bytes(reader.pairs, None) == (12 + 3) * 116 * 136 * 3
+    assert cache.entries()[0].bytes == decoded_bytes(reader.pairs, None) == (12 + 3) * (116 * 136 * 3 + 24)
     for index, pair in enumerate(reader.pairs):
         assert np.array_equal(reader[index][1], clears[int(pair.clear.path[-5])][2:-2, 2:-2])
-    window = slice(5, 30), slice(7, 20)
-    assert same(uncached(reader.location).window(0, *window), (image[window] for image in reader[0]))
+    assert same_pixels(reader, uncached(reader.location))
+    room_for_three = ImageCache(tmp_path / "small", cache.entries()[0].bytes // 5)
+    assert PairReader(reader.location, "all", cache=room_for_three).cached_share == 0.5  # Every clear image.
+
+
+def test_the_same_file_cropped_differently_is_cached_twice(tmp_path, cache):
+    clear = noise(0, 120, 140)
+    for name, part in {"larger": clear[2:-2, 2:-2], "smaller": clear[3:-3, 3:-3]}.items():
+        location = shard_images(tmp_path / name, {"gt/1.png": clear, "hazy/1.png": hazed(part)})
+        assert np.array_equal(PairReader(location, "all", cache=cache)[0][1], part)
+
+
+def test_any_new_field_of_a_stored_image_is_part_of_its_key(shards):
+    pair = read_manifest(shards).pairs[0]
+    changes = [{}, {"path": "moved.png", "offset": 0}, {"some_scale": 12}, {"some_scale": 14}]
+    plain, moved, *scaled = (_image_key(pair, pair.hazy.model_copy(update=each), None) for each in changes)
+    assert plain == moved
+    assert len({plain, *scaled}) == 3
+
+
+def test_opencv_keeps_its_threads_except_in_a_forked_worker():
+    script = """
+import os, signal, cv2, numpy
+cv2.setNumThreads(3)
+import data_shards.pairs
+resize = lambda: cv2.resize(numpy.zeros((1200, 1600, 3), "uint8"), (700, 500), interpolation=cv2.INTER_AREA)
+resize()
+if not os.fork():
+    signal.alarm(20)
+    resize()
+    os._exit(cv2.getNumThreads())
+print(cv2.getNumThreads(), os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3 1\n"
 
 
 def test_resize_averages_areas_and_never_enlarges(shards, cache):

@@ -67,7 +67,7 @@ def test_the_cache_can_be_shown_and_cleared(sweep_file, hazesweep, tmp_path, mon
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     hazesweep("train", sweep_file())
     shown = json.loads(hazesweep("cache", "--format", "json").out)
-    assert sum(entry["bytes"] for entry in shown["entries"]) == 3 * 10 * 2 * 40 * 48 * 3
+    assert sum(entry["bytes"] for entry in shown["entries"]) == 3 * 10 * 2 * (40 * 48 * 3 + 24)
     assert len(shown["shards"]) == 3
     cleared = json.loads(hazesweep("cache", "--clear", "--shards", "--format", "json").out)
     assert (cleared["entries"], cleared["shards"]) == ([], {})
