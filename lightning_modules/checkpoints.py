@@ -15,7 +15,7 @@ from data_shards.files import replacing
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.models import LINKS, build_model
-from lightning_modules.published_weights import load_published
+from lightning_modules.published_weights import WeightsChoice, load_published
 from lightning_modules.safetensors_file import as_safetensors, read_safetensors
 from lightning_modules.settings import Options
 
@@ -123,12 +123,11 @@ def load_dehazer(path: Path) -> Dehazer:
     return dehazer.eval()
 
 
-def load_weights(dehazer: Dehazer, path: Path) -> None:
+def load_weights(dehazer: Dehazer, path: Path) -> WeightsChoice:
     """Load one of our checkpoints, or one that a network's authors published, strictly."""
     network = _unchained(dehazer)
     if (checkpoint := read_checkpoint(path)) is None:
-        load_published(network, path)
-        return
+        return load_published(network, path)
     # The model that the file names is not built, since that could be anyone's code.
     prefix = "network." if set(LINKS) & set(checkpoint["model"]) else ""
     stored = {
@@ -147,6 +146,7 @@ def load_weights(dehazer: Dehazer, path: Path) -> None:
                 f"It was trained as {checkpoint['model']}."
             )
     network.load_state_dict(stored)
+    return WeightsChoice()
 
 
 def _unchained(dehazer: Dehazer) -> Dehazer:

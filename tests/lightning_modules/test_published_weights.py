@@ -1,4 +1,6 @@
 import zipfile
+from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import safetensors.torch
 import scipy.io
 import torch
 import torch.nn.functional as F
+from pytorch_lightning.utilities import AttributeDict
 
 from data_shards.errors import InputError
 from data_shards.images import decode
@@ -180,3 +183,143 @@ def test_dehaze_net_computes_the_published_transmission(tmp_path):
     network = NETWORKS.build("dehaze_net")
     load_published(network, tmp_path / "dehaze.mat")
     assert (network.transmission(torch.rand(1, 3, 4, 4)) - 0.5).abs().max() < 1e-3
+
+
+def under(prefix, tensors):
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def with_buffer(seed):
+    """A network with buffers, which many scripts leave out of their averages."""
+    torch.manual_seed(seed)
+    network = NETWORKS.build("ld_net")
+    network.register_buffer("calls", torch.tensor(5.0))
+    return network
+
+
+LIGHTNING = {"pytorch-lightning_version": "2.6.6", "hyper_parameters": AttributeDict(root=Path("data"))}
+ONE = torch.tensor(1)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        *(
+            lambda own, key=key: {key: own, "epoch": 3, "args": Namespace(lr=0.1)}
+            for key in (
+                "model_state_dict",
+                "model_state",
+                "net",
+                "netG",
+                "generator",
+                "weights",
+                "params_ema",
+            )
+        ),
+        lambda own: {"checkpoint": {"network": as_authors(own)}, "optimizer": {"state": {0: own}}},
+        lambda own: under("module._orig_mod", dict(reversed(own.items()))),
+        lambda own: {"n_averaged": ONE, **under("module", own)},
+        lambda own: {"generator": own, "discriminator": {"weight": torch.ones(2)}},
+        lambda own: {**LIGHTNING, "state_dict": under("unet", dict(reversed(own.items())))},
+        lambda own: {**LIGHTNING, "state_dict": {**under("unet", own), "loss.vgg.weight": torch.ones(2)}},
+        lambda own: {"model": own, "swa": {"n_averaged": 0 * ONE, **with_buffer(1).state_dict()}},
+    ],
+)
+def test_the_usual_keys_load(tmp_path, save):
+    source, network = with_buffer(0), with_buffer(2)
+    load_published(network, saved(save(source.state_dict()), tmp_path))
+    assert_same(network, source)
+
+
+def parameters(tensors):
+    return {name: tensor for name, tensor in tensors.items() if name != "calls"}
+
+
+@pytest.mark.parametrize(
+    ("key", "save"),
+    [
+        ("params_ema", lambda raw, mean: {"params": raw, "params_ema": mean}),
+        (
+            "state_dict_ema",
+            lambda raw, mean: {"state_dict": as_authors(raw), "state_dict_ema": as_authors(mean)},
+        ),
+        ("modelEMA", lambda raw, mean: {"net": raw, "modelEMA": under("module", mean)}),
+        (
+            "swa_model",
+            lambda raw, mean: {"model": raw, "swa_model": {"n_averaged": ONE, **under("module", mean)}},
+        ),
+        (
+            "ema_helper",
+            lambda raw, mean: {"state_dict": under("module", raw), "ema_helper": parameters(mean)},
+        ),
+        (
+            "ema/shadow_params",
+            lambda raw, mean: {
+                "model": raw,
+                "ema": {"decay": 0.9, "shadow_params": [*parameters(mean).values()]},
+            },
+        ),
+        (
+            "ema/ema_model",
+            lambda raw, mean: {
+                "model": raw,
+                "ema": {
+                    "initted": ONE,
+                    "step": ONE,
+                    **under("online_model", raw),
+                    **under("ema_model", mean),
+                },
+            },
+        ),
+        (
+            "state_dict/net_ema",
+            lambda raw, mean: {**LIGHTNING, "state_dict": under("net", raw) | under("net_ema.module", mean)},
+        ),
+        (
+            "state_dict/model_ema",
+            lambda raw, mean: {
+                "state_dict": under("model", raw)
+                | under(
+                    "model_ema",
+                    {"decay": ONE, **{k.replace(".", ""): v for k, v in parameters(mean).items()}},
+                )
+            },
+        ),
+        ("state_dict", lambda raw, mean: {**LIGHTNING, "state_dict": mean, "current_model_state": raw}),
+        (
+            "state_dict",
+            lambda raw, mean: {
+                "meta": {},
+                "state_dict": mean,
+                "ema_state_dict": {"steps": ONE, **under("module", raw)},
+            },
+        ),
+    ],
+)
+def test_averaged_weights_are_preferred_and_named(tmp_path, key, save):
+    raw, mean, network = map(with_buffer, range(3))
+    choice = load_published(network, saved(save(raw.state_dict(), mean.state_dict()), tmp_path))
+    assert_same(network, mean)
+    assert f"averaged weights under '{key}'" in choice.note
+
+
+def test_a_raw_suffix_takes_the_raw_weights(tmp_path):
+    raw, mean, network = map(with_buffer, range(3))
+    torch.save({"params": raw.state_dict(), "params_ema": mean.state_dict()}, tmp_path / "net.raw.pth")
+    assert "raw weights under 'params'" in load_published(network, tmp_path / "net.raw.pth").note
+    assert_same(network, raw)
+
+
+def test_two_networks_that_both_fit_are_refused(tmp_path):
+    content = {"G_A": with_buffer(0).state_dict(), "G_B": with_buffer(1).state_dict()}
+    with pytest.raises(InputError, match="different weights under 'G_A' and 'G_B'"):
+        load_published(network := with_buffer(2), saved(content, tmp_path))
+    load_published(network, saved(content["G_B"], tmp_path))
+    assert_same(network, with_buffer(1))
+
+
+def test_a_layer_that_is_called_ema_is_no_average(tmp_path):
+    source, network = with_buffer(0), with_buffer(1)
+    source.ema, network.ema = with_buffer(2), with_buffer(3)
+    assert load_published(network, saved({"model": source.state_dict()}, tmp_path)).note == ""
+    assert_same(network, source)
