@@ -6,7 +6,7 @@ from data_shards.errors import InputError
 from lightning_modules.settings import Options
 from sweeps.analysis.response import landmarks
 from sweeps.config.configuration import Configuration
-from sweeps.config.simplex import MixtureRegion
+from sweeps.config.simplex import Floats, MixtureRegion
 from sweeps.config.space import Space
 
 
@@ -24,10 +24,17 @@ def middle(region: MixtureRegion) -> str:
 
 
 def design(region: MixtureRegion) -> list[str]:
-    """The fit's landmarks, each moved within the bounds."""
-    others = landmarks(len(region.sources))[1:]
-    ratios = [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in others]
-    return list(dict.fromkeys([middle(region), *ratios]))
+    """The fit's landmarks, each moved within the bounds. Those that then coincide are listed once."""
+    return list(dict.fromkeys([middle(region), *_within(region, landmarks(len(region.sources))[1:])]))
+
+
+def single_sources(region: MixtureRegion) -> list[str]:
+    """For each source, the mixture in the design that gives it as much as the bounds allow."""
+    return _within(region, np.eye(len(region.sources)))
+
+
+def _within(region: MixtureRegion, mixtures: Floats) -> list[str]:
+    return [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in mixtures]
 
 
 def branch(space: Space, point: Options) -> Configuration:
@@ -53,6 +60,8 @@ def branch(space: Space, point: Options) -> Configuration:
 
 def check_branches(space: Space, point: Options) -> None:
     path, region = only_simplex(space)
+    if len(design(region)) < 2:
+        raise InputError("these bounds leave only one mixture to branch on. Widen them.", ("space", path))
     first, second = (branch(space, {**point, path: ratio}).settings.key for ratio in design(region)[:2])
     if first == second:
         raise InputError(

@@ -21,7 +21,7 @@ from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
 from sweeps.search.base import Expense, Search, distinct_steps
-from sweeps.search.branches import branch, check_branches, design, middle, only_simplex
+from sweeps.search.branches import branch, check_branches, design, middle, only_simplex, single_sources
 from sweeps.search.budget import Budget
 from sweeps.search.grid import grid_search
 
@@ -104,7 +104,8 @@ class MixtureSearch:
         if not _settled(record, fitted) or len(_best_first(record, fitted)) < 2:
             return
         full = [self._full(point, middle(self._region), "equal"), self._full(point, natural, "natural")]
-        singles = _best_first(record, fitted[1 : 1 + len(self._sizes)])[:1]
+        by_ratio = dict(zip(self._design, fitted, strict=True))
+        singles = _best_first(record, [by_ratio[ratio] for ratio in single_sources(self._region)])[:1]
         full += [
             self._full(point, record.rows[n].configuration.point[self._path], "best single") for n in singles
         ]

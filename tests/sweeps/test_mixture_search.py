@@ -111,3 +111,15 @@ def test_the_design_pins_down_the_response_for_any_number_of_sources(count):
     others = np.array([region.spread(each) for each in random.dirichlet(np.ones(count), 2000)])
     assert len(points) == 2 * count + 1
     assert truth(best) >= truth(others).max() - 0.02
+
+
+def test_the_best_single_source_is_a_single_source_when_bounds_merge_branches(sweep_file, landscape):
+    # With `a` at a third or less, its own branch is the middle one. The best branch leaves out `a`.
+    landscape(lambda job, shares: np.array([0, 3, 2]) * np.log(shares + 0.1))
+    bounded = "space: {mixture: {simplex: {a: {high: 0.3334}}}}\nsearch: {method: mixture}"
+    rows = sweeps.run(sweep_file(bounded, steps=8)).rows
+    singles = ["1:1:1", "0:1:0", "0:0:1"]
+    branches = {row.params["mixture"]: row for row in rows if row.status == "branch"}
+    assert len(branches) < 7
+    best = max(singles, key=lambda ratio: sum(each["psnr"] for each in branches[ratio].metrics.values()))
+    assert by_role()["best single"].params == {"mixture": best}
