@@ -190,7 +190,14 @@ def _cautions(
         notes.append(
             f"It was trained on images {trained}, {same if trained == scored else f'but is scored {scored}'}."
         )
-    if seen := count_seen(model.run, readers):
+    try:
+        seen = count_seen(model.run, readers)
+    except InputError as error:
+        unchecked = f"Whether {model.run.folder} trained on the scored photos cannot be checked: {error}"
+        if ranked:
+            raise InputError(unchecked) from None
+        return [*notes, unchecked]
+    if seen:
         leak = f"{seen} of the scored pairs show a photo from the training split of {model.run.folder}"
         if ranked:
             raise InputError(f"{leak}, so this row would not be a fair one. Train it with the same splits.")

@@ -1,6 +1,8 @@
 import hashlib
+import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -57,9 +59,13 @@ def export(
         card: model_card(found, files).encode()
     }
     card.parent.mkdir(parents=True, exist_ok=True)
-    for path, data in contents.items():
-        with replacing(path) as file:
+    # No file takes its place until all are on the disk, so a full disk cannot leave a card without its model.
+    with ExitStack() as stack:
+        for path, data in reversed(contents.items()):
+            file = stack.enter_context(replacing(path))
             file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
     notes = list(found.notes)
     if found.dehazer.parts() and trial_of(found) is None:
         notes.append(

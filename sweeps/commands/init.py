@@ -1,10 +1,12 @@
 import json
+import os
 import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
 from data_shards.errors import InputError, unknown
+from data_shards.files import replacing
 from sweeps.commands import PathLike
 
 _FOLDER = resources.files("sweeps") / "recipes"
@@ -31,12 +33,11 @@ def init(
     path, sections = Path(out or f"{recipe}.yaml"), _sections(recipe, quick)
     for name, location in (sources or {}).items():
         sections["sources"] = _with_path(sections["sources"], name, _seen_from(path, str(location)))
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists, and was left alone. Name another with --out.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write("\n\n".join(sections.values()) + "\n")
-    except FileExistsError:
-        raise InputError(f"{path} already exists, and was left alone. Name another with --out.") from None
+    with replacing(path) as file:
+        file.write(("\n\n".join(sections.values()) + "\n").encode())
     return path
 
 

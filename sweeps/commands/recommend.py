@@ -1,11 +1,11 @@
 import hashlib
 import io
-from contextlib import suppress
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
 from data_shards.errors import InputError, unknown
+from data_shards.files import replacing
 from data_shards.validation import validated
 from lightning_modules.detection.task import DETECTION_METRICS
 from sweeps.analysis.objective import training_sources
@@ -15,7 +15,9 @@ from sweeps.commands import PathLike
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Objective, Sweep
 from sweeps.config.overrides import override_trial, split_path
+from sweeps.record.code_copy import FINAL_PREFIX
 from sweeps.record.record import Record, read_record
+from sweeps.record.weights_copy import weights_copy
 
 
 def recommend(
@@ -30,9 +32,14 @@ def recommend(
     reweighted = objective != record.header.objective
     record.header = record.header.model_copy(update={"objective": objective})
     recommendation = recommend_run(record, reweighted)
-    # A folder that cannot be written to can still be asked.
-    with suppress(OSError):
+    try:
         recommendation.sweep_file = str(_write_final_sweep(record, recommendation, reweighted))
+    except OSError as error:
+        # A folder that cannot be written to can still be asked.
+        recommendation.notes.append(
+            f"The sweep file for the final training could not be written in {record.folder}: "
+            f"{error.strerror}. Put that right, and run `hazesweep recommend` again."
+        )
     return recommendation
 
 
@@ -62,9 +69,10 @@ def _write_final_sweep(record: Record, recommendation: Recommendation, reweighte
     overrides = {
         split_path(path.removeprefix("trial.")): value for path, value in recommendation.params.items()
     }
+    weights = weights_copy(record.folder.resolve(), leader.settings.weights_sha256) or leader.weights
     trial = override_trial(sweep, overrides) | {
         "model": leader.settings.model,
-        "weights": leader.weights and str(leader.weights),
+        "weights": weights and str(weights),
     }
     final = sweep.model_dump(
         mode="json",
@@ -73,6 +81,8 @@ def _write_final_sweep(record: Record, recommendation: Recommendation, reweighte
     )
     text = io.StringIO("# The recommended settings. `hazesweep train` on this file trains them once.\n")
     text.seek(0, io.SEEK_END)
+    if record.header.code:
+        text.write("# While this file is in the run folder, it uses the copy of your own code in code/.\n")
     YAML().dump(
         {
             "name": f"{sweep.name[:90]}-final",
@@ -83,7 +93,9 @@ def _write_final_sweep(record: Record, recommendation: Recommendation, reweighte
         text,
     )
     # Named by its contents, so that a file the user has since edited is never replaced.
-    path = record.folder / f"final-{hashlib.sha256(text.getvalue().encode()).hexdigest()[:6]}.yaml"
-    if not path.exists():
-        path.write_text(text.getvalue(), encoding="utf-8")
+    content = text.getvalue().encode()
+    path = record.folder / f"{FINAL_PREFIX}{hashlib.sha256(content).hexdigest()[:6]}.yaml"
+    if not (path.exists() and path.stat().st_size):
+        with replacing(path) as file:
+            file.write(content)
     return path

@@ -1,7 +1,6 @@
 """From a trial as written to what it means, checked against the registries and the data."""
 
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,11 +18,13 @@ from lightning_modules.losses.terms import resolve_terms
 from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
+from lightning_modules.published_weights import WeightsChoice
 from lightning_modules.settings import Optimisation, Options, StageSettings
 from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Stage, Trial
 from sweeps.config.overrides import shared_policy
+from sweeps.config.starting_weights import file_sha256
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,17 @@ UNREAD = TrainingSet(1, frozenset({(4096, 4096)}))
 
 
 class Resolver:
-    def __init__(self, sources: Mapping[str, TrainingSet], locate: Callable[[str], str]) -> None:
+    """`locate` finds the file for a value of `weights`, and `identify` gives the checksum of its weights."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, TrainingSet],
+        locate: Callable[[str], str | Path],
+        identify: Callable[[Path, WeightsChoice], str] = lambda path, _: file_sha256(path),
+    ) -> None:
         self._sources = sources
         self._locate = locate
+        self._identify = identify
         self._checksums: dict[tuple[str, Path], str] = {}
 
     def weights_path(self, trial: Trial) -> Path | None:
@@ -123,9 +132,7 @@ class Resolver:
         if key not in self._checksums:
             if not path.is_file():
                 raise InputError(f"there is no file {path}. Paths are relative to the sweep file.")
-            load_weights(build_model(model), path)
-            with path.open("rb") as file:
-                self._checksums[key] = hashlib.file_digest(file, "sha256").hexdigest()
+            self._checksums[key] = self._identify(path, load_weights(build_model(model), path))
         return self._checksums[key]
 
 

@@ -14,8 +14,7 @@ from sweeps.config.located_file import LocatedError, LocatedFile
 from sweeps.config.model import Sweep, Trial
 from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
-from sweeps.record.code_copy import CODE_NAME
-from sweeps.record.record import RESOLVED_NAME
+from sweeps.record.code_copy import CODE_NAME, uses_code_copy
 
 _BY_PATH = ("sources", "detection")
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."
@@ -30,6 +29,8 @@ class SweepFile(LocatedFile):
         code: Code | None = None,
     ) -> None:
         self.overrides = list(overrides)
+        self.is_submitted = code is not None
+        """Whether a cluster job got the file and its code as they were when the job was submitted."""
         self._overridden: dict[FieldPath, str] = {}
         super().__init__(path, _REMEDY, content)
         # A section whose lines are all commented out reads as null.
@@ -46,7 +47,7 @@ class SweepFile(LocatedFile):
             """The user's own, as it was when the file was read. None of it has run."""
 
     def _read_code(self) -> Code:
-        if self.path.name == RESOLVED_NAME:
+        if uses_code_copy(self.path):
             return Code.from_copy(self._references(), self.folder / CODE_NAME)
         return Code.gather(self._references(), self.folder)
 

@@ -1,5 +1,7 @@
 """What DATA means to `evaluate`: shards, a raw dataset, or every source of a run."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,8 +13,9 @@ from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.manifest import Pair
 from data_shards.overlap import masked_keys
 from data_shards.pairs import PairReader
-from data_shards.progress import Progress
+from data_shards.progress import Progress, silent
 from data_shards.shard_reader import open_manifest
+from sweeps.record.manifest_copy import kept_manifest
 from sweeps.record.record import Record
 
 
@@ -24,31 +27,46 @@ def dataset_shards(data: str, run: Record | None, progress: Progress) -> dict[st
     for name, written in run.header.sweep["sources"].items() if run else ():
         if run and written["path"] == path:
             return {name: _made(path, written, progress)}
-    return {Path(path).name: ensure_shards(data, DEFAULTS, cache_root() / "shards", progress)}
+    try:
+        return {Path(path).name: ensure_shards(data, DEFAULTS, cache_root() / "shards", progress)}
+    except InputError as error:
+        if not re.search(r"(?<![\w/-])--[a-z]|\boption\b", str(error)):
+            raise
+        raise InputError(
+            f"{error}\nThese are options of `hazesweep shard`, which `evaluate` does not take. Add yours to "
+            f"`hazesweep shard {shlex.quote(data)} SHARDS`, and then evaluate on the new folder SHARDS."
+        ) from None
 
 
 def run_shards(run: Record, progress: Progress) -> dict[str, str]:
     """Each source's shards, exactly as the run had them."""
-    locations = {}
-    for name, source in run.header.sources.items():
-        written = run.header.sweep["sources"][name]
-        if "://" in source.location or holds_shards(Path(source.location)):
-            locations[name] = source.location
-        elif Path(written["path"]).exists():
-            locations[name] = _made(written["path"], written, progress)
-        else:
-            raise InputError(f"{written['path']}, the source {name} of {run.folder}, is gone. Put it back.")
-        if open_manifest(locations[name]).checksum != source.checksum:
-            raise InputError(f"the images or splits of {name} have changed since {run.folder}. Restore them.")
-    return locations
+    return {name: _source_shards(run, name, progress) for name in run.header.sources}
+
+
+def _source_shards(run: Record, name: str, progress: Progress) -> str:
+    source, written = run.header.sources[name], run.header.sweep["sources"][name]
+    if "://" in source.location or holds_shards(Path(source.location)):
+        location = source.location
+    elif Path(written["path"]).exists():
+        location = _made(written["path"], written, progress)
+    else:
+        raise InputError(f"{written['path']}, the source {name} of {run.folder}, is gone. Put it back.")
+    if open_manifest(location).checksum != source.checksum:
+        raise InputError(f"the images or splits of {name} have changed since {run.folder}. Restore them.")
+    return location
 
 
 def count_seen(run: Record, readers: Mapping[str, PairReader]) -> int:
-    """How many of these pairs show a photo that the run could train on, as far as its shards are at hand."""
+    """How many of these pairs show a photo that the run could train on.
+
+    Raises `InputError` if the run folder has no copy of a manifest, and its shards and dataset are gone too.
+    """
     manifests = [
-        (source.role, open_manifest(source.location))
-        for source in run.header.sources.values()
-        if holds_shards(Path(source.location))
+        (
+            source.role,
+            kept_manifest(run.folder, source.checksum) or open_manifest(_source_shards(run, name, silent)),
+        )
+        for name, source in run.header.sources.items()
     ]
     training: list[Pair] = []
     held_out: list[Pair] = []

@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
+from data_shards.files import replacing
 from data_shards.progress import Progress
 from data_shards.validation import validated
 from lightning_modules.detection.drawing import side_by_side
@@ -112,7 +113,8 @@ def _find(
         if pictures is not None:
             path = pictures / f"{photo.path.replace('/', '-')}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
-            side_by_side(hazy, dehazed, photo.boxes, task.confidence).save(path, quality=90)
+            with replacing(path, durable=False) as file:
+                side_by_side(hazy, dehazed, photo.boxes, task.confidence).save(file, "JPEG", quality=90)
         progress("Detecting", len(after), len(photos))
     return before, after
 

@@ -1,6 +1,5 @@
 """Putting something that a run did not train on its leaderboard."""
 
-import hashlib
 import time
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from lightning_modules.metrics import METRICS
 from lightning_modules.scoring import Scored
 from lightning_modules.settings import Outcome
 from sweeps.config.configuration import Configuration, Settings
+from sweeps.config.starting_weights import file_sha256
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.code_copy import ADDED_CODE_NAME
 from sweeps.record.entries import Ended, Proposed, Queued
@@ -22,7 +22,7 @@ def external_settings(name: str, model: FoundModel | None) -> Settings:
     """Without stages. A folder of outputs is known only by the row's name."""
     if model is None:
         return Settings(model={"name": "outputs", "row": name}, stages=[])
-    checksum = hashlib.sha256(model.weights.read_bytes()).hexdigest() if model.weights else None
+    checksum = model.weights and model.choice.checksum(file_sha256(model.weights))
     return Settings(model=model.description, weights_sha256=checksum, stages=[])
 
 

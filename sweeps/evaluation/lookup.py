@@ -20,6 +20,7 @@ from lightning_modules.checkpoints import load_weights, read_checkpoint
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.models import LINKS, build_model, resolve_model
 from lightning_modules.networks import NETWORKS
+from lightning_modules.published_weights import WeightsChoice
 from lightning_modules.settings import Options
 from sweeps.analysis.leaderboard import rank
 from sweeps.commands import PathLike
@@ -45,6 +46,8 @@ class FoundModel:
     """What the user should be told."""
     code: Code = field(default_factory=Code)
     """The user's own. Building the description again needs `using(code)`."""
+    choice: WeightsChoice = field(default_factory=WeightsChoice)
+    """Which of the file's weights were loaded."""
 
     @property
     def resize(self) -> int | None:
@@ -105,11 +108,11 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
     code = _code(needed, set(typed), path, run)
     with using(code):
         description, dehazer = _built(written)
-    if path is not None:
-        load_weights(dehazer, path)
-    elif dehazer.parts():
+    if path is None and dehazer.parts():
         raise InputError(f"{model} needs training. Add --weights FILE, or give a run folder or a checkpoint.")
-    return FoundModel(dehazer.eval(), description, path, run, notes, code)
+    choice = WeightsChoice() if path is None else load_weights(dehazer, path)
+    notes += filter(None, [choice.note])
+    return FoundModel(dehazer.eval(), description, path, run, notes, code, choice)
 
 
 def _class_name(model: str) -> object:

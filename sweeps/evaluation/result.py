@@ -1,12 +1,15 @@
 """What `evaluate` finds."""
 
 import csv
+import io
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from data_shards.errors import InputError
+from data_shards.files import replacing
 from lightning_modules.settings import Options
 from sweeps.reporting.printable import inert
 
@@ -75,10 +78,14 @@ class DetectionEvaluation(BaseModel):
 
 def write_csv(images: Sequence[Mapping[str, str | float]], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(images[0])
-        writer.writerows(map(inert, image.values()) for image in images)
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(images[0])
+    writer.writerows(map(inert, image.values()) for image in images)
+    if path.exists():  # It may have appeared during the scoring.
+        raise InputError(f"{path} already exists, and was left alone. Name another with --csv.")
+    with replacing(path) as file:
+        file.write(text.getvalue().encode())
 
 
 def confusion_matrix(

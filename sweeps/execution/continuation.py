@@ -10,6 +10,7 @@ from sweeps.execution.plan import Plan
 from sweeps.record.code_copy import CODE_NAME, own_metrics, references_of, run_code
 from sweeps.record.entries import MetricRecord, Protocol
 from sweeps.record.record import HEADER_NAME, Record, is_free, read_record
+from sweeps.record.weights_copy import weights_copy
 from sweeps.search.branches import branch
 
 
@@ -105,6 +106,10 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             now = (
                 branch(plan.space, point) if origin == "branch" else plan.space.configuration(point)
             ).settings
+        if now.weights_sha256 != row.configuration.settings.weights_sha256:
+            copy = weights_copy(plan.out, row.configuration.settings.weights_sha256)
+            kept = f" (the run keeps a copy of the earlier ones in {copy})" if copy else ""
+            yield f"in {row.label}, the starting `weights` have changed{kept}"
         for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
             yield f"in {row.label}, {change}"
         if dropped := {seed for seed, trial in record.trials[number].items() if trial.role == "search"} - {

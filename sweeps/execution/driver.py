@@ -32,6 +32,7 @@ from sweeps.execution.submission import driving
 from sweeps.execution.worker import work
 from sweeps.record.code_copy import CODE_NAME
 from sweeps.record.entries import Completed, Header, Launched
+from sweeps.record.manifest_copy import keep_manifests
 from sweeps.record.record import Record
 from sweeps.record.writer import locked, writing
 from sweeps.reporting.pictures import picture_own_model
@@ -66,10 +67,9 @@ def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
 def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
     from cluster.node_check import check_nodes
 
-    weights = {str(each.weights) for each in plan.search.examples if each.weights}
     shards = [source.location for source in plan.sources.values() if "://" not in source.location]
     photos = [str(plan.detection.task.folder)] if plan.detection else []
-    check_nodes(plan.out.resolve(), [*shards, *weights, *photos], installed_versions(plan))
+    check_nodes(plan.out.resolve(), [*shards, *photos], installed_versions(plan))
     logger.info("Every node sees the storage. Running %d trial(s) at a time.", plan.allocation.slots)
     # Tune's own folder must be shared too.
     scratch = plan.out.resolve() / ".tune"
@@ -100,6 +100,8 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         stack.enter_context(driving(plan.out))
         writer = stack.enter_context(writing(plan.out, _header(plan, earlier_record(plan), progress)))
         plan.file.code.copy_to(plan.out / CODE_NAME)
+        plan.weights.pin()
+        keep_manifests(plan.out, (source.manifest for source in plan.sources.values()))
         writer.append(_launch(plan, writer.record))
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:

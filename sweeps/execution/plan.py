@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -23,6 +24,7 @@ from lightning_modules.settings import Options, Workplace
 from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
 from sweeps.config.space import Space
+from sweeps.config.starting_weights import StartingWeights
 from sweeps.config.sweep_file import SweepFile
 from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.execution.allocation import Allocation, allocate, check_resources
@@ -40,6 +42,8 @@ from sweeps.search.mixture import MixtureSearch
 
 logger = logging.getLogger(__name__)
 
+_MakeResolver = Callable[[Mapping[str, TrainingSet]], Resolver]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -47,6 +51,7 @@ class Plan:
     out: Path
     sources: dict[str, OpenSource]
     detection: DetectionSet | None
+    weights: StartingWeights
     space: Space
     search: Search
     seeds: list[int]
@@ -71,13 +76,15 @@ def make_plan(
     """The plan for the sweep or, if `single`, for one run of its `trial` section."""
     sweep, out = file.sweep, Path(out or file.default_run_folder(single))
     resources = sweep.resources.in_one_process() if single else sweep.resources
+    weights = StartingWeights(file, out)
+    resolver = partial(Resolver, locate=weights.locate, identify=weights.identify)
     with file.located(), using(file.code):
         check_paths(file, out)
-        _check_without_data(file, resources, cluster, single, Resolver)
+        _check_without_data(file, resources, cluster, single, resolver)
         sources = open_sources(file, progress, shards)
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
-        space, search = _space_and_search(file, sets, single)
+        space, search = _space_and_search(file, sets, single, resolver)
         budget = Budget() if single else Budget.of(sweep.search)
         contenders = MOST_FINALISTS if search.adaptive else search.planned
         confirming = [] if single or search.planned < 2 else [_confirming(space, contenders)]
@@ -112,6 +119,7 @@ def make_plan(
         out=out,
         sources=sources,
         detection=detection,
+        weights=weights,
         space=space,
         search=search,
         seeds=seeds,
@@ -129,7 +137,8 @@ def count_trials(file: SweepFile, cluster: Sequence[Node]) -> int:
     """After all the checks that need neither the data nor a download."""
     warn_of_unseen_paths(file)
     with file.located(), using(file.code), fetching_nothing():
-        search = _check_without_data(file, file.sweep.resources, cluster, False, _FarResolver)
+        resolver = partial(_FarResolver, locate=file.locate)
+        search = _check_without_data(file, file.sweep.resources, cluster, False, resolver)
     return search.planned * len(file.sweep.seeds)
 
 
@@ -149,7 +158,7 @@ def _check_without_data(
     resources: Resources,
     cluster: Sequence[Node] | None,
     single: bool,
-    resolver: type[Resolver],
+    resolver: _MakeResolver,
 ) -> Search:
     check_resources(resources, cluster)
     _check_objective(file.sweep)
@@ -159,9 +168,9 @@ def _check_without_data(
 
 
 def _space_and_search(
-    file: SweepFile, sets: Mapping[str, TrainingSet], single: bool, resolver: type[Resolver] = Resolver
+    file: SweepFile, sets: Mapping[str, TrainingSet], single: bool, resolver: _MakeResolver
 ) -> tuple[Space, Search]:
-    space = Space(file.sweep, resolver(sets, file.locate))
+    space = Space(file.sweep, resolver(sets))
     if single:
         return space, Listed(
             [space.configuration({}).model_copy(update={"origin": "train"})], [file.sweep.trial.seed]

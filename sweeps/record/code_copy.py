@@ -5,11 +5,19 @@ from pathlib import Path
 from data_shards.own_code.code import Code
 from data_shards.own_code.references import is_reference, own_models
 from sweeps.config.configuration import Settings
-from sweeps.record.record import Record
+from sweeps.record.record import HEADER_NAME, RESOLVED_NAME, Record
 
 CODE_NAME = "code"
 ADDED_CODE_NAME = "added-code"
 """Holds a folder for each row that `evaluate --add` brought, whose files may be called like the run's."""
+FINAL_PREFIX = "final-"
+"""Starts the name of each sweep file that `recommend` writes in a run folder."""
+
+
+def uses_code_copy(sweep_file: Path) -> bool:
+    """Whether hazesweep wrote this sweep file into a run folder, far from the code that it names."""
+    is_final = sweep_file.name.startswith(FINAL_PREFIX) and sweep_file.with_name(HEADER_NAME).is_file()
+    return is_final or sweep_file.name == RESOLVED_NAME
 
 
 def references_of(settings: Settings) -> set[str]:
