@@ -33,8 +33,7 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
                     f"the Ray at {address} could not be joined. Run this on one of its nodes, with its token "
                     f"in RAY_AUTH_TOKEN. Ray said:\n{error}"
                 ) from None
-            amounts = (node["Resources"] for node in working_nodes())
-            yield [Node(*(int(each.get(key, 0)) for key in ("CPU", "GPU", "memory"))) for each in amounts]
+            yield node_sizes()
         finally:
             ray.shutdown()
 
@@ -43,6 +42,11 @@ def working_nodes() -> list[dict[str, Any]]:
     import ray
 
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
+def node_sizes() -> list[Node]:
+    amounts = (node["Resources"] for node in working_nodes())
+    return [Node(*(int(each.get(key, 0)) for key in ("CPU", "GPU", "memory"))) for each in amounts]
 
 
 @contextmanager

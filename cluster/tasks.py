@@ -1,6 +1,6 @@
 """What a pool of workers needs from whoever has the work. Messages are text, and mean nothing here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 
@@ -17,6 +17,9 @@ class Result(NamedTuple):
 
 Work = Callable[[str, Callable[[str], None]], Result]
 """Runs in a worker, given a task's payload and a way to send news."""
+
+Overdue = Callable[[], Iterable[str]]
+"""Called about once a second. Returns the ids of the running tasks that must be ended by force."""
 
 
 class TaskQueue(Protocol):

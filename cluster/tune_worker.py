@@ -10,17 +10,26 @@ from cluster.tasks import Work
 
 
 class Worker(tune.Trainable):
-    """Work runs on its own thread, so it never waits for the driver to collect its news."""
+    """Work runs on its own thread, so it never waits for the driver to collect its news.
+
+    All tasks share that one thread, because torch keeps the state of CUDA graphs per thread.
+    """
 
     def setup(self, config: dict[str, Any], work: Work | None = None) -> None:
         assert work is not None
         self._work = work
+        self._payloads: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[dict[str, Any] | BaseException] = queue.SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._messages: queue.SimpleQueue[dict[str, Any] | BaseException] = queue.SimpleQueue()
-        threading.Thread(target=self._run, args=[new_config["payload"]], daemon=True).start()
+        self._payloads.put(new_config["payload"])
         return True
+
+    def _serve(self) -> None:
+        while True:
+            self._run(self._payloads.get())
 
     def _run(self, payload: str) -> None:
         try:

@@ -11,7 +11,7 @@ import pytest
 pytestmark = pytest.mark.usefixtures("isolated_network")
 
 POOL = """
-import json, os, subprocess, sys
+import json, os, subprocess, sys, threading
 from cluster.local import local_ray
 from cluster.tasks import Result, Task
 
@@ -28,7 +28,8 @@ def work(payload, send):
     send(payload)
     if payload == "die":
         os._exit(1)
-    return Result(f"{os.getpid()} {os.environ['HOME']}", worker_is_sound=payload != "spoil")
+    place = f"{os.getpid()} {threading.get_native_id()} {os.environ['HOME']}"
+    return Result(place, worker_is_sound=payload != "spoil")
 """
 
 
@@ -41,7 +42,7 @@ def run_script(body, **variables):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def test_a_worker_stays_warm_until_it_fails_and_the_pool_goes_on(tmp_path):
+def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(tmp_path):
     # Ray is imported first, as in a notebook, and the temporary folder is too long for a socket's path.
     (long := tmp_path / ("x" * 80)).mkdir()
     events = run_script(
@@ -111,6 +112,39 @@ def test_shares_of_a_card_run_side_by_side_and_a_dead_one_is_replaced_amid_short
         CUDA_VISIBLE_DEVICES="3",
     )
     assert [worker.split()[1] for worker in workers] == ["3"] * 3
+
+
+def test_fractional_tasks_spread_over_the_cards_and_a_frozen_one_is_killed_and_replaced_on_its_card():
+    cards, lost = run_script(
+        """
+        import signal, time
+        from cluster.tune_pool import run_with_tune
+
+        def hold(payload, send):
+            send(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}")
+            time.sleep(600)
+
+        queue = Queue("abcde")
+        def overdue():
+            heard = {task: text.split() for kind, task, text in queue.events if kind == "news"}
+            if len(heard) == 5:
+                raise InterruptedError({task: card for task, (_, card) in heard.items()})
+            if len(heard) < 4 or len(queue.events) > 4:
+                return []
+            os.kill(int(heard["1"][0]), signal.SIGSTOP)
+            queue.events.append(["frozen", "1", ""])
+            return ["1"]
+
+        try:
+            with local_ray(4, 3) as scratch:
+                run_with_tune(queue, hold, 4, {"cpu": 1, "gpu": 0.25}, scratch, overdue=overdue)
+        except InterruptedError as end:
+            print(json.dumps([end.args[0], [task for kind, task, _ in queue.events if kind == "lost"]]))
+        """,
+        CUDA_VISIBLE_DEVICES="0,1,2",
+    )
+    assert sorted(cards[task] for task in "012") == ["0", "1", "2"]
+    assert (lost, cards["4"]) == (["1"], cards["1"])
 
 
 def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_room():
