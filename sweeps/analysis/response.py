@@ -17,6 +17,9 @@ LENGTH = 2.0
 # The noise's variance over the curve's: a seed moves a score by 0.2 dB, and the mixture by up to 10.
 RIDGE = 4e-4
 FULL_RUN_WEIGHT = 2.0
+MAX_MOVES = 100
+"""Of each size, in `best_mixture`."""
+MAX_SOURCES_FOR_ALL_MOVES = 20
 
 
 def shares_of(settings: Settings, sources: list[str]) -> Floats:
@@ -85,19 +88,30 @@ def merit(header: Header, objective: Objective, sources: list[str], scores: Floa
 def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Floats:
     """The allowed mixture of highest value, by moving ever smaller shares from one source to another."""
     count = len(region.sources)
-    moves = np.array([to - away for to, away in itertools.permutations(np.eye(count), 2)])
     draws = np.random.default_rng(0).dirichlet(np.full(count, 0.7), 200)
     starts = np.array([region.spread(weights) for weights in [*np.eye(count), *draws]])
     best: Floats = starts[value(starts).argmax()]
     for size in 0.5 ** np.arange(2, 11):
-        while True:
-            nearby = np.vstack([best, best + size * moves])
+        # Rounding errors in a flat fit can pass for gains without end, so the moves are counted.
+        for _ in range(MAX_MOVES):
+            nearby = np.vstack([best, best + size * _moves(value, region, best, size)])
             nearby = nearby[region.allows(nearby)]
             values = value(nearby)
-            if values.max() <= values[0] + 1e-12:
+            if not values.max() > values[0] + 1e-12:
                 break
             best = nearby[values.argmax()]
     return best.clip(0)
+
+
+def _moves(value: Callable[[Floats], Floats], region: MixtureRegion, start: Floats, size: float) -> Floats:
+    """From each source to each other or, among many, from the least useful few to the most useful few."""
+    alone = np.eye(len(start))
+    if len(start) <= MAX_SOURCES_FOR_ALL_MOVES:
+        return np.array([to - away for to, away in itertools.permutations(alone, 2)])
+    order = np.argsort(-value(start + size * alone))
+    takers = order[(start + size <= region.high)[order]][:8]
+    givers = order[(start - size >= region.low)[order]][-8:]
+    return (alone[takers, None] - alone[givers]).reshape(-1, len(start))
 
 
 def shares_as_good(

@@ -1,6 +1,5 @@
-"""Mixtures and scores from a CSV that someone already has: a W&B export, or a spreadsheet."""
+"""Mixtures and scores from a CSV that someone already has, from Optuna, W&B, Ray or a spreadsheet."""
 
-import math
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -9,13 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from data_shards.csv_rows import read_rows
+from data_shards.csv_rows import Row, has_more_rows, read_rows
 from data_shards.errors import InputError
+from sweeps.analysis.table_numbers import Numbers, has_number, settle_separators
+from sweeps.analysis.table_states import finished_rows
 from sweeps.config.simplex import Floats
 
 MOST_SOURCES = 100
 MOST_ROWS = 100_000
-_MISSING = {"", "-", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "-inf", "infinity", "-infinity"}
+# Titles, notes and totals.
+_MAX_OTHER_ROWS = 5000
+_DELIVERED = "delivered.*"
+_RATIO = re.compile(r"[\d.,% ]+(:[\d.,% ]+)+")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|average|mean|median|min|max):?", re.IGNORECASE)
 
 
@@ -30,46 +34,118 @@ class ResultsTable:
 
 
 def read_results(path: Path, weights: str, scores: str | None = None) -> ResultsTable:
-    """`weights` and `scores` are patterns such as `w_*`, or several with commas between."""
+    """The finished, scored rows of a CSV or, without `scores`, the mixtures in all its rows.
+
+    `weights` and `scores` are patterns such as `w_*`, or several with commas between. `weights` matches a
+    column for each source, or one column of ratios such as `5:1`.
+    """
+    too_long = InputError(f"{path} has over {MOST_ROWS:,} rows, which is the limit. Keep a sample of them.")
+    if has_more_rows(path, MOST_ROWS + _MAX_OTHER_ROWS):
+        raise too_long
     rows = read_rows(path)
-    if len(rows) > MOST_ROWS:
-        raise InputError(f"{path} has over {MOST_ROWS:,} rows, which is the limit. Keep a sample of them.")
-    start = next((index for index, (_, cells) in enumerate(rows) if len(_matching(cells, weights)) > 1), None)
-    if start is None:
-        titles = max((cells for _, cells in rows[:10]), key=len, default=[])
-        raise InputError(
-            f"fewer than two columns of {path} match --weights '{weights}'. It has: {_some(titles)}."
-        )
+    start = _header(path, rows, weights)
     where, titles = rows[start]
     weight_columns, score_columns = _matching(titles, weights), _matching(titles, scores or "")
     _check_columns(where, titles, weight_columns, score_columns, scores)
-    mixtures, means, unscored, summaries = [], [], 0, 0
-    for where, cells in rows[start + 1 :]:
-        if len(cells) > len(titles) and any(cells[len(titles) :]):
+    rows, notes = _result_rows(rows[start + 1 :], titles, weight_columns)
+    if len(rows) > MOST_ROWS:
+        raise too_long
+    if scores is not None:
+        rows, left_out = finished_rows(rows, titles)
+        notes += left_out
+        if _is_leaderboard(titles):
+            rows = _trained_rows(rows, titles, score_columns, notes)
+        scored = [row for row in rows if all(has_number(row[1][index]) for index in score_columns)]
+        notes += [f"Left out {len(rows) - len(scored)} row(s) that lack a score."] * (len(scored) < len(rows))
+        rows = scored
+    results = Numbers(rows, titles, score_columns)
+    if len(weight_columns) == 1:
+        sources, parts = _ratio_parts(rows, titles, weight_columns[0])
+        amounts = Numbers(parts, sources, range(len(sources)))
+    else:
+        sources, amounts = [titles[index] for index in weight_columns], Numbers(rows, titles, weight_columns)
+    notes += settle_separators(results, amounts)
+    means = results.values.mean(1) if score_columns else np.full(len(rows), np.nan)
+    return ResultsTable(sources, _shares(amounts.values, rows), means, notes)
+
+
+def _header(path: Path, rows: list[Row], weights: str) -> int:
+    """The index of the row of titles."""
+    for index, (_, cells) in enumerate(rows[:_MAX_OTHER_ROWS]):
+        columns = _matching(cells, weights)
+        if len(columns) > 1 or (columns and _is_leaderboard(cells)):
+            return index
+        below = (each for _, each in rows[index + 1 : index + 100] if len(each) == len(cells))
+        if columns and any(_RATIO.fullmatch(each[columns[0]]) for each in below):
+            return index
+    titles = max((cells for _, cells in rows[:10]), key=len, default=[])
+    raise InputError(
+        f"fewer than two columns of {path} match --weights '{weights}'. It has: {_some(titles)}."
+    )
+
+
+def _result_rows(rows: list[Row], titles: list[str], weights: list[int]) -> tuple[list[Row], list[str]]:
+    """Without titles that are repeated on each page, notes below the table and rows of totals."""
+    kept = []
+    for where, cells in rows:
+        if any(cells[len(titles) :]):
             raise InputError(
                 f"{where} has more cells than there are titles. Quote any cell that holds the separator."
             )
         cells = cells + [""] * (len(titles) - len(cells))
-        # A title repeated on each page, a note below the table, or a row of totals.
-        if (
-            cells == titles
-            or (sum(map(bool, cells)) == 1 and not any(cells[i][:1].isdigit() for i in weight_columns))
-            or _SUMMARY.fullmatch(next(filter(None, cells)))
-        ):
-            summaries += 1
-            continue
-        values = [_number(cells[index], where, titles[index]) for index in score_columns]
-        if any(map(math.isnan, values)):
-            unscored += 1
-            continue
-        mixtures.append(
-            _shares([_number(cells[index], where, titles[index]) for index in weight_columns], where)
+        is_note = sum(map(bool, cells)) == 1 and not any(cells[index][:1].isdigit() for index in weights)
+        if not (cells == titles or is_note or _SUMMARY.fullmatch(next(filter(None, cells)))):
+            kept.append((where, cells))
+    others = len(rows) - len(kept)
+    return kept, [f"Left out {others} row(s) of totals, titles or notes."] * bool(others)
+
+
+def _is_leaderboard(titles: list[str]) -> bool:
+    """Whether `hazesweep leaderboard --format csv` wrote the table."""
+    return {"trial", "split", "validation_score"} <= set(titles) and bool(_matching(titles, _DELIVERED))
+
+
+def _trained_rows(rows: list[Row], titles: list[str], scores: list[int], notes: list[str]) -> list[Row]:
+    """Of our own leaderboard, which also ranks models that were trained elsewhere or need no training."""
+    used = {titles[index] for index in scores}
+    is_test = any(cells[titles.index("split")] == "test" for _, cells in rows)
+    if rows and ("test_score" in used or (is_test and used != {"validation_score"})):
+        raise InputError(
+            f"{rows[0][0]}: these are scores on the test split, which must not choose the mixture. "
+            "Use --scores validation_score."
         )
-        means.append(float(np.mean(values)) if values else math.nan)
-    notes = [f"Left out {unscored} row(s) that lack a score."] * bool(unscored)
-    notes += [f"Left out {summaries} row(s) of totals, titles or notes."] * bool(summaries)
-    sources = [titles[index] for index in weight_columns]
-    return ResultsTable(sources, np.array(mixtures).reshape(-1, len(sources)), np.array(means), notes)
+    delivered = _matching(titles, _DELIVERED)
+    kept = [row for row in rows if any(row[1][index].strip("0.,") for index in delivered)]
+    notes += [f"Left out {len(rows) - len(kept)} row(s) that trained on no source."] * (len(kept) < len(rows))
+    return kept
+
+
+def _ratio_parts(rows: list[Row], titles: list[str], column: int) -> tuple[list[str], list[Row]]:
+    """The sources, and each row's weights, from one column of ratios."""
+    delivered = _matching(titles, _DELIVERED) if _is_leaderboard(titles) else []
+    if delivered and not titles[column].endswith("mixture"):
+        raise InputError(f"{titles[column]} holds no mixtures. Use --weights '{_DELIVERED}'.")
+    parts = []
+    for where, cells in rows:
+        if _RATIO.fullmatch(cells[column]):
+            parts.append((where, cells[column].split(":")))
+        elif delivered and sum(title.endswith("mixture") for title in titles) == 1:
+            # For `natural`, a source's name or a schedule, the crops say what the mixture came to.
+            parts.append((where, [cells[index] for index in delivered]))
+        else:
+            raise InputError(
+                f"{where}: {titles[column]} is '{cells[column]:.40}'. Write a ratio such as 5:1."
+            )
+    count = len(delivered) or (len(parts[0][1]) if parts else 2)
+    if count > MOST_SOURCES:
+        raise InputError(f"{parts[0][0]}: the ratio has over {MOST_SOURCES} parts, which is the limit.")
+    for where, weights in parts:
+        if len(weights) != count:
+            raise InputError(
+                f"{where}: the ratio needs {count} parts. Write 0 for a source that was left out."
+            )
+    names = [titles[index].partition(".")[2] for index in delivered]
+    return names or [f"source {number}" for number in range(1, count + 1)], parts
 
 
 def _matching(titles: list[str], patterns: str) -> list[int]:
@@ -97,28 +173,18 @@ def _check_columns(
         raise InputError(f"{where}: two columns are named {repeated[0]}. Rename or remove one.")
 
 
-def _number(cell: str, where: str, title: str) -> float:
-    """NaN for a cell that holds no result."""
-    text = cell.replace("\N{MINUS SIGN}", "-").removesuffix("%").strip()
-    if text.casefold() in _MISSING:
-        return math.nan
-    try:
-        # Weights and scores stay far below a thousand, so a comma is a decimal mark.
-        number = float(text.replace(",", "."))
-    except ValueError:
-        raise InputError(
-            f"{where}: {title} is '{cell:.40}', which is not a number. Give one number a cell."
-        ) from None
-    return number / (100 if cell.endswith("%") else 1) if math.isfinite(number) else math.nan
-
-
-def _shares(weights: list[float], where: str) -> Floats:
+def _shares(weights: Floats, rows: list[Row]) -> Floats:
     shares = np.nan_to_num(weights)
-    if np.isnan(weights).any() and not np.isclose(shares.sum(), [1, 100], rtol=0.01).any():
-        raise InputError(f"{where}: a weight is missing. Write 0 for a source that was left out.")
-    if (shares < 0).any() or not shares.any():
+    totals = shares.sum(1, keepdims=True)
+    missing = np.isnan(weights).any(1) & ~np.isclose(totals, [1, 100], rtol=0.01).any(1)
+    if missing.any():
+        raise InputError(
+            f"{rows[missing.argmax()][0]}: a weight is missing. Write 0 for a source that was left out."
+        )
+    if (wrong := (shares < 0).any(1) | ~shares.any(1)).any():
+        where = rows[wrong.argmax()][0]
         raise InputError(f"{where}: the weights must be 0 or more, and not all 0. Correct or remove the row.")
-    return np.asarray(shares / shares.sum())
+    return np.asarray(shares / totals)
 
 
 def _some(titles: list[str]) -> str:

@@ -16,6 +16,8 @@ ROWS_THAT_TUNE = 512
 MOST_FITTED_ROWS = 3000
 FOLDS = 20
 MOST_NAMED = 6
+NEAREST_TO_EQUAL = "nearest to equal"
+"""The baseline for a table whose shares do not reach equal weights."""
 
 Predict = Callable[[Floats], Floats]
 
@@ -27,27 +29,38 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     if (distinct := len(np.unique(table.mixtures.round(6), axis=0))) < used + 2:
         needed = f"the table scores {distinct} different mixture(s), and {(used or count) + 2} are needed"
         raise InputError(" ".join([f"too few rows: {needed}.", *table.notes, "Add results."]))
+    is_flat = np.ptp(table.scores) <= 1e-12 * np.abs(table.scores).max()
     fit = _tuned_process if distinct >= ROWS_PER_SOURCE_FOR_PROCESS * used else _fixed_process
-    predict, error = fit(table.mixtures, table.scores)
+    predict, error = (_constant if is_flat else fit)(table.mixtures, table.scores)
     region = MixtureRegion.spanning(table.sources, table.mixtures)
 
     def value(shares: Floats) -> Floats:
         return better * predict(shares)
 
-    ratio = region.whole_ratio(best_mixture(value, region), tolerance=0.06 / max(3, count))
-    best, equal = ratio_shares(ratio), region.nearest(np.ones(count))
-    singles = table.mixtures[table.mixtures.max(1) == 1]
-    baselines = {"equal": equal} | ({"best single": singles[value(singles).argmax()]} if len(singles) else {})
-    margins = {
-        name: Margin(
-            ratio=region.whole_ratio(shares), margin=float(value(best[None])[0] - value(shares[None])[0])
+    middle, covers_equal = region.nearest(np.ones(count)), bool(region.allows(np.full(count, 1 / count)))
+    ratio = region.whole_ratio(middle if is_flat else best_mixture(value, region), 0.06 / max(3, count))
+    best, middle_ratio = ratio_shares(ratio), ":".join("1" * count)
+    key, baseline = "equal", "equal weights"
+    notes = [*table.notes, *["Every row has the same score, so no mixture is better."] * bool(is_flat)]
+    if not covers_equal:
+        middle_ratio = region.whole_ratio(middle, 0.06 / max(3, count))
+        key, baseline = NEAREST_TO_EQUAL, "the nearest covered mixture"
+        baseline = f"{middle_ratio}, {baseline}" if count <= MOST_NAMED else baseline
+        notes.append(
+            f"Equal weights ({':'.join('1' * count)}) lie outside the shares that the table covers, so "
+            "nothing is predicted for them."
         )
-        for name, shares in baselines.items()
+    baselines = {key: middle_ratio}
+    if len(singles := np.unique(table.mixtures[table.mixtures.max(1) == 1], axis=0)):
+        baselines["best single"] = region.whole_ratio(singles[value(singles).argmax()], 0)
+    margins = {
+        name: Margin(ratio=each, margin=float(value(best[None])[0] - value(ratio_shares(each)[None])[0]))
+        for name, each in baselines.items()
     }
     explained = 1 - error**2 / max(table.scores.var(), 1e-300)
-    decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins["equal"].margin > 3 * error)
+    decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins[key].margin > 3 * error)
     named = f"{':'.join(table.sources)} at {ratio}" if count <= MOST_NAMED else "the mixture below"
-    lead = f"a predicted {margins['equal'].margin:.2g} better than equal weights"
+    lead = f"a predicted {margins[key].margin:.2g} better than {baseline}"
     noise = f"the fit misses rows that it has not seen by {error:.2g}"
     return Recommendation(
         mixture=dict(zip(table.sources, best.tolist(), strict=True)),
@@ -58,17 +71,24 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
         else f"Undecided: the fit favours {named}, {lead}, but {noise}.",
         objective=f"mean of the score columns, {'lower' if minimize else 'higher'} is better",
         score=float(predict(best[None])[0]),
-        margins=dict(margins),
-        range=share_ranges(table.sources, shares_as_good(value, region, best, 2 * error)),
+        margins={"equal": None, **margins},
+        range=share_ranges(
+            table.sources, table.mixtures if is_flat else shares_as_good(value, region, best, 2 * error)
+        ),
         to_decide=""
         if decided
         else "Train this mixture and equal weights on several seeds, and add them to the table.",
         notes=[
-            *table.notes,
+            *notes,
             f"Fitted to {len(table.scores):,} rows. These figures are predictions: confirm them by training.",
         ],
         predicted=None if others is None else predict(others).tolist() if len(others) else [],
     )
+
+
+def _constant(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
+    """A process would fit only the rounding errors of scores that are all the same."""
+    return lambda shares: np.full(len(shares), scores[0]), 0.0
 
 
 def _fixed_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:

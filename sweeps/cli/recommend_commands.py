@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from sweeps.analysis.recommendation import Margin, Recommendation
 
 TABLE = "From a table of results"
-BASELINES = {"equal": "equal weights", "natural": "natural weights", "best single": "best single source"}
+BASELINES = {
+    "equal": "equal weights",
+    "natural": "natural weights",
+    "best single": "best single source",
+    "nearest to equal": "nearest covered mixture",
+}
 
 app = typer.Typer()
 
@@ -34,7 +39,12 @@ def recommend(
         Path | None, typer.Option(metavar="CSV", help="One row per result.", rich_help_panel=TABLE)
     ] = None,
     weights: Annotated[
-        str | None, typer.Option(metavar="GLOB", help="Its weight columns: 'w_*'.", rich_help_panel=TABLE)
+        str | None,
+        typer.Option(
+            metavar="GLOB",
+            help="Its weight columns, as in 'w_*', or one column of ratios.",
+            rich_help_panel=TABLE,
+        ),
     ] = None,
     scores: Annotated[
         str | None, typer.Option(metavar="GLOB", help="Its score columns, averaged.", rich_help_panel=TABLE)
@@ -69,12 +79,15 @@ def _print_answer(answer: "Recommendation") -> None:
                 "" if effect.gain is None else f"{effect.gain:+.3g}",
                 f"{effect.gives_up:.3g}",
             ]
-    effects = ["score", "gain over\nequal weights", "given up against\nits best mixture"] * bool(
-        answer.sources
-    )
+    baseline = _baseline_name("equal", answer.margins.get("equal"))
+    effects = ["score", f"gain over\n{baseline}", "given up against\nits best mixture"] * bool(answer.sources)
     print_table(["source", "share", "as good", *effects], rows)
     print()
-    margins = ([BASELINES[name], *_margin_cells(margin, answer)] for name, margin in answer.margins.items())
+    margins = (
+        [_baseline_name(name, margin), *_margin_cells(margin, answer)]
+        for name, margin in answer.margins.items()
+        if margin or "nearest to equal" not in answer.margins
+    )
     print_table(["ahead of", "ratio", "by", "95% interval"], margins, (0, 1))
     lines = [f"What would decide it: {answer.to_decide}"] * bool(answer.to_decide) + answer.notes
     if answer.sweep_file:
@@ -86,6 +99,16 @@ def _print_answer(answer: "Recommendation") -> None:
             ["row", "predicted"],
             ([str(row), f"{score:.5g}"] for row, score in enumerate(answer.predicted, 1)),
         )
+
+
+def _baseline_name(name: str, margin: "Margin | None") -> str:
+    """A sweep's bounds, or the shares that a table covers, may have moved a baseline."""
+    parts = margin.ratio.split(":") if margin and set(margin.ratio) <= set("0123456789.:") else []
+    if name == "equal" and len(set(parts)) > 1:
+        return "nearest allowed mixture"
+    if name == "best single" and sum(float(part) > 0 for part in parts) > 1:
+        return "best source within the bounds"
+    return BASELINES[name]
 
 
 def _margin_cells(margin: "Margin | None", answer: "Recommendation") -> list[str]:

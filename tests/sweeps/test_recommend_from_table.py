@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,10 @@ from scipy.stats import spearmanr
 
 import sweeps
 from data_shards.errors import InputError
+from sweeps.analysis import results_table
+from sweeps.analysis.response import best_mixture
+from sweeps.analysis.results_table import read_results
+from sweeps.config.simplex import MixtureRegion
 
 
 def loss(shares):
@@ -99,3 +104,157 @@ def test_regmix_pile_cc_is_predicted_with_a_spearman_of_099(real_data, tmp_path,
         json.loads(result.out)["predicted"], [float(row[column]) for row in truth]
     ).statistic
     assert correlation >= 0.99
+
+
+def read(tmp_path, text, weights="w_*", scores="s"):
+    (tmp_path / "t.csv").write_text(text)
+    return read_results(tmp_path / "t.csv", weights, scores)
+
+
+def test_pruned_and_failed_optuna_trials_are_left_out_and_counted(tmp_path):
+    import optuna
+
+    def objective(trial):
+        shares = np.array([trial.suggest_float(f"w_{name}", 0, 1) for name in "abc"])
+        trial.report(99, step=1)
+        if trial.number % 4 == 0:
+            raise optuna.TrialPruned
+        return np.nan if trial.number == 1 else loss(shares / shares.sum())
+
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    study.optimize(objective, n_trials=20)
+    table = read(tmp_path, study.trials_dataframe().to_csv(), "params_w_*", "value")
+    assert table.scores == pytest.approx([t.value for t in study.trials if t.state.name == "COMPLETE"])
+    assert table.notes == ["Left out 6 row(s) that did not finish, by their state: 5 pruned, 1 fail."]
+
+
+@pytest.mark.parametrize(
+    ("titles", "finished", "others"),
+    [
+        (
+            '"Name","State"',
+            '"a","finished"',
+            [f'"b","{state}"' for state in ("crashed", "killed", "running")],
+        ),
+        ("State,status", "finished,finished", ["finished,pruned", "failed,diverged"]),
+        ("Trial name,status", "t,TERMINATED", ["t,ERROR", "t,PAUSED", "t,"]),
+        ("state", "TrialState.COMPLETE", ["TrialState.PRUNED"]),
+        ("Status", "", ["Out of memory"]),
+        # Ray Tune: ASHA marks the trials that it stops as done. A function that returns is not marked.
+        ("done,training_iteration", "True,10", ["True,1", "True,4", "False,7", "False,10"]),
+        ("done,training_iteration", "False,10", ["True,1", "False,3"]),
+        ("done,training_iteration", 'True,"1,000"', ["True,250"]),
+        ("state", "Ohio", []),
+    ],
+)
+def test_unfinished_rows_are_left_out_and_counted(tmp_path, titles, finished, others):
+    lines = [f"{titles},w_a,w_b,s", f"{finished},1,3,20", *(f"{each},1,1,5" for each in others)]
+    table = read(tmp_path, "\n".join([*lines, f"{finished},3,1,21"]))
+    assert (table.scores.tolist(), table.mixtures.tolist()) == ([20, 21], [[0.25, 0.75], [0.75, 0.25]])
+    assert sum(int(note.split()[2]) for note in table.notes) == len(others)
+
+
+def test_an_unknown_state_is_not_guessed(tmp_path):
+    with pytest.raises(InputError, match=r"line 3: state is 'halted'.*Write finished or failed"):
+        read(tmp_path, "state,w_a,w_b,s\nfinished,1,3,20\nhalted,1,1,5")
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "\u202f,", "'."])
+@pytest.mark.parametrize("places", [1, 3, 4])
+def test_thousands_separators_change_no_number(tmp_path, separator, marks, places):
+    random = np.random.default_rng(places)
+    counts, scores = random.integers(1, 3000, (12, 3)), random.uniform(10, 30, 12).round(places)
+    lines = [separator.join(["w_a", "w_b", "w_c", "s"])]
+    for row, score in zip(counts, scores, strict=True):
+        cells = [*(f'"{count:,}"' for count in row), f'"{score:.{places}f}"']
+        lines.append(separator.join(cell.translate(str.maketrans(",.", marks)) for cell in cells))
+    table = read(tmp_path, "\n".join(lines))
+    assert table.mixtures == pytest.approx(counts / counts.sum(1, keepdims=True))
+    assert table.scores == pytest.approx(scores)
+
+
+def test_several_separators_settle_a_table_of_whole_numbers(tmp_path):
+    table = read(tmp_path, 'w_a,w_b,s\n"1,500",500,3\n"3,000,000","10,00,000",4')
+    assert table.mixtures.tolist() == [[0.75, 0.25]] * 2
+
+
+@pytest.mark.parametrize("text", ["w_a;w_b;s\n1,250;750;3\n2;2;4", "w_a;w_b;s\n1,250;0.5;3.25\n0,5;2;4"])
+def test_a_number_with_two_readings_is_refused(tmp_path, text):
+    with pytest.raises(InputError, match="line 2: w_a is '1,250', which is ambiguous"):
+        read(tmp_path, text)
+    assert read(tmp_path, text.replace("1,250", "1250")).mixtures[0, 0] > 0.6
+
+
+def test_our_own_leaderboard_is_read(sweep_file, inline, hazesweep):
+    mixtures = "[1:0:0, 1:2:0, 0:1:1, 1:1:4, natural, b]"
+    rows = sweeps.run(sweep_file(f"space: {{mixture: {mixtures}}}", steps=1)).rows
+    sweeps.evaluate("dcp", "runs/tiny", add="dcp")
+    Path("ours.csv").write_text(hazesweep("leaderboard", "runs/tiny", "--format", "csv").out)
+    for weights in ("delivered.*", "params.mixture"):
+        table = read_results(Path("ours.csv"), weights, "score")
+        assert table.scores.tolist() == [row.score for row in rows]
+        assert table.mixtures == pytest.approx(np.array([[*row.delivered.values()] for row in rows]) / 6)
+    assert list(sweeps.recommend_from_table("ours.csv", "params.mixture", "*.psnr").mixture) == list("abc")
+
+    Path("test.csv").write_text(
+        hazesweep("leaderboard", "runs/tiny", "--format", "csv", "--split", "test").out
+    )
+    with pytest.raises(InputError, match=r"test split.*--scores validation_score"):
+        read_results(Path("test.csv"), "delivered.*", "score")
+    assert read_results(Path("test.csv"), "delivered.*", "validation_score").scores[0] == rows[0].score
+
+
+def test_one_column_of_ratios_gives_the_weights(tmp_path):
+    table = read(tmp_path, "mix,s\n1:3,20\n1:0,21", "mix")
+    assert (table.sources, table.mixtures.tolist()) == (["source 1", "source 2"], [[0.25, 0.75], [1, 0]])
+    with pytest.raises(InputError, match="line 3: the ratio needs 2 parts"):
+        read(tmp_path, "mix,s\n1:3,20\n1:0:1,21", "mix")
+
+
+def test_a_baseline_outside_the_table_is_not_called_equal_weights(tmp_path, hazesweep):
+    rows = [(a, 1 - a - c, c) for a in (0.1, 0.3, 0.5, 0.7, 0.85) for c in (0, 0.05, 0.1)]
+    lines = [f"{a},{b},{c},{loss(np.array([a, b, c]))}" for a, b, c in rows]
+    answer = answer_for(tmp_path, "\n".join(["w_a,w_b,w_c,loss_x", *lines]))
+    assert answer.margins["equal"] is None
+    nearest = np.array(answer.margins["nearest to equal"].ratio.split(":"), float)
+    assert nearest / nearest.sum() == pytest.approx([0.45, 0.45, 0.1], abs=0.02)
+    out = hazesweep("recommend", "--table", tmp_path / "t.csv", "--weights", "w_*", "--scores", "loss_x").out
+    assert "the nearest covered mixture" in out
+    assert "Equal weights (1:1:1) lie outside" in out
+    assert "equal weights" not in out
+    assert answer_for(tmp_path, table_text(14)).margins["equal"].ratio == "1:1:1"
+
+
+def test_the_row_limit_counts_results_and_is_checked_before_loading(tmp_path, monkeypatch):
+    monkeypatch.setattr(results_table, "MOST_ROWS", 10)
+    assert len(read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 10).scores) == 10
+    with pytest.raises(InputError, match="over 10 rows"):
+        read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 11)
+    monkeypatch.delattr(results_table, "read_rows")
+    with pytest.raises(InputError, match="over 10 rows"):
+        read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 10_000)
+
+
+def test_a_flat_table_recommends_equal_weights_undecided(tmp_path):
+    answer = answer_for(tmp_path, table_text(80, noise=0, signal=0))
+    assert (answer.ratio, answer.decided, answer.margins["equal"].margin) == ("1:1:1", False, 0)
+
+
+@pytest.mark.parametrize("level", [0, np.nan])
+def test_the_optimiser_ends_when_every_move_looks_like_a_gain(level):
+    calls = iter(range(1000))
+
+    def value(shares):
+        next(calls)
+        return level + 1e-9 * np.arange(len(shares))
+
+    assert best_mixture(value, MixtureRegion(list("abc"))).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("count", [3, 17, 60])
+def test_the_optimiser_finds_a_known_peak(count):
+    peak = np.random.default_rng(count).dirichlet(np.ones(count))
+    region = MixtureRegion(list(map(str, range(count))))
+    found = best_mixture(lambda shares: -np.square(shares - peak).sum(1), region)
+    assert found == pytest.approx(peak, abs=0.002)
