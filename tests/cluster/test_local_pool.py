@@ -52,7 +52,8 @@ def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(t
         queue = Queue(["a", "b", "spoil", "c", "die", "d"])
         with local_ray(1, 0) as scratch:
             run_with_tune(queue, work, 1, {"cpu": 1}, scratch)
-        assert not scratch.exists() and "RAY_AUTH_TOKEN" not in os.environ
+            assert scratch.parent.stat().st_mode & 0o777 == 0o700 and list(scratch.glob("session_*"))
+        assert not scratch.parent.exists() and "RAY_AUTH_TOKEN" not in os.environ
         print(json.dumps(queue.events))
         """,
         TMPDIR=str(long),
