@@ -29,6 +29,7 @@ from data_shards.ingest.sharding import write_shards
 from data_shards.manifest import read_manifest
 from data_shards.pairs import PairReader, decoded_bytes
 from data_shards.stream import MixedStream
+from data_shards.workers import serial_opencv
 
 CROP = 240
 BATCH = 8
@@ -104,7 +105,7 @@ def main() -> None:
     parser.add_argument("--stores", action="store_true", help="add LMDB and LitData")
     options = parser.parse_args()
     for data in options.data:
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory() as name, serial_opencv():
             shards = Path(name, "shards")
             write_shards(enlarge(data, Path(name, "images"), options.pairs), shards)
             image = read_manifest(str(shards)).pairs[0].hazy

@@ -1,8 +1,9 @@
-"""Before any work starts: does every node see the same storage, and run the same versions?"""
+"""Before any work: does every node see the same storage, run the same versions, and have usable GPUs?"""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -38,19 +39,9 @@ def check_nodes(folder: Path, paths: Sequence[str], versions: Mapping[str, str])
                 found.append(f"has {package} {theirs}, not {ours}")
         return found
 
-    problems = []
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".marker-") as marker:
-        task = ray.remote(num_cpus=0)(faults)
-        asked = [
-            (node, task.options(scheduling_strategy=_on(node["NodeID"])).remote(marker.name))
-            for node in working_nodes()
-        ]
-        for node, answer in asked:
-            try:
-                found = ray.get(answer, timeout=ANSWER_SECONDS)
-            except ray.exceptions.RayError as error:
-                found = [f"could not run a task ({error})"]
-            problems += [f"  {node['NodeManagerHostname']} {fault}" for fault in found]
+        found = _ask(working_nodes(), faults, marker.name)
+    problems = [f"  {host} {fault}" for host, fault in found]
     if problems:
         raise ClusterError(
             "no trial was started, because the nodes differ:\n" + "\n".join(problems) + "\n"
@@ -59,5 +50,33 @@ def check_nodes(folder: Path, paths: Sequence[str], versions: Mapping[str, str])
         )
 
 
-def _on(node: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node, soft=False)
+def check_gpu_nodes(problem: Callable[[], str | None]) -> None:
+    """Call `problem` on every node that has GPUs. If any gives a message, raise one error for them all."""
+    nodes = [node for node in working_nodes() if node["Resources"].get("GPU")]
+    hosts: dict[str, list[str]] = {}
+    for host, fault in _ask(nodes, lambda: [message] if (message := problem()) else []):
+        hosts.setdefault(fault, []).append(host)
+    if hosts:
+        lines = (f"On {', '.join(sorted(names))}: {fault}" for fault, names in hosts.items())
+        raise ClusterError("no trial was started, because a GPU cannot be used.\n" + "\n".join(lines))
+
+
+def on_node(node: Mapping[str, Any]) -> NodeAffinitySchedulingStrategy:
+    """Places a task or an actor on this entry of `ray.nodes()`."""
+    return NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+
+
+def _ask(
+    nodes: Sequence[Mapping[str, Any]], faults: Callable[..., list[str]], *arguments: str
+) -> list[tuple[str, str]]:
+    """Run `faults` on all these nodes at once, and return each fault with its node's host name."""
+    task = ray.remote(num_cpus=0, max_calls=1)(faults)  # The process ends, and frees what it imported.
+    answers = [task.options(scheduling_strategy=on_node(node)).remote(*arguments) for node in nodes]
+    problems = []
+    for node, answer in zip(nodes, answers, strict=True):
+        try:
+            found = ray.get(answer, timeout=ANSWER_SECONDS)
+        except ray.exceptions.RayError as error:
+            found = [f"could not run a task ({error})"]
+        problems += [(node["NodeManagerHostname"], fault) for fault in found]
+    return problems

@@ -19,6 +19,10 @@ def first_use_shards() -> Path:
     return (cache_root() / "shards").absolute()
 
 
+def is_made_on_first_use(location: str) -> bool:
+    return Path(location).resolve().parent == first_use_shards().resolve()
+
+
 class ShardsInUse:
     """While this object exists, `hazesweep cache --clear --shards` removes no shards.
 

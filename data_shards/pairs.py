@@ -8,14 +8,13 @@ import os
 from collections import Counter, deque
 from collections.abc import Collection, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
 from data_shards.cache import INDEX_BYTES_PER_IMAGE, ImageCache
-from data_shards.cache_folder import ShardsInUse, first_use_shards
+from data_shards.cache_folder import ShardsInUse, is_made_on_first_use
 from data_shards.images import Image, centre_crop, decode, shrink
 from data_shards.manifest import Pair, Split, StoredImage
 from data_shards.progress import Progress, silent
@@ -50,6 +49,12 @@ def decoded_bytes(pairs: Iterable[Pair], resize: int | None) -> int:
     return int((_Layout(pairs, resize).sizes + INDEX_BYTES_PER_IMAGE).sum())
 
 
+def expected_cached_share(pairs: Iterable[Pair], resize: int | None, room: int) -> float:
+    """What `PairReader.cached_share` will be for these pairs, given `room` bytes of an empty cache."""
+    layout = _Layout(pairs, resize)
+    return layout.read_share((np.cumsum(layout.sizes + INDEX_BYTES_PER_IMAGE) <= room).tolist())
+
+
 def _image_key(pair: Pair, image: StoredImage, resize: int | None) -> bytes:
     fields = [item for item in vars(image).items() if item[0] not in _NOT_IN_KEY]
     recipe = PIXEL_FORMAT, fields, pair.hazy.height, pair.hazy.width, read_size(pair, resize)
@@ -75,6 +80,10 @@ class _Layout:
             for shape, hazy, clear in zip(shapes, keys[::2], keys[1::2], strict=True)
         ]
         """Each pair's shape, and the rows of `keys` that belong to its hazy and its clear image."""
+
+    def read_share(self, is_cached: list[bool]) -> float:
+        hits = sum(is_cached[hazy] + is_cached[clear] for _, hazy, clear in self.pairs)
+        return hits / (2 * len(self.pairs)) if self.pairs else 1.0
 
 
 def _kept_pairs(location: str, split: Split | Literal["all"], masked: frozenset[str]) -> list[Pair]:
@@ -108,7 +117,7 @@ class PairReader:
     ) -> None:
         self.location = absolute(location)
         self.resize = resize
-        self._shards_in_use = ShardsInUse() if Path(self.location).parent == first_use_shards() else None
+        self._shards_in_use = ShardsInUse() if is_made_on_first_use(location) else None
         manifest, masked = open_manifest(location), frozenset(masked)
         self.pairs = _kept_pairs(location, split, masked)
         self._layout = _split_layout(
@@ -127,8 +136,7 @@ class PairReader:
     @property
     def cached_share(self) -> float:
         """The share of reads, over all pairs and both sides, that the cache serves."""
-        hits = [self._places[row] is not None for _, *rows in self._layout.pairs for row in rows]
-        return sum(hits) / len(hits) if hits else 1.0
+        return self._layout.read_share([place is not None for place in self._places])
 
     def __len__(self) -> int:
         return len(self.pairs)

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+import cv2
+
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
 
@@ -25,3 +27,15 @@ def in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
         yield pool.map(work, jobs)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def serial_opencv() -> Iterator[None]:
+    """For a trial, whose cores belong to torch. OpenCV would use every core of the machine for each crop."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        if threads > 1:  # In a forked process, setting 1 would wait forever for the parent's threads.
+            cv2.setNumThreads(threads)

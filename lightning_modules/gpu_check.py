@@ -47,7 +47,7 @@ def gpu_problem() -> str | None:
     """Return a message that says why torch cannot use the visible NVIDIA GPUs, and how to fix that.
 
     Return None if a kernel runs on every visible card, or if this process has no NVIDIA GPU. The call takes
-    a few seconds on a machine with a GPU, and does not initialise CUDA in this process.
+    a few seconds on a machine with a GPU, and creates no CUDA context in this process.
     """
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
@@ -58,8 +58,13 @@ def gpu_problem() -> str | None:
             f"its library {DRIVER_LIBRARY} cannot be loaded. Add the library's folder to LD_LIBRARY_PATH "
             "(on GKE, /usr/local/nvidia/lib64)"
         )
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        return _check_in_this_process()  # A card in exclusive mode would refuse a second process.
+    problem = _check_in_child()
+    if problem and (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return _check_in_this_process()  # A card in exclusive mode refuses the child if this process has it.
+    return problem
+
+
+def _check_in_child() -> str | None:
     try:
         child = subprocess.run(
             [sys.executable, "-P", __file__], capture_output=True, text=True, timeout=TIMEOUT_SECONDS

@@ -1,5 +1,6 @@
 """The NVIDIA driver and the kernel launch are stand-ins that give the answers of real machines."""
 
+import json
 import subprocess
 from types import SimpleNamespace
 
@@ -26,6 +27,9 @@ def machine(monkeypatch):
             if index < len(errors) and errors[index]:
                 raise errors[index]
 
+        def child(command, **options):
+            return subprocess.CompletedProcess(command, 0, json.dumps(gpu_check._check_in_this_process()), "")
+
         launched = []
         library = SimpleNamespace(
             cuInit=lambda flags: status,
@@ -42,7 +46,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(gpu_check, "_launch_kernel", launch)
         monkeypatch.setattr(gpu_check, "_has_device_files", lambda: device_files)
         monkeypatch.setattr(torch.version, "cuda", torch_cuda)
-        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+        monkeypatch.setattr(subprocess, "run", child)
         return launched
 
     return build
@@ -115,11 +119,17 @@ def test_a_missing_driver_library_matters_only_with_a_card(monkeypatch, device_f
     ("status", "printed", "expected"),
     [(0, 'noise\n"too old"\n', "too old"), (-11, "", "crashed (exit status -11)")],
 )
-def test_a_process_without_a_cuda_context_asks_a_child(machine, monkeypatch, status, printed, expected):
+def test_the_kernels_run_in_a_child_process(machine, monkeypatch, status, printed, expected):
     launched = machine([A100])
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     monkeypatch.setattr(
         subprocess, "run", lambda *_, **__: subprocess.CompletedProcess([], status, printed, "")
     )
     assert expected in gpu_problem()
     assert not launched
+
+
+def test_a_card_that_this_process_holds_exclusively_is_no_problem(machine, monkeypatch):
+    machine([A100])
+    monkeypatch.setattr(gpu_check, "_check_in_child", lambda: "CUDA-capable device(s) is/are busy")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert gpu_problem() is None

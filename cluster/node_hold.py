@@ -1,0 +1,31 @@
+"""Preparing something on every node of the connected Ray, and keeping it alive there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+
+from cluster.joined import working_nodes
+from cluster.node_check import on_node
+
+
+class _Holder:
+    def hold(self, make: Callable[[], object]) -> None:
+        self._held = make()
+
+
+@contextmanager
+def held_on_every_node(make: Callable[[], object]) -> Iterator[None]:
+    """Call `make` on every node, wait for all, and keep each result in its process until the block ends.
+
+    This is for work that only saves time. A node on which it fails goes on without it.
+    """
+    actor: Any = ray.remote(num_cpus=0)(_Holder)
+    holders = [actor.options(scheduling_strategy=on_node(node)).remote() for node in working_nodes()]
+    try:
+        ray.wait([holder.hold.remote(make) for holder in holders], num_returns=len(holders))
+        yield
+    finally:
+        for holder in holders:
+            ray.kill(holder)
