@@ -1,5 +1,6 @@
 """Preparing something on every node of the connected Ray, and keeping it alive there."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ import ray
 
 from cluster.joined import working_nodes
 from cluster.node_check import on_node
+
+logger = logging.getLogger(__name__)
 
 
 class _Holder:
@@ -24,7 +27,11 @@ def held_on_every_node(make: Callable[[], object]) -> Iterator[None]:
     actor: Any = ray.remote(num_cpus=0)(_Holder)
     holders = [actor.options(scheduling_strategy=on_node(node)).remote() for node in working_nodes()]
     try:
-        ray.wait([holder.hold.remote(make) for holder in holders], num_returns=len(holders))
+        for answer in [holder.hold.remote(make) for holder in holders]:
+            try:
+                ray.get(answer)
+            except ray.exceptions.RayError as error:
+                logger.warning("A node could not be prepared: %s", str(error).strip().rpartition("\n")[2])
         yield
     finally:
         for holder in holders:

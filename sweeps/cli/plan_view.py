@@ -1,5 +1,6 @@
 """What `check` found, for reading."""
 
+import math
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
@@ -8,6 +9,7 @@ from sweeps.cli.output import duration, print_table, setting
 from sweeps.reporting.printable import printable
 
 if TYPE_CHECKING:
+    from sweeps.execution.caching import Decoding
     from sweeps.execution.checking import Checked
 
 MOST_LISTED = 30
@@ -42,8 +44,10 @@ def print_plan(checked: "Checked") -> None:
         ],
         text_columns=(0, 1),
     )
-    if sum(source.decoded_bytes for source in sources.values()) > checked.cache_budget:
-        print(f"\nThe cache's budget is {decimal(checked.cache_budget)}. The rest is read from its shards.")
+    if checked.decoding:
+        _print_decoding(checked.decoding, checked.cache_budget)
+    elif sum(source.decoded_bytes for source in sources.values()) > checked.cache_budget:
+        print(f"\nThe cache can hold {decimal(checked.cache_budget)}. Some scored images will not fit in it.")
     if detection := checked.detection:
         photos = "{val:,} validation and {test:,} test photos".format(**detection.photos)
         classes = ", ".join(sorted(set(detection.classes.values())))
@@ -77,3 +81,20 @@ def print_plan(checked: "Checked") -> None:
         print(f"{checked.out} already holds {checked.finished} finished configuration(s), which are kept.")
     if checked.picture:
         print(f"Augmented crops: {checked.picture}")
+
+
+def _print_decoding(decoding: "Decoding", capacity: int) -> None:
+    shares = ", ".join(f"{int(100 * share)}% of {name}" for name, share in decoding.cached_shares.items())
+    print()
+    print(
+        printable(f"The cache on this machine can hold {decimal(capacity)}, which serves {shares}."), end=" "
+    )
+    print("The other training images are decoded for every crop.")
+    if decoding.holds_gpu_back:
+        milliseconds = 1000 * decoding.seconds_per_step
+        print(f"Decoding will hold back a GPU that needs less than {milliseconds:,.0f} ms for a step.")
+    budget = math.ceil(decoding.needed_bytes / 10**9)
+    print(
+        f"To cache them all, set HAZESWEEP_CACHE_BUDGET={budget}GB and point HAZESWEEP_SCRATCH at a disk "
+        "with that much room, or set `resize`. More `resources.loader_workers` also help."
+    )

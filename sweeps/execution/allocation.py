@@ -11,6 +11,7 @@ from cluster.machine import Node, usable_cpus
 from cluster.profile import Profile
 from data_shards.errors import InputError
 from sweeps.config.model import Resources
+from sweeps.execution.gpus import may_use_local_gpu
 
 # A worker with torch loaded, and a full-size validation image passing through a network.
 MEMORY_PER_CPU_TRIAL = 3 * 2**30
@@ -68,8 +69,9 @@ def allocate(resources: Resources, trials: int, cluster: Sequence[Node] | None =
     )
     cpus = resources.cpus_per_trial or next(fitting) * ranks
     loaders = min(4, cpus // ranks - 1) if gpus else 0
+    has_gpu_here = gpus and torch.cuda.device_count() and may_use_local_gpu(cluster)
     return Allocation(
-        device="CPU" if not gpus else torch.cuda.get_device_name() if torch.cuda.device_count() else "GPU",
+        device="CPU" if not gpus else torch.cuda.get_device_name() if has_gpu_here else "GPU",
         slots=slots,
         cpus=cpus,
         # torch counts physical cores, and honours OMP_NUM_THREADS, but knows only of this machine.

@@ -58,7 +58,7 @@ def fill_cache(workplace: Workplace, sources: Sequence[str], progress: Progress 
 
 def cache_for_check(plan: Plan, progress: Progress) -> AbstractContextManager[object]:
     """Fill the cache as a run would, except on a login node that can neither time nor run the trials."""
-    if plan.cluster is not None and plan.allocation.gpus and not torch.cuda.device_count():
+    if plan.cluster is not None and plan.allocation.gpus and not torch.cuda.is_available():
         return environment({"HAZESWEEP_CACHE_BUDGET": "0"})
     return nullcontext(fill_cache(plan.workplace, caching_order(plan), progress))
 

@@ -13,8 +13,10 @@ from data_shards.shard_reader import verify_shards
 from lightning_modules.settings import Options
 from sweeps.analysis.certainty import resolvable_margin
 from sweeps.execution.allocation import Allocation
+from sweeps.execution.caching import Decoding, cache_for_check, forecast_decoding
 from sweeps.execution.continuation import earlier_record
 from sweeps.execution.cost import estimate_seconds
+from sweeps.execution.gpus import hiding_unusable_driver, may_use_local_gpu
 from sweeps.execution.plan import Plan
 from sweeps.execution.preview import SourcePlan, draw_batches, source_plans
 from sweeps.record.entries import DetectionRecord
@@ -42,6 +44,8 @@ class Checked(BaseModel):
     sources: dict[str, SourcePlan]
     detection: DetectionRecord | None
     cache_budget: int
+    decoding: Decoding | None
+    """None if every training image fits the cache."""
     allocation: Allocation
     seconds: float | None
     """By the clock, for the whole sweep. None if it will run on GPUs and there is none here to time."""
@@ -50,7 +54,7 @@ class Checked(BaseModel):
 
 
 def check_plan(plan: Plan, progress: Progress) -> Checked:
-    with using(plan.file.code):
+    with using(plan.file.code), hiding_unusable_driver():
         return _checked(plan, progress)
 
 
@@ -62,9 +66,10 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
     steps = sum(expense.steps for expense in plan.expenses)
     listed = [] if plan.search.adaptive else plan.search.examples
     picture = plan.out / BATCHES_PICTURE
-    with plan.file.located("trial", "augment"):
-        is_drawn = draw_batches(plan, picture)
-    seconds = _rehearsed_seconds(plan, steps, progress)
+    with cache_for_check(plan, progress):
+        with plan.file.located("trial", "augment"):
+            is_drawn = draw_batches(plan, picture)
+        seconds = _rehearsed_seconds(plan, steps, progress)
     return Checked(
         name=plan.file.sweep.name,
         out=str(plan.out),
@@ -81,7 +86,8 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         resolvable_margin=_resolvable_margin(plan),
         sources=source_plans(plan),
         detection=plan.detection.record() if plan.detection else None,
-        cache_budget=ImageCache().budget,
+        cache_budget=ImageCache().capacity(),
+        decoding=forecast_decoding(plan),
         allocation=plan.allocation,
         seconds=seconds and seconds / plan.allocation.slots,
         gpu_hours=seconds and seconds * plan.allocation.gpus / 3600,
@@ -90,7 +96,7 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
 
 
 def _rehearsed_seconds(plan: Plan, steps: int, progress: Progress) -> float | None:
-    can_time = not plan.allocation.gpus or torch.cuda.is_available()
+    can_time = not plan.allocation.gpus or (torch.cuda.is_available() and may_use_local_gpu(plan.cluster))
     here = {
         "gpu_share": plan.workplace.gpu_share if can_time else 0,
         "threads": min(plan.workplace.threads, torch.get_num_threads()),

@@ -6,7 +6,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -18,13 +18,15 @@ from cluster.local import local_ray
 from cluster.tasks import TaskQueue, Work
 from data_shards.own_code.code import using
 from data_shards.progress import Progress
-from lightning_modules.data import scored_readers, training_reader
+from lightning_modules.data import scored_readers
 from lightning_modules.detection.detectors import EXTRA_PACKAGES
 from lightning_modules.models import build_model
 from lightning_modules.scoring import score_sources
 from lightning_modules.settings import ImageScores, Options
+from sweeps.execution.caching import caching_order, fill_cache
 from sweeps.execution.continuation import earlier_record, scoring_protocol
 from sweeps.execution.detection import hazy_detection
+from sweeps.execution.gpus import gpu_node_problem
 from sweeps.execution.job_queue import JobQueue
 from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
@@ -65,18 +67,23 @@ def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
 
 
 def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
-    from cluster.node_check import check_nodes
+    from cluster.node_check import check_gpu_nodes, check_nodes
+    from cluster.node_hold import held_on_every_node
 
     shards = [source.location for source in plan.sources.values() if "://" not in source.location]
     photos = [str(plan.detection.task.folder)] if plan.detection else []
     check_nodes(plan.out.resolve(), [*shards, *photos], installed_versions(plan))
-    logger.info("Every node sees the storage. Running %d trial(s) at a time.", plan.allocation.slots)
+    if plan.allocation.gpus:
+        check_gpu_nodes(gpu_node_problem)
+    logger.info("Every node sees the storage. Caching decoded images on each.")
     # Tune's own folder must be shared too.
     scratch = plan.out.resolve() / ".tune"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(exist_ok=True)
     try:
-        _tune(plan, queue, job_work, scratch)
+        with held_on_every_node(partial(fill_cache, plan.workplace, caching_order(plan))):
+            logger.info("Running %d trial(s) at a time.", plan.allocation.slots)
+            _tune(plan, queue, job_work, scratch)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -106,7 +113,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:
             if plan.cluster is None:  # Each node of a cluster decodes for itself.
-                stack.enter_context(_cached(plan, progress))
+                stack.enter_context(nullcontext(fill_cache(plan.workplace, caching_order(plan), progress)))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
             stack.callback(queue.note_spending)
             with queue.pause:
@@ -174,12 +181,3 @@ def installed_versions(plan: Plan) -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found
-
-
-def _cached(plan: Plan, progress: Progress) -> AbstractContextManager[object]:
-    """Decode here, on every core and in sight. Held open, no source can evict another between trials."""
-    stages = (stage for example in plan.search.examples for stage in example.settings.stages)
-    sources = {source for stage in stages for source in stage.augment}
-    smallest_first = sorted(sources, key=lambda name: (len(plan.sources[name].training_pairs), name))
-    readers = [training_reader(source, plan.workplace, progress) for source in smallest_first]
-    return nullcontext([readers, scored_readers(plan.workplace, progress)])

@@ -11,6 +11,7 @@ from typing import cast
 import torch
 
 from cluster.machine import Node
+from data_shards.cache_folder import ShardsInUse, is_made_on_first_use
 from data_shards.errors import InputError, inside, unknown
 from data_shards.own_code.code import using
 from data_shards.own_code.references import is_reference
@@ -29,6 +30,7 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.execution.allocation import Allocation, allocate, check_resources
 from sweeps.execution.detection import plan_detection
+from sweeps.execution.gpus import check_local_gpus, may_use_local_gpu
 from sweeps.execution.pretrained import fetching_nothing
 from sweeps.execution.ranks import check_ranks
 from sweeps.execution.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
@@ -63,6 +65,7 @@ class Plan:
     workplace: Workplace
     cluster: Sequence[Node] | None
     """The nodes that it is made for, unless that is this machine."""
+    shards_in_use: ShardsInUse | None
 
 
 def make_plan(
@@ -78,6 +81,8 @@ def make_plan(
     resources = sweep.resources.in_one_process() if single else sweep.resources
     weights = StartingWeights(file, out)
     resolver = partial(Resolver, locate=weights.locate, identify=weights.identify)
+    check_local_gpus(resources, cluster)
+    shards_in_use = ShardsInUse()
     with file.located(), using(file.code):
         check_paths(file, out)
         _check_without_data(file, resources, cluster, single, resolver)
@@ -93,8 +98,9 @@ def make_plan(
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(resources, search.planned * len(seeds), cluster)
     sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
+    device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else torch.device("cpu")
     with file.located(), using(file.code):
-        try_own_code(sweep, search.examples, sizes, best_device() if allocation.gpus else torch.device("cpu"))
+        try_own_code(sweep, search.examples, sizes, device)
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,
@@ -114,6 +120,7 @@ def make_plan(
     stops_early = not single and (
         by_default if sweep.search.early_stopping is None else sweep.search.early_stopping
     )
+    uses_cached_shards = any(is_made_on_first_use(source.location) for source in sources.values())
     return Plan(
         file=file,
         out=out,
@@ -130,6 +137,7 @@ def make_plan(
         allocation=allocation,
         workplace=workplace,
         cluster=cluster,
+        shards_in_use=shards_in_use if uses_cached_shards else None,
     )
 
 
