@@ -27,11 +27,11 @@ def finished_rows(rows: Sequence[Row], titles: Sequence[str]) -> tuple[list[Row]
         if _STATE_TITLE.fullmatch(title.casefold()):
             kept = _by_state(kept, index, title, notes)
     names = [title.casefold() for title in titles]
-    # Ray Tune's results have no state. A trial that its scheduler stopped is `done` like any other.
+    # Ray Tune's results have no state, and `done` misleads: it is true for a trial that the scheduler
+    # stopped, and false for a function that ran to its end.
     if "training_iteration" in names:
         kept = _by_iterations(kept, titles, names.index("training_iteration"), notes)
-    if "done" in names:
-        # A function that returns without being stopped leaves `done` false in every row.
+    elif "done" in names:
         done = [row for row in kept if row[1][names.index("done")].casefold() in ("true", "1", "yes")]
         if 0 < len(done) < len(kept):
             notes.append(f"Left out {len(kept) - len(done)} row(s) that did not finish: done is not true.")
@@ -41,7 +41,8 @@ def finished_rows(rows: Sequence[Row], titles: Sequence[str]) -> tuple[list[Row]
 
 def _by_state(rows: list[Row], index: int, title: str, notes: list[str]) -> list[Row]:
     # Optuna's own enum prints as `TrialState.COMPLETE`.
-    states = [re.sub(r"[ -]", "_", cells[index].rpartition(".")[2].casefold()) for _, cells in rows]
+    written = (cells[index].casefold().removeprefix("trialstate.").rstrip(".") for _, cells in rows)
+    states = [re.sub(r"[ -]", "_", state) for state in written]
     known = FINISHED | UNFINISHED
     if known.isdisjoint(states):
         return rows

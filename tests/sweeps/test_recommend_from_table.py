@@ -141,9 +141,11 @@ def test_pruned_and_failed_optuna_trials_are_left_out_and_counted(tmp_path):
         ("state", "TrialState.COMPLETE", ["TrialState.PRUNED"]),
         ("Status", "", ["Out of memory"]),
         # Ray Tune: ASHA marks the trials that it stops as done. A function that returns is not marked.
-        ("done,training_iteration", "True,10", ["True,1", "True,4", "False,7", "False,10"]),
+        ("done,training_iteration", "True,10", ["True,1", "True,4", "False,7"]),
         ("done,training_iteration", "False,10", ["True,1", "False,3"]),
         ("done,training_iteration", 'True,"1,000"', ["True,250"]),
+        ("done", "True", ["False"]),
+        ("state", "Finished.", ["Failed."]),
         ("state", "Ohio", []),
     ],
 )
@@ -152,6 +154,11 @@ def test_unfinished_rows_are_left_out_and_counted(tmp_path, titles, finished, ot
     table = read(tmp_path, "\n".join([*lines, f"{finished},3,1,21"]))
     assert (table.scores.tolist(), table.mixtures.tolist()) == ([20, 21], [[0.25, 0.75], [0.75, 0.25]])
     assert sum(int(note.split()[2]) for note in table.notes) == len(others)
+
+
+def test_a_ray_trial_that_reached_the_last_iteration_counts_whether_or_not_it_is_done(tmp_path):
+    table = read(tmp_path, "done,training_iteration,w_a,w_b,s\nTrue,4,1,3,20\nFalse,4,3,1,21")
+    assert table.scores.tolist() == [20, 21]
 
 
 def test_an_unknown_state_is_not_guessed(tmp_path):
