@@ -1,11 +1,13 @@
 """Image files as arrays."""
 
 import io
+import re
 import struct
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +19,8 @@ from data_shards.errors import InputError
 
 Image = NDArray[np.uint8]
 """Height x width x 3, RGB."""
+Values = NDArray[Any]
+"""Height x width x 3, RGB, in the file's own number type."""
 
 MAX_PIXELS = 64_000_000
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"})
@@ -24,16 +28,23 @@ SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp",
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "PPM")
 _TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
 _PNG_CHUNKS_NEEDED = (b"IHDR", b"PLTE", b"IDAT", b"IEND", b"eXIf")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# A smaller maximum in the header states the real range, and Pillow scales by it.
+_PPM_OF_16_BITS = re.compile(rb"P[56](?:(?:\s|#[^\n]*\n)+\d+){2}(?:\s|#[^\n]*\n)+65535\s")
 
 # Pillow warns of odd metadata, which changes no pixel, and of sizes that are refused here anyway.
 warnings.filterwarnings("ignore", module=r"PIL\.(Image|TiffImagePlugin|JpegImagePlugin)$")
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # Likewise, of a GeoTIFF's tags.
 
 
 def decode(data: bytes) -> Image:
-    """An upright 8-bit RGB image from a file's bytes. Alpha is dropped, and 16 bits keep their high byte."""
+    """An upright 8-bit RGB image from a file's bytes. Alpha is dropped, and 16 bits keep their high byte.
+
+    That is right for the images in shards. For any other file, use `bit_depth.decode_photo`.
+    """
     with _opened(data) as picture:
         if picture.format == "PNG":
-            return _decode_png(data)
+            return _decode_with_opencv(_sound_png(data), cv2.IMREAD_COLOR_RGB)
         PIL.ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode == "F":
             raise InputError("it holds floating-point pixels, whose range is unknown")
@@ -41,6 +52,18 @@ def decode(data: bytes) -> Image:
             grey = (np.asarray(picture) >> 8).astype(np.uint8)
             return np.dstack([grey] * 3)
         return np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+
+
+def decode_deep(data: bytes) -> Values | None:
+    """The upright, unscaled values of a file with more than 8 bits per value, and None for any other."""
+    if data.startswith(_TIFF_SIGNATURES):
+        return _decode_deep_tiff(data)
+    is_deep_png = data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
+    if not (is_deep_png or _PPM_OF_16_BITS.match(data[:1024])):
+        return None
+    with _opened(data):
+        sound = _sound_png(data) if is_deep_png else data
+        return _decode_with_opencv(sound, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
 
 
 def decode_depth(data: bytes) -> NDArray[np.float32]:
@@ -78,7 +101,7 @@ def _opened(data: bytes) -> Iterator[PIL.Image.Image]:
         raise InputError("it is truncated or damaged") from None
 
 
-def _decode_png(data: bytes) -> Image:
+def _sound_png(data: bytes) -> bytes:
     """OpenCV is faster than Pillow here, but prints complaints, so it gets only sound and needed chunks."""
     view, position, kind = memoryview(data), 8, b""
     chunks = [view[:position]]
@@ -90,9 +113,43 @@ def _decode_png(data: bytes) -> Image:
                 raise ValueError("wrong checksum")
             chunks.append(view[position : end + 4])
         position = end + 4
-    if sum(map(len, chunks)) < len(data):
-        data = b"".join(chunks)
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    return b"".join(chunks) if sum(map(len, chunks)) < len(data) else data
+
+
+def _decode_with_opencv(data: bytes, flags: int) -> Values:
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if image is None:
         raise ValueError("wrong pixel data")
-    return np.asarray(image, np.uint8)
+    return image
+
+
+def _decode_deep_tiff(data: bytes) -> Values | None:
+    """Pillow opens few of these files, and drops the low byte of 16-bit colour."""
+    import tifffile
+
+    try:
+        with tifffile.TiffFile(io.BytesIO(data)) as tiff:
+            page = tiff.pages.first
+            is_grey_or_rgb = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+            if page.bitspersample <= 8 or not is_grey_or_rgb:
+                return None
+            if page.imagewidth * page.imagelength > MAX_PIXELS:
+                raise InputError(_TOO_LARGE)
+            if page.samplesperpixel > 4:
+                raise InputError(f"it has {page.samplesperpixel} bands. Save its red, green and blue ones")
+            if page.dtype is None or page.dtype.kind not in "uif" or page.imagedepth > 1:
+                raise InputError("it holds complex numbers or a volume, and no photo")
+            # OpenCV silently scrambles separate colour planes, and tifffile alone cannot unpack LZW.
+            if page.axes == "SYX" or page.dtype == np.float16:
+                if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor > 2:
+                    raise InputError(
+                        "its colour planes or 16-bit floats are compressed. Save it uncompressed"
+                    )
+                values = np.moveaxis(page.asarray(), 0, -1) if page.axes == "SYX" else page.asarray()
+            else:
+                values = _decode_with_opencv(data, cv2.IMREAD_UNCHANGED)
+                values = values[..., 2::-1] if values.ndim == 3 else values
+    except (ValueError, IndexError, TypeError, struct.error, zlib.error, cv2.error):
+        raise InputError("it is truncated or damaged") from None
+    channels = np.atleast_3d(values)
+    return channels[..., [0, 1, 2] if channels.shape[2] >= 3 else [0, 0, 0]]

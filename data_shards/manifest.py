@@ -1,6 +1,7 @@
 """The index of a folder of shards: where each image lies, what it is, and which split holds it."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Final, Literal, get_args
 
@@ -28,6 +29,8 @@ class StoredImage(BaseModel):
     sha256: str
     perceptual_hash: str
     """Of the part that is trained on, so without a border that is cropped away."""
+    file_sha256: str = ""
+    """Of the dataset's own file, where the shard holds an 8-bit conversion of it."""
 
 
 class Pair(BaseModel):
@@ -54,6 +57,8 @@ class Manifest(BaseModel):
     """What sharding inferred or did, for the user to read."""
     origin: str = ""
     """A fingerprint of the files and options that the shards were made from."""
+    masks_scenes: bool = False
+    """Whether a scene may hold different pictures (frames or tiles), so that masking must follow scenes."""
 
     def split(self, split: Split | Literal["all"]) -> list[Pair]:
         return [pair for pair in self.pairs if split in (pair.split, "all")]
@@ -61,8 +66,12 @@ class Manifest(BaseModel):
     @cached_property
     def checksum(self) -> str:
         """Identifies the images, their order, scenes and splits, wherever and however they are packed."""
-        lines = (f"{pair.hazy.sha256} {pair.clear.sha256} {pair.split} {pair.scene}" for pair in self.pairs)
-        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        return pairs_checksum((p.hazy.sha256, p.clear.sha256, p.split, p.scene) for p in self.pairs)
+
+
+def pairs_checksum(rows: Iterable[tuple[str, str, str, str]]) -> str:
+    """Each row is a pair's hazy hash, clear hash, split and scene."""
+    return hashlib.sha256("\n".join(map(" ".join, rows)).encode()).hexdigest()
 
 
 def read_manifest(location: str) -> Manifest:

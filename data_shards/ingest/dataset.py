@@ -1,5 +1,6 @@
 """A raw dataset of any kind: a folder, a zip or a CSV of pairs."""
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,9 @@ from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.pairing import find_pairs
 from data_shards.ingest.photos import add_hazy_side
 from data_shards.ingest.tables import apply_splits, read_pairs
-from data_shards.manifest import FORMAT_VERSION
+from data_shards.manifest import FORMAT_VERSION, Manifest
+from data_shards.progress import Progress, silent
+from data_shards.workers import in_parallel
 
 
 @dataclass
@@ -25,10 +28,53 @@ class Dataset:
     files: Files
     listed: Layout | None = None
     """The pairs, where a CSV gives them."""
+    first_rules: bool = False
+    """Whether to pair, read and split as version 0.1.0 did, to rebuild the shards of a run that it began."""
 
     def fingerprint(self) -> str:
-        """Changes with anything that would change the shards, yet reads no image."""
-        used = [*images_among(self.files), *sorted(path for path in self.files if suffix(path) == ".npy")]
+        """Covers the options, and the files' names, sizes and times. It reads no image."""
+        return self._digest(
+            [(path, self.files[path].size, self.files[path].version) for path in self._used()]
+        )
+
+    def disk_state(self) -> str:
+        """Changes whenever a file is touched or replaced. It reads no image."""
+        inodes = [self.files[path].inode for path in self._used()]
+        archive = self.source.is_file() and file_at(self.source).inode
+        return self._digest((self.fingerprint(), str(self.source.resolve()), archive, inodes))
+
+    def content_key(self, progress: Progress) -> str:
+        """Equal only for the same options and the same bytes under the same names. It reads every file."""
+        return self._digest(list(self._hashes(self._used(), progress).items()))
+
+    def is_origin_of(self, manifest: Manifest) -> bool:
+        """Whether these shards were made from this dataset, and not just from one with the same listing."""
+        if manifest.origin != self.fingerprint():
+            return False
+        images = (image for pair in manifest.pairs for image in (pair.hazy, pair.clear))
+        stored = {
+            image.path: image.file_sha256 or image.sha256 for image in images if image.path in self.files
+        }
+        return self._hashes(list(stored), silent) == stored
+
+    def _used(self) -> list[str]:
+        return [*images_among(self.files), *sorted(path for path in self.files if suffix(path) == ".npy")]
+
+    def _hashes(self, paths: list[str], progress: Progress) -> dict[str, str]:
+        def file_hash(path: str) -> str:
+            try:
+                return hashlib.sha256(self.files[path].read()).hexdigest()
+            except InputError:
+                return "unreadable"  # The check of the images reports it by name.
+
+        hashes = {}
+        with in_parallel(file_hash, paths) as outcomes:
+            for path, outcome in zip(paths, outcomes, strict=True):
+                hashes[path] = outcome
+                progress("Reading files", len(hashes), len(paths))
+        return hashes
+
+    def _digest(self, files: object) -> str:
         table = Path(self.options.splits) if self.options.splits else None
         if table and not table.is_file():
             raise InputError(f"{table} is not a file. Check the path.", ("splits",))
@@ -37,17 +83,17 @@ class Dataset:
             self.options.model_dump_json(exclude={"splits"}, exclude_defaults=True),
             table and table.read_bytes(),
             self.listed and self.listed.candidates,
-            [(path, self.files[path].size, self.files[path].version) for path in used],
+            files,
         )
         return hashlib.sha256(repr(state).encode()).hexdigest()
 
     def layout(self) -> Layout:
         if self.listed:
-            layout = self.listed
+            layout = copy.deepcopy(self.listed)
         elif self.options.haze:
-            layout = add_hazy_side(self.files, self.options.haze, self.options)
+            layout = add_hazy_side(self.files, self.options.haze, self.options, self.first_rules)
         else:
-            layout = find_pairs(images_among(self.files), self.options)
+            layout = find_pairs(self.files, self.options, self.first_rules)
         if self.options.splits:
             with inside("splits"):
                 apply_splits(Path(self.options.splits), layout)
@@ -62,7 +108,7 @@ class Dataset:
 
 
 @contextmanager
-def open_dataset(source: Path, options: ShardOptions) -> Iterator[Dataset]:
+def open_dataset(source: Path, options: ShardOptions, first_rules: bool = False) -> Iterator[Dataset]:
     if not source.exists():
         raise InputError(f"{source} does not exist. Name a dataset's folder, zip or CSV of pairs.")
     if options.haze and options.hazy:
@@ -72,7 +118,9 @@ def open_dataset(source: Path, options: ShardOptions) -> Iterator[Dataset]:
             raise InputError(f"{source} already lists the pairs. Remove the options hazy, clear and haze.")
         listed = read_pairs(source)
         paths = {path for pair in listed.candidates for path in (pair.hazy, pair.clear)}
-        yield Dataset(source, options, {path: file_at(source.parent / path) for path in paths}, listed)
+        yield Dataset(
+            source, options, {path: file_at(source.parent / path) for path in paths}, listed, first_rules
+        )
         return
     with ExitStack() as stack:
         try:
@@ -87,4 +135,4 @@ def open_dataset(source: Path, options: ShardOptions) -> Iterator[Dataset]:
                 f"Found: {some(sorted(files)) or 'nothing'}. "
                 "Name the dataset's own folder or zip, and unpack any archive inside it."
             )
-        yield Dataset(source, options, files)
+        yield Dataset(source, options, files, None, first_rules)

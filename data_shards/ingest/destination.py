@@ -21,14 +21,16 @@ def holds_shards(folder: Path) -> bool:
     return (folder / MANIFEST_NAME).is_file() and any(folder.glob("*.tar"))
 
 
+def other_shards(out: Path) -> InputError:
+    return InputError(f"{out} holds shards of other files or options. Choose another folder, or delete it.")
+
+
 def finished_shards(out: Path, origin: str) -> Manifest | None:
     """The manifest if `out` already holds these very shards, and None if it is free for them."""
     if holds_shards(out):
         manifest = read_manifest(str(out))
         if manifest.origin != origin:
-            raise InputError(
-                f"{out} holds shards of other files or options. Choose another folder, or delete it."
-            )
+            raise other_shards(out)
         for shard in manifest.shards:
             if not (out / shard.name).is_file() or (out / shard.name).stat().st_size != shard.length:
                 raise InputError(f"{out / shard.name} is missing or cut short. Delete {out} and run again.")

@@ -3,22 +3,27 @@
 import hashlib
 import statistics
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import cv2
+import numpy as np
 
+from data_shards.bit_depth import bits_used
 from data_shards.errors import InputError
-from data_shards.images import Image, centre_crop, decode
+from data_shards.images import Image, centre_crop, decode, decode_deep
+from data_shards.ingest.conversion import DeepFile, convert
 from data_shards.ingest.files import Files
 from data_shards.ingest.layout import Candidate, Layout
+from data_shards.ingest.likeness import Small
 from data_shards.ingest.names import some
+from data_shards.ingest.pictures import UNRELATED_BITS, looks_like_map
 from data_shards.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
 from data_shards.progress import Progress
 from data_shards.workers import in_parallel
 
 WIDEST_BORDER = 16
-_UNRELATED_BITS = 104  # Two different scenes differ in about 128 bits of their hashes, give or take 8.
 
 
 class Facts(NamedTuple):
@@ -28,6 +33,8 @@ class Facts(NamedTuple):
     width: int
     sha256: str
     perceptual_hash: str
+    file_sha256: str
+    """Of the dataset's own file if it was converted to 8 bits, and otherwise empty."""
 
 
 class SoundPair(NamedTuple):
@@ -35,21 +42,65 @@ class SoundPair(NamedTuple):
     hazy: Facts
     clear: Facts
     contrast_falls: bool
+    clear_is_map: bool
+    clear_thumbnail: Small
 
 
-def examine(files: Files, layout: Layout, progress: Progress) -> list[SoundPair]:
-    """The sound pairs in path order. The others join the layout's problems."""
+def examine(
+    files: Files, layout: Layout, progress: Progress, bit_depth: int | None, high_byte: bool = False
+) -> list[SoundPair]:
+    """The sound pairs in path order. The others join the layout's problems.
+
+    Files with more than 8 bits per value are replaced in `files` by conversions, unless `high_byte`.
+    """
     by_clear = defaultdict(list)
     for candidate in layout.candidates:
         by_clear[candidate.clear].append(candidate)
-    jobs, sound, done = list(by_clear.values()), [], 0
-    with in_parallel(partial(_examine_photo, files), jobs) as outcomes:
-        for job, (pairs, problems) in zip(jobs, outcomes, strict=True):
-            sound += pairs
-            layout.problems |= problems
-            done += len(job)
-            progress("Checking images", done, len(layout.candidates))
+    sound: list[SoundPair] = []
+    deep: dict[str, DeepFile] = {}
+
+    def check(jobs: list[list[Candidate]], read: Callable[[str], tuple[Image, Facts] | None]) -> None:
+        done, total = 0, sum(map(len, jobs))
+        with in_parallel(partial(_examine_photo, read), jobs) as outcomes:
+            for job, (pairs, problems) in zip(jobs, outcomes, strict=True):
+                sound.extend(pairs)
+                layout.problems |= problems
+                done += len(job)
+                progress("Checking images", done, total)
+
+    def read(path: str, put_off_deep: bool) -> tuple[Image, Facts] | None:
+        data = files[path].read()
+        sha256 = hashlib.sha256(data).hexdigest()
+        if put_off_deep and (values := decode_deep(data)) is not None:
+            deep[path] = DeepFile(values.dtype.name, bits_used(values), sha256)
+            return None
+        image = decode(data)
+        original = deep[path].sha256 if path in deep and deep[path].sha256 != sha256 else ""
+        return image, Facts(path, len(data), image.shape[0], image.shape[1], sha256, "", original)
+
+    # The range of deep files is known only once all have been seen, so their pairs take a second pass.
+    check(list(by_clear.values()), partial(read, put_off_deep=not high_byte))
+    layout.notes += convert(files, deep, bit_depth)
+    waiting = [[pair for pair in job if deep.keys() & {pair.hazy, pair.clear}] for job in by_clear.values()]
+    for job in filter(None, waiting):
+        for pair in job:
+            layout.problems.pop(pair.hazy, None)  # Synthetic haze could not be made before the conversion.
+    check(list(filter(None, waiting)), partial(read, put_off_deep=False))
     return sorted(sound, key=lambda pair: pair.hazy.path)
+
+
+def wrong_pairs(pairs: list[SoundPair]) -> tuple[int, str]:
+    """How many pairs seem not to be a hazy and a clear photo of one scene, and a clause that says so."""
+    # Thick haze can leave a true pair with nothing in common, so a few such pairs count only among thin haze.
+    distances = [hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) for pair in pairs]
+    wrong = [pair for pair, distance in zip(pairs, distances, strict=True) if distance > UNRELATED_BITS]
+    fault = "show two different scenes"
+    if not (4 * len(wrong) > len(pairs) or statistics.median(distances) <= SAME_PHOTO_BITS):
+        wrong = []
+    if 2 * len(maps := [pair for pair in pairs if pair.clear_is_map]) > len(pairs) and not wrong:
+        wrong, fault = maps, "have a grey image, a depth map or a label map as their clear side"
+    named = some(f"{pair.hazy.path} with {pair.clear.path}" for pair in wrong)
+    return len(wrong), f"{len(wrong)} of {len(pairs)} pairs seem to {fault}: {named}"
 
 
 def remarks(pairs: list[SoundPair]) -> list[str]:
@@ -57,34 +108,26 @@ def remarks(pairs: list[SoundPair]) -> list[str]:
     notes = []
     if cropped := dict.fromkeys(pair.clear.path for pair in pairs if pair.clear.width != pair.hazy.width):
         notes.append(f"Clear images with a border are centre-cropped to their hazy image: {some(cropped)}.")
-    # Thick haze can leave a true pair with nothing in common, so a few such pairs count only among thin haze.
-    distances = [hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) for pair in pairs]
-    unlike = [pair for pair, distance in zip(pairs, distances, strict=True) if distance > _UNRELATED_BITS]
-    if unlike and (4 * len(unlike) > len(pairs) or statistics.median(distances) <= SAME_PHOTO_BITS):
-        named = some(f"{pair.hazy.path} with {pair.clear.path}" for pair in unlike)
-        notes.append(
-            f"Warning: {len(unlike)} of {len(pairs)} pairs seem to show two different scenes: {named}. "
-            "Look at them before training."
-        )
+    count, fault = wrong_pairs(pairs)
+    if count:
+        notes.append(f"Warning: {fault}. Look at them before training.")
     if 4 * sum(pair.contrast_falls for pair in pairs) < len(pairs):
         notes.append("Warning: most hazy images have more contrast than the clear. Are the sides swapped?")
     return notes
 
 
-def _examine_photo(files: Files, candidates: list[Candidate]) -> tuple[list[SoundPair], dict[str, str]]:
+def _examine_photo(
+    read_file: Callable[[str], tuple[Image, Facts] | None], candidates: list[Candidate]
+) -> tuple[list[SoundPair], dict[str, str]]:
     """One clear image and its hazy versions."""
     problems = {}
 
     def read(path: str) -> tuple[Image, Facts] | None:
         try:
-            data = files[path].read()
-            image = decode(data)
+            return read_file(path)
         except InputError as error:
             problems[path] = str(error)
             return None
-        return image, Facts(
-            path, len(data), image.shape[0], image.shape[1], hashlib.sha256(data).hexdigest(), ""
-        )
 
     pairs = []
     clear_read = read(candidates[0].clear)
@@ -114,6 +157,8 @@ def _compared(
         hazy_facts._replace(perceptual_hash=perceptual_hash(hazy_small)),
         clear_facts._replace(perceptual_hash=perceptual_hash(clear_small)),
         bool(cv2.meanStdDev(hazy_small)[1] <= cv2.meanStdDev(clear_small)[1]),
+        looks_like_map(clear) and not looks_like_map(hazy),
+        np.rint(clear_small).astype(np.uint8),
     )
 
 

@@ -23,6 +23,8 @@ class File(NamedTuple):
     version: int
     """Changes when the content does: a modification time, or a zip's CRC."""
     load: Callable[[], bytes]
+    inode: tuple[int, int] = (0, 0)
+    """Its number and time of change on disk. Unlike the modification time, no copy or archive keeps these."""
 
     def read(self) -> bytes:
         if self.size > MAX_FILE_BYTES:
@@ -62,7 +64,7 @@ def file_at(path: Path) -> File:
             raise InputError("it changed after it was listed")
         return data
 
-    return File(status.st_size, status.st_mtime_ns, load)
+    return File(status.st_size, status.st_mtime_ns, load, (status.st_ino, status.st_ctime_ns))
 
 
 @contextmanager

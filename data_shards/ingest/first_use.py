@@ -1,18 +1,40 @@
 """Shards for a sweep's source, made the first time a raw dataset is named."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from data_shards.errors import InputError
-from data_shards.ingest.dataset import open_dataset
+from data_shards.files import replacing
+from data_shards.ingest.dataset import Dataset, open_dataset
 from data_shards.ingest.destination import clear_abandoned, holds_shards, locked
 from data_shards.ingest.options import DEFAULTS, ShardOptions
-from data_shards.ingest.sharding import shard_dataset
+from data_shards.ingest.sharding import plan_pairs, shard_dataset
+from data_shards.manifest import read_manifest
 from data_shards.progress import Progress, silent
 
 
-def ensure_shards(location: str, options: ShardOptions, storage: Path, progress: Progress = silent) -> str:
-    """Where the source's shards are. Any change to a raw dataset or its options leads to a new folder."""
+class Recorded(Protocol):
+    """What a run folder remembers of a source's shards."""
+
+    location: str
+    checksum: str
+
+
+def ensure_shards(
+    location: str,
+    options: ShardOptions,
+    storage: Path,
+    progress: Progress = silent,
+    recorded: Recorded | None = None,
+) -> str:
+    """Where the source's shards are. Any change to a raw dataset or its options leads to a new folder.
+
+    `location` is shards or a raw dataset, which is sharded into a folder in `storage`. Give `recorded` for
+    the source of an existing run: while the dataset is unchanged, the shards then have that run's split.
+    """
     source = Path(location)
     if "://" in location or holds_shards(source):
         if given := [name for name, value in options if value != getattr(DEFAULTS, name)]:
@@ -23,12 +45,51 @@ def ensure_shards(location: str, options: ShardOptions, storage: Path, progress:
             )
         return location
     with open_dataset(source, options) as dataset:
-        name = re.sub(r"[^\w.-]+", "_", source.resolve().name).strip("._")[:60] or "dataset"
-        out = storage / f"{name}-{dataset.fingerprint()[:16]}"
-        dataset.refuse_inside(out)
-        if not holds_shards(out):
-            # Held while checking too, so that a second process waits instead of decoding everything again.
-            with locked(storage / f".{out.name}.lock"):
-                clear_abandoned(storage)
-                shard_dataset(dataset, out, progress)
+        dataset.refuse_inside(storage)
+        if recorded is None and not any(storage.glob(f"{_name(dataset)}-*")):
+            # A dataset that is new here will be sharded, so refuse what can be refused before reading it all.
+            plan_pairs(replace(dataset, files=dict(dataset.files)), storage)
+        out = _folder_for(dataset, storage, progress)
+        if recorded is None or _has_checksum(out, recorded.checksum):
+            return _made(dataset, out, progress)
+        before = Path(recorded.location)
+        if _has_checksum(before, recorded.checksum) and dataset.is_origin_of(read_manifest(str(before))):
+            return recorded.location
+    # The run's shards are gone, or the files were touched. Version 0.1.0 may have split them otherwise.
+    with suppress(InputError), open_dataset(source, options, first_rules=True) as dataset:
+        again = out.with_name(f"{out.name}-v1")
+        return _made(dataset, again, progress, recorded.checksum)
+    return ensure_shards(location, options, storage, progress)
+
+
+def _name(dataset: Dataset) -> str:
+    return re.sub(r"[^\w.-]+", "_", dataset.source.resolve().name).strip("._")[:60] or "dataset"
+
+
+def _folder_for(dataset: Dataset, storage: Path, progress: Progress) -> Path:
+    """Named by the content of the files, which is read again only when one of them has been touched."""
+    name = _name(dataset)
+    memo = storage / f".{name}-{dataset.disk_state()[:32]}.key"
+    if not memo.exists():
+        with locked(storage / f".{name}.lock"):
+            if not memo.exists():
+                key = dataset.content_key(progress)[:16]
+                with replacing(memo) as file:
+                    file.write(key.encode())
+    return storage / f"{name}-{memo.read_text(encoding='ascii')}"
+
+
+def _made(dataset: Dataset, out: Path, progress: Progress, checksum: str | None = None) -> str:
+    if not holds_shards(out):
+        # Held while checking too, so that a second process waits instead of decoding everything again.
+        with locked(out.with_name(f".{out.name}.lock")):
+            clear_abandoned(out.parent)
+            if not holds_shards(out):
+                shard_dataset(dataset, out, progress, checksum)
+    if checksum and not _has_checksum(out, checksum):
+        raise InputError(f"{out} holds other images or splits than those wanted.")
     return str(out)
+
+
+def _has_checksum(folder: Path, checksum: str) -> bool:
+    return holds_shards(folder) and read_manifest(str(folder)).checksum == checksum

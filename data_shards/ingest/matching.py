@@ -1,7 +1,8 @@
 """Which clear file a hazy file belongs to, by their names. Never by their order."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from data_shards.ingest.names import SIDE_WORDS, Words, folded, stem, words
 
@@ -14,6 +15,15 @@ def identity(name: str, markers: frozenset[str] = SIDE_WORDS) -> Words:
     return tuple(word for word in words(name) if word not in markers)
 
 
+def without_shared_ending(paths: Sequence[str], markers: frozenset[str] = SIDE_WORDS) -> dict[str, Words]:
+    """Each file's identity without the words that end all of them, such as `image` in `1_Image_.bmp`."""
+    names = {path: identity(stem(path), markers) for path in paths}
+    shared = len(os.path.commonprefix([name[:0:-1] for name in names.values()]))  # noqa: RUF071
+    if len(paths) == 1:
+        shared = int(len(name := names[paths[0]]) > 1 and name[-1].isalpha())
+    return {path: name[: len(name) - shared] for path, name in names.items()}
+
+
 def match(
     hazy: Sequence[str], clear: Sequence[str], markers: frozenset[str] = SIDE_WORDS, by_id: bool = True
 ) -> Matches:
@@ -21,16 +31,28 @@ def match(
 
     One of the three serves all the files. Otherwise `1400_1`, with its `1400` missing, would pair with `1`.
     """
-    by_stem, by_identity = defaultdict(list), defaultdict(list)
-    for path in clear:
-        by_stem[folded(stem(path))].append(path)
-        by_identity[identity(stem(path), markers)].append(path)
-    names = {path: identity(stem(path), markers) for path in hazy}
-    same = {
-        path: by_stem.get(folded(stem(path))) or by_identity.get(name, []) for path, name in names.items()
-    }
+    ids = {path: identity(stem(path), markers) for path in clear}
+    same, by_start, by_end, by_folder = readings(hazy, ids, markers)
     if not by_id:
         return same
+    best = max(by_start, by_end, by_folder, key=lambda reading: len(matched(reading)))
+    if best is by_end and all(by_start.values()):
+        # `1_1`, `1_2` and `1_3` may be three scenes, or one scene whose neighbours have lost their haze.
+        return {path: sorted({*by_start[path], *by_end[path]}) for path in hazy}
+    return best
+
+
+def readings(hazy: Sequence[str], clear: Mapping[str, Words], markers: frozenset[str]) -> list[Matches]:
+    """The four ways that `match` considers, in its order. `clear` gives each clear file's identity."""
+    by_stem, by_identity = defaultdict(list), defaultdict(list)
+    for path, name in clear.items():
+        by_stem[folded(stem(path))].append(path)
+        by_identity[name].append(path)
+    names = {path: identity(stem(path), markers) for path in hazy}
+    same = {
+        path: _in_same_folder(path, by_stem.get(folded(stem(path))) or by_identity.get(name, []))
+        for path, name in names.items()
+    }
 
     def by_part(parts: Callable[[Words], list[Words]]) -> Matches:
         # Where `1` and `1_2` are both clear images, `1_3` has lost its own and is no version of `1`.
@@ -43,11 +65,20 @@ def match(
     by_start = by_part(lambda name: [name[:end] for end in range(len(name))])
     by_end = by_part(lambda name: [name[start + 1 :] for start in range(len(name))])
     by_folder = {path: by_identity.get(identity(path.split("/")[-2:][0], markers), []) for path in hazy}
-    best = max(by_start, by_end, by_folder, key=lambda reading: len(matched(reading)))
-    if best is by_end and all(by_start.values()):
-        # `1_1`, `1_2` and `1_3` may be three scenes, or one scene whose neighbours have lost their haze.
-        return {path: sorted({*by_start[path], *by_end[path]}) for path in hazy}
-    return best
+    return [same, by_start, by_end, by_folder]
+
+
+def _in_same_folder(hazy: str, found: list[str]) -> list[str]:
+    """Clips such as `C001_2` and `C002_1` have the same words and frame names, so word order decides."""
+    if len(found) < 2:
+        return found
+    own = _folder_numbers(hazy)
+    same = [path for path in found if _folder_numbers(path) == own]
+    return same if len(own) > 1 and same else found
+
+
+def _folder_numbers(path: str) -> list[str]:
+    return [word for word in words(path.rpartition("/")[0]) if word.isdecimal()]
 
 
 def matched(matches: Matches) -> set[str]:

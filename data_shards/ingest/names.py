@@ -28,6 +28,17 @@ _SIDES = {side: frozenset(names.split()) for side, names in _SIDE_WORDS.items()}
 _SPLITS = {word: split for split, names in _SPLIT_WORDS.items() for word in names.split()}
 SIDE_WORDS = frozenset().union(*_SIDES.values())
 
+_FIGURE_NAMES = (
+    "figure figures fig figs assets doc docs teaser demo compare comparison vis visual visuals "
+    "result results output outputs pred preds prediction predictions restored"
+)
+_MAP_NAMES = (
+    "label labels seg segmentation semantic instance disp disparity normal normals edge edges sar radar"
+)
+FIGURE_WORDS = frozenset(_FIGURE_NAMES.split())
+NOT_PHOTO_WORDS = FIGURE_WORDS | _SIDES["depth"] | _SIDES["other"] | frozenset(_MAP_NAMES.split())
+"""These only rank one candidate below another, since some datasets call their ground truth `label`."""
+
 
 def folded(name: str) -> str:
     """The same for any letter case, encoding of accents and direction of slashes."""

@@ -1,5 +1,6 @@
 """What a user may say about how a dataset is sharded."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -52,12 +53,33 @@ class ShardOptions(BaseModel):
     splits: str | None = Field(
         default=None, min_length=1, description="A CSV with the columns image and split (train, val or test)."
     )
+    scenes: str | None = Field(
+        default=None,
+        min_length=1,
+        description="What makes one scene: folder, image, or a regular expression that matches the scene's "
+        "name in a clear image's path. By default, clips and tiles are found by name and content.",
+    )
+    bit_depth: int | None = Field(
+        default=None,
+        ge=8,
+        le=32,
+        description="The bits in use in 16-bit, 32-bit and floating-point files. By default it is inferred.",
+    )
     skip_bad: bool = Field(
         default=False, description="Leave out unpaired, damaged and mismatched images instead of stopping."
     )
     haze: Haze | None = Field(
         default=None, description="Take the dataset as clear photos, and synthesise the hazy side."
     )
+
+    @field_validator("scenes")
+    @classmethod
+    def _compiles(cls, rule: str | None) -> str | None:
+        try:
+            re.compile(rule or "")
+        except re.error as error:
+            raise ValueError(f"'{rule}' is not folder, image or a regular expression ({error}).") from None
+        return rule
 
     @field_validator("val", "test")
     @classmethod

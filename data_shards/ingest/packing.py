@@ -67,7 +67,8 @@ def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> t
     with path.open("wb") as stream:
         with FileTarWriter(stream, encoder=False, mtime=0) as writer:
             writer.tarstream.copybufsize = SHARD_BYTES
-            for key, scene, split, (_, hazy, clear, _) in samples:
+            for key, scene, split, pair in samples:
+                hazy, clear = pair.hazy, pair.clear
                 about = {"hazy": hazy.path, "clear": clear.path, "scene": scene, "split": split}
                 images = {
                     _field("hazy", hazy): _reread(files, hazy),
@@ -107,7 +108,7 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
 
 
 def _field(side: str, facts: Facts) -> str:
-    return side + suffix(facts.path).replace("jpeg", "jpg")
+    return side + (".png" if facts.file_sha256 else suffix(facts.path).replace("jpeg", "jpg"))
 
 
 def _reread(files: Files, facts: Facts) -> bytes:

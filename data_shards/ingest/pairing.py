@@ -5,16 +5,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from data_shards.errors import InputError
+from data_shards.ingest.files import Files, images_among
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.matching import Matches, identity, match, matched
 from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, split_of, split_word, stem, words
 from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.readings import Judge, find_series
 from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
 from data_shards.manifest import SPLITS, Split
 
 
-def find_pairs(images: Sequence[str], options: ShardOptions) -> Layout:
-    sides = find_sides(images, options)
+def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False) -> Layout:
+    """Pair by name. Where names leave a choice the pictures decide, unless `by_words_alone`."""
+    images = images_among(files)
+    sides = find_sides(images, options, by_words_alone)
     hazy, clear = sides["hazy"], sides["clear"]
     if not (hazy and clear):
         missing = " or ".join(side for side, paths in (("hazy", hazy), ("clear", clear)) if not paths)
@@ -27,9 +31,17 @@ def find_pairs(images: Sequence[str], options: ShardOptions) -> Layout:
     markers = SIDE_WORDS | _glob_words(options.hazy) | _glob_words(options.clear)
     matches: Matches = {}
     expected = set() if options.hazy else set(clear)
+    judge = Judge(files, markers)
+    unmarked = [] if options.clear else find_series(sides[None])
+    nearby = _series_near(hazy, unmarked)
     for hazy_group, clear_group in groups(hazy, clear, wrapper):
-        matches |= match(hazy_group, clear_group, markers)
+        if by_words_alone:
+            matches |= match(hazy_group, clear_group, markers)
+        else:
+            matches |= judge.match(hazy_group, clear_group, nearby[hazy_group[0]])
         expected.update(clear_group)
+    hazy = [path for path in hazy if path not in judge.rejected]
+    expected -= judge.rejected
     _refuse_rivals(matches, options)
 
     layout = Layout()
@@ -52,7 +64,7 @@ def find_pairs(images: Sequence[str], options: ShardOptions) -> Layout:
         f"Paired hazy images ({describe(hazy)}) with clear ones ({describe(sorted(used))}) by name, "
         f"such as {example.hazy} with {example.clear}."
     )
-    if unused := sorted(set(images) - set(hazy) - expected):
+    if unused := sorted(set(images) - set(hazy) - expected - used):
         layout.notes.append(f"Left out images that belong to neither side: {describe(unused)}.")
     return layout
 
@@ -94,6 +106,17 @@ def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tupl
         nearest = max(map(len, around), default=0)
         hazy_at[tuple(other for other in around if len(other) == nearest)] += paths
     return [(paths, [path for at in places for path in clear_at[at]]) for places, paths in hazy_at.items()]
+
+
+def _series_near(hazy: Sequence[str], unmarked: list[list[str]]) -> dict[str, list[list[str]]]:
+    """For each hazy file, the part of each series that shares its place, such as `train`."""
+    nearby = defaultdict(list)
+    one_per_folder = [paths[0] for paths in by_folder(hazy).values()]
+    for series in unmarked:
+        for paths, near in groups(one_per_folder, series, shared_folder([*one_per_folder, *series])):
+            for path in paths if near else ():
+                nearby[path].append(near)
+    return nearby
 
 
 def _place(folder: str) -> frozenset[str]:

@@ -12,21 +12,27 @@ from data_shards.images import decode, decode_depth, encode_png
 from data_shards.ingest.files import File, Files, images_among, suffix
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.matching import Matches, match, matched
-from data_shards.ingest.names import shared_folder, some
+from data_shards.ingest.names import shared_folder, side_of, some, stem
 from data_shards.ingest.options import Density, Haze, ShardOptions
 from data_shards.ingest.pairing import groups, named_split
 from data_shards.ingest.sides import describe, find_sides
 from data_shards.synthetic import Field, add_haze
 
 
-def add_hazy_side(files: Files, haze: Haze, options: ShardOptions) -> Layout:
+def add_hazy_side(files: Files, haze: Haze, options: ShardOptions, by_words_alone: bool = False) -> Layout:
     """Pair each photo with its hazy versions, which are added to `files`."""
     images = images_among(files)
-    sides = find_sides(images, options)
+    sides = find_sides(images, options, by_words_alone)
     photos = sides["clear"]
     # A paired dataset offers its clear side. In an album, a photo called foggy_morning is still a photo.
     if not options.clear and len(photos) <= len(sides[None]):
         photos = sorted([*photos, *sides[None], *sides["hazy"]])
+    elif not by_words_alone:
+        # The folder that --clear names may hold each photo's depth map too.
+        depth_named = {path for path in photos if side_of(stem(path)) == "depth"}
+        if len(depth_named) < len(photos):
+            photos = [path for path in photos if path not in depth_named]
+            sides["depth"] += sorted(depth_named)
     if not photos:
         raise InputError(
             f"no image looks like a clear photo. Found: {describe(images)}. Name them with --clear."

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from data_shards.errors import InputError
 from data_shards.ingest.dataset import Dataset, open_dataset
-from data_shards.ingest.destination import finished_shards, require_space, settle, write_once
-from data_shards.ingest.examination import examine, remarks
+from data_shards.ingest.destination import finished_shards, other_shards, require_space, settle, write_once
+from data_shards.ingest.examination import SoundPair, examine, remarks, wrong_pairs
+from data_shards.ingest.layout import Layout
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.packing import Sample, pack
-from data_shards.ingest.splits import assign_splits, find_scenes
-from data_shards.manifest import Manifest
+from data_shards.ingest.scenes import find_scenes
+from data_shards.ingest.splits import assign_splits
+from data_shards.manifest import Manifest, pairs_checksum
 from data_shards.progress import Progress, silent
 
 _MOST_LISTED = 200
@@ -25,44 +27,68 @@ def write_shards(
         return shard_dataset(dataset, out, progress)
 
 
-def shard_dataset(dataset: Dataset, out: Path, progress: Progress) -> Manifest:
+def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str | None = None) -> Manifest:
+    """With a `checksum`, nothing is written unless the shards would have it."""
     dataset.refuse_inside(out)
     origin = dataset.fingerprint()
     settle(out)
     if manifest := finished_shards(out, origin):
+        if not dataset.is_origin_of(manifest):
+            raise other_shards(out)
         return manifest
-    files, layout = dataset.files, dataset.layout()
-    sizes = (
-        files[pair.hazy].size + files[pair.clear].size + _BYTES_BESIDE_A_PAIR for pair in layout.candidates
-    )
-    require_space(out, sum(sizes))
-
-    sound = examine(files, layout, progress)
+    files, layout = dataset.files, plan_pairs(dataset, out)
+    sound = examine(files, layout, progress, dataset.options.bit_depth, dataset.first_rules)
     if layout.problems:
-        listing = _listing(layout.problems)
-        if not sound:
-            raise InputError(f"no pair in {dataset.source} can be used. Replace these files:{listing}")
-        if not dataset.options.skip_bad:
-            raise InputError(
-                f"{dataset.source} has bad files. Repair or remove them, or leave them out with --skip-bad "
-                f"(skip_bad: true in a sweep file):{listing}"
-            )
-        layout.notes.append(f"Skipped bad files, with their pairs:{listing}")
+        _refuse_unless_skipped(dataset, sound, layout.problems)
+        layout.notes.append(f"Skipped bad files, with their pairs:{_listing(layout.problems)}")
     # Again, because the size of synthetic haze is known only now.
     require_space(out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in sound))
     layout.notes += remarks(sound)
-    scenes = find_scenes(sound)
-    splits = assign_splits(sound, scenes, layout, dataset.options)
+    scenes = find_scenes(sound, "image" if dataset.first_rules else dataset.options.scenes)
+    splits = assign_splits(sound, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
     # Numbered keys, because WebDataset cuts a name at its first dot.
     samples = [
-        Sample(f"{index:07}", *row) for index, row in enumerate(zip(scenes, splits, sound, strict=True))
+        Sample(f"{index:07}", *row) for index, row in enumerate(zip(scenes.names, splits, sound, strict=True))
     ]
+    rows = ((pair.hazy.sha256, pair.clear.sha256, split, scene) for _, scene, split, pair in samples)
+    if checksum and pairs_checksum(rows) != checksum:
+        raise InputError(f"{dataset.source} has other images or splits than those wanted.")
 
     def write(folder: Path) -> Manifest:
         shards, pairs = pack(files, samples, folder, progress)
-        return Manifest(shards=shards, pairs=pairs, notes=layout.notes, origin=origin)
+        return Manifest(
+            shards=shards, pairs=pairs, notes=layout.notes, origin=origin, masks_scenes=bool(scenes.note)
+        )
 
     return write_once(out, origin, write)
+
+
+def plan_pairs(dataset: Dataset, out: Path) -> Layout:
+    """The dataset's pairs, unless the disk of `out` is too small for them."""
+    files, layout = dataset.files, dataset.layout()
+    sizes = (files[pair.hazy].size + files[pair.clear].size for pair in layout.candidates)
+    require_space(out, sum(size + _BYTES_BESIDE_A_PAIR for size in sizes))
+    return layout
+
+
+def _refuse_unless_skipped(dataset: Dataset, sound: list[SoundPair], problems: dict[str, str]) -> None:
+    listing = _listing(problems)
+    if not sound:
+        raise InputError(f"no pair in {dataset.source} can be used. Replace these files:{listing}")
+    wrong, fault = wrong_pairs(sound)
+    # Files without partners are often the only sign that the names were misread, as by numbering off by one.
+    misread = 2 * wrong > len(sound) and not (dataset.listed or dataset.first_rules)
+    if misread or (wrong and not dataset.options.skip_bad):
+        raise InputError(
+            f"{dataset.source} has bad files, and leaving them out would not help, because {fault}. "
+            "Correct the names, choose the right images with --hazy and --clear, or list the pairs in a CSV. "
+            f"The bad files are:{listing}"
+        )
+    if not dataset.options.skip_bad:
+        raise InputError(
+            f"{dataset.source} has bad files. Repair or remove them, or leave them out with --skip-bad "
+            f"(skip_bad: true in a sweep file):{listing}"
+        )
 
 
 def _listing(problems: dict[str, str]) -> str:

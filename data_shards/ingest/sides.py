@@ -5,22 +5,30 @@ import glob
 import itertools
 import posixpath
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from data_shards.errors import InputError
 from data_shards.ingest.matching import match
-from data_shards.ingest.names import Side, folded, shared_folder, side_of, some, stem
+from data_shards.ingest.names import FIGURE_WORDS, Side, folded, shared_folder, side_of, some, stem, words
 from data_shards.ingest.options import ShardOptions
 
 Sides = dict[Side | None, list[str]]
 
 
-def find_sides(images: Sequence[str], options: ShardOptions) -> Sides:
-    """By the words in their paths, except for a side that the user has named."""
+def find_sides(images: Sequence[str], options: ShardOptions, by_words_alone: bool = False) -> Sides:
+    """By the words in their paths, except for a side that the user has named.
+
+    Unless `by_words_alone`, figures belong to neither side, and a dataset's own name marks no side.
+    """
     wrapper = shared_folder(images)
     side_by_path: dict[str, Side | None] = {}
-    for folder, paths in by_folder(images).items():
-        side_by_path |= _sides_in_folder(f"{folder}/".removeprefix(wrapper), paths)
+    folders = {f"{folder}/".removeprefix(wrapper): paths for folder, paths in by_folder(images).items()}
+    datasets = set() if by_words_alone else _dataset_folders(folders)
+    for folder, paths in folders.items():
+        side_by_path |= _sides_in_folder("" if side_folder(folder) in datasets else folder, paths)
+    if not by_words_alone:
+        side_by_path |= dict.fromkeys(_figures(folders, side_by_path), "other")
     patterns: dict[Side, str | None] = {"hazy": options.hazy, "clear": options.clear}
     chosen = {side: _selected(images, pattern, side) for side, pattern in patterns.items() if pattern}
     if both := chosen.get("hazy", set()) & chosen.get("clear", set()):
@@ -50,6 +58,35 @@ def by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
 def describe(paths: Iterable[str]) -> str:
     counts = Counter(posixpath.dirname(path) for path in paths)
     return some((f"{count} in {folder or '.'}/" for folder, count in counts.items()), 8)
+
+
+def _dataset_folders(folders: Mapping[str, list[str]]) -> set[str]:
+    """Folders with both sides below them. The `Haze` in `Haze1k_thin` names a dataset, and no side."""
+    below: dict[str, set[Side | None]] = defaultdict(set)
+    for folder, paths in folders.items():
+        inner = side_folder(folder)
+        named = {side_of(stem(path)) for path in paths}
+        for outer in map(str, PurePosixPath(folder).parents):
+            if len(outer) < len(inner):
+                below[outer].add(side_of(posixpath.basename(inner)))
+            elif named >= {"hazy", "clear"}:
+                below[outer] |= named
+    # Images that lie directly in such a folder still take its side.
+    return {outer for outer in below if below[outer] >= {"hazy", "clear"} and f"{outer}/" not in folders}
+
+
+def _figures(folders: Mapping[str, list[str]], sides: Mapping[str, Side | None]) -> list[str]:
+    """The images in folders such as `figures` and `results`, unless they hold most of the clear images."""
+
+    def is_for_figures(folder: str) -> bool:
+        parts = folder.split("/")
+        outside_sides = itertools.takewhile(lambda part: side_of(part) not in ("hazy", "clear"), parts)
+        return any(FIGURE_WORDS.intersection(words(part)) for part in outside_sides)
+
+    figures = [path for folder, paths in folders.items() if is_for_figures(folder) for path in paths]
+    everywhere, in_figures = Counter(sides.values()), Counter(sides[path] for path in figures)
+    is_extra = everywhere["clear"] > 2 * in_figures["clear"] and everywhere["hazy"] > in_figures["hazy"]
+    return figures if is_extra else []
 
 
 def _sides_in_folder(folder: str, paths: list[str]) -> dict[str, Side | None]:

@@ -1,23 +1,24 @@
 """Training, validation and test splits, by scene."""
 
 import hashlib
-from collections import defaultdict
+import posixpath
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-
-from scipy.cluster.hierarchy import DisjointSet
 
 from data_shards.errors import InputError
 from data_shards.ingest.examination import SoundPair
 from data_shards.ingest.layout import Layout
 from data_shards.ingest.matching import identity
-from data_shards.ingest.names import some, stem
+from data_shards.ingest.names import some, stem, words
 from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.scenes import Scenes
 from data_shards.manifest import SPLITS, Split
-from data_shards.overlap import same_photos
 
 DEFAULT_SHARE = 0.1
 MOST_SCENES: dict[Split, int] = {"test": 200, "val": 50}
 """By default. Validation is scored in every trial, so it is kept the smaller."""
+_MAX_STRAY_PAIRS = 5
 
 # The NTIRE sets come unsplit, and are known by their numbering: name, numbers, validation, test.
 _CUSTOMS = (
@@ -29,28 +30,34 @@ _CUSTOMS = (
 )
 
 
-def find_scenes(pairs: Sequence[SoundPair]) -> list[str]:
-    """Each pair's scene. It is named by content, so that no split depends on a path."""
-    photos = DisjointSet(pair.clear.perceptual_hash for pair in pairs)
-    for first, second in same_photos([pair.clear.perceptual_hash for pair in pairs]):
-        photos.merge(first, second)
-    first_seen: dict[str, str] = {}
-    for pair in pairs:
-        for label in filter(None, (pair.clear.sha256, pair.hazy.sha256, pair.candidate.scene)):
-            photos.merge(first_seen.setdefault(label, pair.clear.perceptual_hash), pair.clear.perceptual_hash)
-    names: dict[str, str] = {}
-    for pair in sorted(pairs, key=lambda pair: pair.clear.sha256):
-        names.setdefault(photos[pair.clear.perceptual_hash], pair.clear.sha256[:16])
-    return [names[photos[pair.clear.perceptual_hash]] for pair in pairs]
-
-
 def assign_splits(
-    pairs: Sequence[SoundPair], scenes: Sequence[str], layout: Layout, options: ShardOptions
+    pairs: Sequence[SoundPair],
+    found: Scenes,
+    layout: Layout,
+    options: ShardOptions,
+    allow_strays: bool = True,
 ) -> list[Split]:
-    """Each pair's split. The layout's notes say how it came about."""
+    """Each pair's split. The layout's notes say how it came about.
+
+    With `allow_strays`, a set keeps its customary split although a few other pairs lie beside it.
+    """
+    scenes = found.names
     sizes: dict[Split, float | None] = {"test": options.test, "val": options.val}
     given = [pair.candidate.split for pair in pairs]
-    has_own = len(set(given)) > 1 or bool(layout.splits_from)
+    strays = _strays(layout) if allow_strays else set()
+    regular = {pair.candidate.split for pair in pairs if pair.clear.path not in strays}
+    has_own = len(regular) > 1 or bool(layout.splits_from)
+    chooses_test = bool(options.test) or (options.test is None and not has_own)
+    chooses_val = options.val != 0 and not (has_own and "val" in given)
+    if found.doubt and (chooses_test or chooses_val):
+        raise InputError(
+            f"{found.doubt}, so held-out images could have their neighbours in training. Give the scenes "
+            "with `hazesweep shard --scenes` (scenes in a sweep file): folder, a regular expression that "
+            "matches the scene's name in a path, or image if each image stands alone. "
+            "A CSV of pairs with a scene column also does it.",
+            ("scenes",),
+        )
+    layout.notes += filter(None, [found.note])
     if has_own:
         owner = layout.splits_from or "the dataset"
         for split, size in sizes.items():
@@ -67,7 +74,7 @@ def assign_splits(
         )
         layout.notes.append(f"Kept the splits that {owner} gives.{unnamed}")
     else:
-        given = _customary(pairs, layout, [split for split in sizes if sizes[split] is None])
+        given = _customary(pairs, found, layout, strays, [split for split in sizes if sizes[split] is None])
 
     by_scene: dict[str, Split] = dict.fromkeys(scenes, "train")
     for scene, own in zip(scenes, given, strict=True):
@@ -111,18 +118,59 @@ def _scene_count(split: Split, size: float | None, pool: int, free: int) -> int:
     return count
 
 
-def _customary(pairs: Sequence[SoundPair], layout: Layout, wanted: Sequence[Split]) -> list[Split | None]:
+def _strays(layout: Layout) -> set[str]:
+    """The clear and bad files that lie beside a set with a customary numbering, and are no part of it."""
+    paths = [*(pair.clear for pair in layout.candidates), *layout.problems]
+    shapes = Counter(_shape(pair.clear) for pair in layout.candidates)
+    usual = shapes.most_common(1)[0][0]
+    shapes_of_set = {usual, *(_shape(pair.hazy) for pair in layout.candidates if _shape(pair.clear) == usual)}
+    numbers = {_number(path) for path in paths if _shape(path) in shapes_of_set}
+    for _, numbering, _, _ in _CUSTOMS:
+        # A set that counts on from the last number, or starts at 0, is a set of its own.
+        if numbering <= numbers and not any({n - 1, n + 1} & numbering for n in numbers - numbering):
+            strays = {
+                path for path in paths if _shape(path) not in shapes_of_set or _number(path) not in numbering
+            }
+            if sum(pair.clear in strays for pair in layout.candidates) <= _MAX_STRAY_PAIRS:
+                return strays if _is_one_set(layout, strays, len(numbering)) else set()
+    return set()
+
+
+def _is_one_set(layout: Layout, strays: set[str], size: int) -> bool:
+    """Whether the other pairs have one hazy image each, and no split of their own."""
+    regular = [pair for pair in layout.candidates if pair.clear not in strays]
+    return len(regular) <= size and not any(pair.split for pair in regular)
+
+
+def _shape(path: str) -> tuple[str, ...]:
+    """A path without its numbers and extension, which the files of one set have in common."""
+    return tuple(word if word.isalpha() else "#" for word in words(posixpath.splitext(path)[0]))
+
+
+def _customary(
+    pairs: Sequence[SoundPair], scenes: Scenes, layout: Layout, strays: set[str], wanted: Sequence[Split]
+) -> list[Split | None]:
     """The held-out pairs of a set numbered like a known one. Bad files count, so skipping moves no other."""
-    numbers = {_number(path) for path in (*(pair.clear for pair in layout.candidates), *layout.problems)}
+    regular = [pair.clear for pair in layout.candidates if pair.clear not in strays]
+    numbers = {_number(path) for path in (*regular, *(layout.problems.keys() - strays))}
+    count = len(regular)
+    if scenes.note:
+        # The tiles of a known set keep its split. Frames that merely count to 55 are no known set.
+        numbered = {
+            (scene, _number(pair.clear.path)) for scene, pair in zip(scenes.names, pairs, strict=True)
+        }
+        count = len(numbered) if 2 * len(set(scenes.names)) > len(numbered) else sys.maxsize
     for name, numbering, val, test in _CUSTOMS:
-        if numbers == numbering and len(layout.candidates) <= len(numbering):
+        if numbers == numbering and count <= len(numbering):
             ranges: dict[Split, range] = {"val": val, "test": test}
             held = {split: ranges[split] for split in ranges if split in wanted and ranges[split]}
             if held:
                 said = " and ".join(f"{kept[0]}-{kept[-1]} are {split}" for split, kept in held.items())
                 layout.notes.append(f"The pairs are numbered like {name}, so by custom {said}.")
+            if others := [pair.hazy.path for pair in pairs if pair.clear.path in strays]:
+                layout.notes.append(f"Warning: these stray pairs are no part of that set: {some(others)}.")
             split_of = {number: split for split, kept in held.items() for number in kept}
-            return [split_of.get(_number(pair.clear.path)) for pair in pairs]
+            return [None if p.clear.path in strays else split_of.get(_number(p.clear.path)) for p in pairs]
     return [None] * len(pairs)
 
 

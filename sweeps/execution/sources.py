@@ -10,7 +10,7 @@ from data_shards.cache_folder import cache_root
 from data_shards.errors import InputError, inside
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import ShardOptions
-from data_shards.manifest import SPLITS, Manifest, Pair
+from data_shards.manifest import SPLITS, Manifest, Pair, Split
 from data_shards.overlap import masked_keys
 from data_shards.pairs import read_size
 from data_shards.progress import Progress
@@ -19,6 +19,7 @@ from lightning_modules.settings import SourceData
 from sweeps.config.resolver import TrainingSet
 from sweeps.config.sweep_file import SweepFile
 from sweeps.record.entries import SourceRecord
+from sweeps.record.record import HEADER_NAME, RecordReader
 
 logger = logging.getLogger(__name__)
 
@@ -91,8 +92,14 @@ def warn_of_unseen_paths(file: SweepFile) -> None:
             logger.warning("sources.%s: %s cannot be seen from here. The nodes must have it.", name, location)
 
 
-def open_sources(file: SweepFile, progress: Progress, shards: Path | None = None) -> dict[str, OpenSource]:
-    """Shard what is raw, into `shards` or the cache, and mask training photos that any source holds out."""
+def open_sources(
+    file: SweepFile, progress: Progress, shards: Path | None = None, run: Path | None = None
+) -> dict[str, OpenSource]:
+    """Shard what is raw, into `shards` or the cache, and mask training photos that any source holds out.
+
+    If `run` is an existing run folder, its unchanged sources keep the splits that they have there.
+    """
+    recorded = RecordReader(run).record.header.sources if run and (run / HEADER_NAME).exists() else {}
     sources, storage = {}, shards or cache_root() / "shards"
     sharded_before = set(map(str, storage.glob("*")))
     for name, source in file.sweep.sources.items():
@@ -100,7 +107,9 @@ def open_sources(file: SweepFile, progress: Progress, shards: Path | None = None
         if options.splits is not None:
             options = options.model_copy(update={"splits": file.locate(options.splits)})
         with inside("sources", name):
-            location = ensure_shards(file.locate(source.path), options, storage, _about(name, progress))
+            location = ensure_shards(
+                file.locate(source.path), options, storage, _about(name, progress), recorded.get(name)
+            )
             sources[name] = OpenSource(location, open_manifest(location), source.role, set(), set())
         for note in sources[name].manifest.notes:
             is_new = Path(location).parent == storage and location not in sharded_before
@@ -126,12 +135,27 @@ def _mask_leaks(sources: dict[str, OpenSource]) -> None:
     unscored = masked_keys({name: source.scored_pairs for name, source in training.items()}, tested)
     for name, source in training.items():
         source.masked, source.unscored = masked[name], unscored[name]
+        if source.manifest.masks_scenes:
+            source.masked = _with_their_scenes(source, source.masked, "train", ("val", "test"))
+            source.unscored = _with_their_scenes(source, source.unscored, "val", ("test",))
+            if source.masked and not source.training_pairs:
+                raise InputError(
+                    "every training pair is from a clip or photo that is also held out. Hold out whole "
+                    "scenes, or shard with `scenes: image` if each image stands alone.",
+                    ("sources", name),
+                )
         if source.masked:
             told = "%s: %d training pair(s) show a photo that is held out, and are not trained on."
             logger.warning(told, name, len(source.masked))
         if source.unscored:
             told = "%s: %d validation pair(s) show a photo that is in a test set, and are not scored."
             logger.warning(told, name, len(source.unscored))
+
+
+def _with_their_scenes(source: OpenSource, keys: set[str], split: Split, held: tuple[Split, ...]) -> set[str]:
+    """The pairs of `split` that share a clip or a photo with one of `keys`, or with a `held` split."""
+    scenes = {pair.scene for pair in source.manifest.pairs if pair.key in keys or pair.split in held}
+    return {pair.key for pair in source.manifest.split(split) if pair.scene in scenes}
 
 
 def _about(name: str, progress: Progress) -> Progress:

@@ -11,6 +11,7 @@ from tests.data_shards.raw_datasets import (
     plain,
     save,
     shard,
+    veiled,
     write_pairs,
     zipped,
 )
@@ -144,10 +145,10 @@ def test_names_that_say_nothing_need_the_options(tmp_path, pairs, options):
 
 
 @pytest.mark.parametrize(("rival", "option"), [("input", {"hazy": "hazy"}), ("gt_old", {"clear": "gt"})])
-def test_two_folders_for_one_side_are_never_guessed_between(tmp_path, rival, option):
+def test_two_folders_for_one_side_are_never_guessed_between_if_both_fit(tmp_path, rival, option):
     root = write_pairs(tmp_path / "data", plain(3))
     for n in range(3):
-        save(root / rival / f"s10{n}.png", photo(50 + n))
+        save(root / rival / f"s10{n}.png", veiled(photo(n), 9) if rival == "input" else photo(n) // 2)
     with pytest.raises(InputError, match=f"{rival}/s100.png.*--hazy"):
         shard(root, skip_bad=True)
     assert pairing(shard(root, **option)) == dict(plain(3))
@@ -178,8 +179,13 @@ def test_a_missing_clear_image_is_never_replaced_by_another(tmp_path, pairs, los
     assert pairing(shard(root, skip_bad=True)) == left
 
 
-def test_an_id_that_could_be_at_either_end_is_refused(tmp_path):
-    root = write_pairs(tmp_path / "data", named("hazy/1_{}.png", "gt/{}.png"))
+def test_an_id_that_could_be_at_either_end_is_settled_by_the_pictures(tmp_path):
+    pairs = named("hazy/1_{}.png", "gt/{}.png")
+    assert pairing(shard(write_pairs(tmp_path / "data", pairs))) == {hazy: clear for hazy, clear, _ in pairs}
+
+
+def test_an_id_that_fits_at_either_end_in_name_and_picture_is_refused(tmp_path):
+    root = write_pairs(tmp_path / "data", named("hazy/1_{}.png", "gt/{}.png"), scenes=[7] * 4)
     with pytest.raises(InputError, match=r"hazy/1_2.png: it could belong to gt/1.png, gt/2.png"):
         shard(root)
 

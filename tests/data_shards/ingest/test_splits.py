@@ -133,3 +133,22 @@ def test_real_scenes_stay_apart_and_raise_no_warning(real_data, tmp_path, name, 
     assert (len(manifest.pairs), len({pair.scene for pair in manifest.pairs})) == (pairs, scenes)
     assert "Warning" not in notes(manifest)
     assert (counts(manifest) == (45, 5, 5)) == (pairs == 55)
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        ("figures/shot8_input.png", "figures/shot8.png"),
+        ("extra/8_hazy.png", "extra/8_GT.png"),
+        ("test/sample_hazy.png", "test/sample_GT.png"),
+        ("hazy/example_hazy.png", "GT/example_GT.png"),
+        ("hazy/99_hazy.png", "GT/99_GT.png"),
+    ],
+)
+def test_a_stray_pair_does_not_cancel_a_customary_split(tmp_path, stray):
+    manifest = shard(write_pairs(tmp_path / "data", [*numbered(range(1, 26)), stray]))
+    assert [pair.clear.path for pair in manifest.split("test")] == [c for _, c in numbered(range(21, 26))]
+
+
+def test_a_set_that_counts_on_has_no_customary_split(tmp_path):
+    assert "custom" not in notes(shard(write_pairs(tmp_path / "data", numbered(range(1, 27)))))

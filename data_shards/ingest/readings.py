@@ -1,0 +1,159 @@
+"""Choosing by the pictures, where names allow several ways to pair them.
+
+A series is the images that share a folder and a pattern of names, such as every `N_depth.png` in `gt`.
+"""
+
+import functools
+import posixpath
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+
+from data_shards.errors import InputError
+from data_shards.ingest.files import Files, suffix
+from data_shards.ingest.matching import Matches, identity, match, matched, readings, without_shared_ending
+from data_shards.ingest.names import NOT_PHOTO_WORDS, Words, split_word, stem, words
+from data_shards.ingest.pictures import UNRELATED_BITS, Glance, glance
+from data_shards.ingest.sides import by_folder
+from data_shards.overlap import hash_distance
+
+Reading = dict[str, str]
+"""One clear file for each hazy file that has one."""
+
+_SAMPLED_PAIRS = 7
+
+
+class Fit(IntEnum):
+    """How well the pairs of a reading look like hazy and clear photos of one scene. Lower is better."""
+
+    GOOD = 0
+    NAMED_AS_NO_PHOTO = 1
+    UNRELATED = 2
+    MAP = 3
+    UNUSABLE = 4
+
+
+class Judge:
+    """Matches hazy files with clear ones, and reads a few of them only where names leave a choice."""
+
+    def __init__(self, files: Files, markers: frozenset[str]) -> None:
+        self._files, self._markers = files, markers
+        self._glance = functools.cache(self._read)
+        self.rejected: set[str] = set()
+        """Files of the series that lost to a better one. They belong to neither side."""
+
+    def match(self, hazy: Sequence[str], clear: Sequence[str], unmarked: Sequence[list[str]]) -> Matches:
+        """The clear files of each hazy one. An `unmarked` series is taken only in place of maps."""
+        named, clear_series = match(hazy, clear, self._markers), find_series(clear)
+        matches: Matches = {}
+        losers: list[list[str]] = []
+        hazy_series = find_series(hazy)
+        for series in hazy_series:
+            matches |= self._best({path: named[path] for path in series}, clear_series, unmarked, losers)
+        if len(hazy_series) > 1:
+            self._reject_false_hazy(hazy_series, matches)
+        used = matched(matches)
+        self.rejected.update(path for series in losers if used.isdisjoint(series) for path in series)
+        return matches
+
+    def _best(
+        self, named: Matches, clear: list[list[str]], unmarked: Sequence[list[str]], losers: list[list[str]]
+    ) -> Matches:
+        hazy, by_name = list(named), _certain(named)
+        options = [(series, reading) for series in clear for reading in self._readings(hazy, series)]
+        if not unmarked and all(reading == by_name for _, reading in options):
+            return named
+        is_settled = 2 * len(by_name) > len(hazy) and all(len(found) < 2 for found in named.values())
+        named_fit = self._fit(by_name) if is_settled else Fit.UNUSABLE
+        rated = [(self._fit(reading), series, reading) for series, reading in options]
+        if min((fit for fit, _, _ in rated), default=named_fit) == Fit.MAP:
+            # Not in place of unrelated images: a model's outputs resemble dense haze more than truth does.
+            rated += [(self._fit(r), series, r) for series in unmarked for r in self._readings(hazy, series)]
+        best = min([named_fit, *(fit for fit, _, _ in rated)])
+        if best > Fit.NAMED_AS_NO_PHOTO:
+            return named
+        losers += [series for fit, series, _ in rated if fit > best]
+        if named_fit == best:
+            return named
+        winners = [reading for fit, _, reading in rated if fit == best]
+        lost = {path for fit, series, _ in rated if fit > best for path in series}
+        return {
+            path: sorted({reading[path] for reading in winners if path in reading} or {*named[path]} - lost)
+            for path in hazy
+        }
+
+    def _readings(self, hazy: Sequence[str], series: list[str]) -> list[Reading]:
+        """The different ways in which most of these hazy files could pair with one series."""
+        whole = {path: identity(stem(path), self._markers) for path in series}
+        short = without_shared_ending(series, self._markers)
+        found: list[Reading] = []
+        for ids in [whole] if short == whole else [whole, short]:
+            for reading in map(_certain, readings(hazy, ids, self._markers)):
+                if 2 * len(reading) > len(hazy) and reading not in found:
+                    found.append(reading)
+        return found
+
+    def _reject_false_hazy(self, hazy_series: list[list[str]], matches: Matches) -> None:
+        """Drop maps and figures that lie among the hazy images, where real ones have the same partners."""
+        paired = [_certain({path: matches[path] for path in series}) for series in hazy_series]
+        partners = Counter(clear for reading in paired for clear in set(reading.values()))
+        rivals = [reading for reading in paired if any(partners[clear] > 1 for clear in reading.values())]
+        fits = [self._fit(reading, of_hazy=True) for reading in rivals]
+        # Dense haze can look unrelated to its clear image, so that alone rejects nothing.
+        real = [r for r, fit in zip(rivals, fits, strict=True) if fit in (Fit.GOOD, Fit.UNRELATED)]
+        claimed = {clear for reading in real for clear in reading.values()}
+        for reading, fit in zip(rivals, fits, strict=True):
+            if fit in (Fit.MAP, Fit.NAMED_AS_NO_PHOTO) and not claimed.isdisjoint(reading.values()):
+                self.rejected.update(reading)
+                for path in reading:
+                    del matches[path]
+
+    def _fit(self, reading: Reading, of_hazy: bool = False) -> Fit:
+        """The middle fit of a few pairs. It judges their clear side, unless `of_hazy`."""
+        pairs = sorted(reading.items())
+        sample = pairs[:: -(-len(pairs) // _SAMPLED_PAIRS)]
+        return statistics.median_high(
+            self._pair_fit(hazy, clear) if of_hazy else self._pair_fit(clear, hazy) for hazy, clear in sample
+        )
+
+    def _pair_fit(self, path: str, partner: str) -> Fit:
+        own, other = self._glance(path), self._glance(partner)
+        if own is None or other is None:
+            return Fit.UNUSABLE
+        if own.is_map and not other.is_map:
+            return Fit.MAP
+        is_marked = bool(_not_photo_words(path) - _not_photo_words(partner))
+        if hash_distance(own.perceptual_hash, other.perceptual_hash) > UNRELATED_BITS:
+            return Fit.MAP if is_marked else Fit.UNRELATED
+        return Fit.NAMED_AS_NO_PHOTO if is_marked else Fit.GOOD
+
+    def _read(self, path: str) -> Glance | None:
+        try:
+            return glance(self._files[path].read())
+        except InputError:
+            return None  # The full check reports it by name.
+
+
+def find_series(paths: Iterable[str]) -> list[list[str]]:
+    series: dict[tuple[Words, frozenset[str]], list[str]] = defaultdict(list)
+    for folder, members in by_folder(paths).items():
+        place = tuple(w for w in words(folder) if w.isalpha() and not split_word(w))
+        letters = {path: set(words(re.sub(r"\d", " ", stem(path)))) for path in members}
+        counts = Counter(word for found in letters.values() for word in found)
+        # A word that marks a series is in more names than a word that names one scene.
+        tags = NOT_PHOTO_WORDS | {word for word, count in counts.items() if count**2 >= max(len(members), 4)}
+        stems = Counter(map(stem, members))
+        for path in members:
+            extension = {suffix(path)} if stems[stem(path)] > 1 else set()
+            series[place, frozenset(letters[path] & tags | extension)].append(path)
+    return list(series.values())
+
+
+def _certain(matches: Matches) -> Reading:
+    return {path: found[0] for path, found in matches.items() if len(found) == 1}
+
+
+def _not_photo_words(path: str) -> frozenset[str]:
+    return NOT_PHOTO_WORDS.intersection(words(posixpath.splitext(path)[0]))
