@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from data_shards.bit_depth import decode_photo
 from data_shards.detection.coco import read_coco
 from data_shards.detection.photos import Annotation, Photo
 from data_shards.detection.voc import read_voc
 from data_shards.errors import InputError
-from data_shards.images import Image, decode
+from data_shards.images import Image
 from data_shards.ingest.files import MAX_FILE_BYTES, File, Files, images_among, open_files, suffix
 from data_shards.ingest.names import folded
 from data_shards.overlap import perceptual_hash, thumbnail
@@ -68,7 +69,7 @@ def load_photo(files: Files, photo: Photo) -> Image:
     content = files[photo.path].read() if photo.path in files else b""
     if hashlib.sha256(content).hexdigest() != photo.sha256:
         raise InputError(f"{photo.path} has changed or gone since the detection set was read. Restore it.")
-    return decode(content)
+    return decode_photo(content)
 
 
 def _annotation_files(files: Files) -> list[str]:
@@ -141,7 +142,7 @@ def _likeness(image: str, name: str, origin: str) -> tuple[int, bool, int, bool]
 
 def _photo(path: str, file: File, annotation: Annotation) -> Photo:
     content = file.read()
-    image = decode(content)
+    image = decode_photo(content)
     height, width = image.shape[:2]
     if all(annotation.size) and annotation.size != (width, height):
         stated = "{:g}x{:g}".format(*annotation.size)

@@ -37,6 +37,12 @@ def shard(
     splits: Annotated[
         str | None, _option("Your own split: a CSV with columns image and split.", "CSV")
     ] = None,
+    scenes: Annotated[
+        str | None, _option("What makes one scene: folder, image or a regular expression.", "RULE")
+    ] = None,
+    bit_depth: Annotated[
+        int | None, _option("The bits in use in 16-bit, 32-bit or float files, such as 12.", "BITS")
+    ] = None,
     skip_bad: Annotated[
         bool, typer.Option("--skip-bad", help="Leave out unpaired and damaged images.")
     ] = False,
@@ -56,6 +62,7 @@ def shard(
 
     synthesis = {"density": haze and haze.split(","), "pattern": pattern, "copies": copies, "seed": seed}
     written: dict[str, Any] = {"hazy": hazy, "clear": clear, "splits": splits, "skip_bad": skip_bad}
+    written |= {"scenes": scenes, "bit_depth": bit_depth}
     written |= {
         name: int(size) if size and size % 1 == 0 else size for name, size in [("val", val), ("test", test)]
     }
@@ -66,7 +73,7 @@ def shard(
         options = validated(ShardOptions, written)
     except InputError as error:
         flag = error.field[1] if error.field[1:2] not in [(), ("density",)] else error.field[0]
-        raise InputError(f"--{flag}: {error}") from None
+        raise InputError(f"--{str(flag).replace('_', '-')}: {error}") from None
     with reporting() as progress:
         summary = sweeps.shard(source, out, options, progress)
     _print_summary(summary, format)

@@ -2,14 +2,16 @@
 
 import io
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import PIL.Image
 
+from data_shards.bit_depth import decode_photo
 from data_shards.errors import InputError
 from data_shards.files import replacing
-from data_shards.images import Image, decode
+from data_shards.images import Image
 from data_shards.ingest.files import File
 
 _SAVING: dict[str, dict[str, Any]] = {
@@ -27,9 +29,11 @@ class Photo(NamedTuple):
 
 
 def read_photo(file: File) -> Photo:
-    pixels = decode(data := file.read())
-    with PIL.Image.open(io.BytesIO(data)) as picture:
+    pixels = decode_photo(data := file.read())
+    # Pillow cannot open a floating-point or 32-bit colour TIFF, so that loses its profile.
+    with suppress(PIL.UnidentifiedImageError), PIL.Image.open(io.BytesIO(data)) as picture:
         return Photo(pixels, picture.info.get("icc_profile") if "RGB" in picture.mode else None)
+    return Photo(pixels)
 
 
 def check_writable(pixels: Image, path: Path) -> None:

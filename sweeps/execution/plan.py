@@ -86,7 +86,7 @@ def make_plan(
     with file.located(), using(file.code):
         check_paths(file, out)
         _check_without_data(file, resources, cluster, single, resolver)
-        sources = open_sources(file, progress, shards)
+        sources = open_sources(file, progress, shards, out)
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
         space, search = _space_and_search(file, sets, single, resolver)
