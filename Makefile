@@ -7,7 +7,7 @@ SHARED_ISOLATION := $(wildcard ../shared/bin/loopback-only)
 OWN_ISOLATION := $(if $(shell unshare -rn true 2>/dev/null && echo yes),unshare -rn sh -c 'ip link set lo up && exec "$$@"' --)
 ISOLATED := $(or $(SHARED_ISOLATION),$(OWN_ISOLATION))
 
-.PHONY: demo test test-clusters lint bench
+.PHONY: demo test test-clusters test-gpu lint bench
 
 demo: .venv/.installed
 	$(SHARED_ISOLATION) $(BIN)/hazesweep demo
@@ -15,7 +15,12 @@ demo: .venv/.installed
 test: lint
 	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
 	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
+	$(ISOLATED) $(BIN)/pytest -q -rs tests/devices
 	$(ISOLATED) $(BIN)/pytest -q -rs
+
+# The device tests on a real card. They need no Ray, and run in the environment of GPU_PYTHON if it is given.
+test-gpu: $(if $(GPU_PYTHON),,.venv/.installed-dev)
+	HAZESWEEP_TEST_GPU=1 $(or $(GPU_PYTHON),$(BIN)/python) -m pytest -q -rs tests/devices
 
 # A real Slurm and a real Kubernetes API server, each in network namespaces of its own. Needs root.
 test-clusters: .venv/.installed-dev

@@ -17,10 +17,10 @@ from unittest import mock
 
 import numpy as np
 import torch
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 import sweeps
 from benchmarks.measuring import write_sweep
+from data_shards.stream import MixedStream
 from lightning_modules.devices import best_device
 from lightning_modules.models import build_model
 
@@ -60,16 +60,16 @@ def bare_step(trial: Mapping[str, Any]) -> float:
 
 def our_step(data: Path, trial: Mapping[str, Any], overrides: list[str]) -> tuple[float, float, float]:
     """Seconds a step, the share of them spent waiting for data, and validation PSNR."""
-    times, waits, next_batch = [], [], _BaseDataLoaderIter.__next__
+    times, waits, next_batch = [], [], MixedStream.batch
 
-    def timed(loader: _BaseDataLoaderIter) -> Any:
+    def timed(*arguments: Any) -> Any:
         times.append(time.perf_counter())
-        batch = next_batch(loader)
+        batch = next_batch(*arguments)
         waits.append(time.perf_counter() - times[-1])
         return batch
 
     sweep = {"sources": {"only": {"path": data, "val": 2}}, "trial": {**trial, "crop": CROP}}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(_BaseDataLoaderIter, "__next__", timed):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(MixedStream, "batch", timed):
         board = sweeps.train(write_sweep(Path(folder, "sweep.yaml"), sweep), Path(folder, "run"), overrides)
     assert board.rows[0].status == "finished", board.rows[0].message
     return period(times), statistics.fmean(waits[len(waits) // 3 :]) / period(times), board.rows[0].score

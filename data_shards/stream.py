@@ -1,7 +1,7 @@
 """Mixed, augmented batches, each a pure function of the seed and the step."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -44,6 +44,7 @@ class MixedStream:
         with inside("mixture"):
             _check_mixture(mixture, sources)
         self.names = list(sources)
+        self.readers = list(sources.values())
         self._batch = batch
         self._crop = crop
         self._mine = slice(rank * batch // world_size, (rank + 1) * batch // world_size)
@@ -57,6 +58,12 @@ class MixedStream:
                 self._sequences.append(CropSequence(name, reader, augment.get(name, DEFAULT_POLICY), seed))
 
     def __getitem__(self, step: int) -> Batch[NDArray[Any]]:
+        return self.batch(step, lambda shape: np.empty(shape, np.uint8))
+
+    def batch(
+        self, step: int, allocate: Callable[[tuple[int, ...]], NDArray[np.uint8]]
+    ) -> Batch[NDArray[Any]]:
+        """`stream[step]`, with all its pixels written into the one array that `allocate` returns."""
         if step < 0:
             raise IndexError("the stream is endless, so it has no last step to count from")
         samples = []
@@ -71,8 +78,10 @@ class MixedStream:
             shape = self._crop, self._crop
             sizes = [shape] * self._batch
         samples, sizes = samples[self._mine], sizes[self._mine]
-        allocate = np.empty if sizes.count(shape) == len(sizes) else np.zeros
-        hazy, clear = allocate((2, len(samples), *shape, 3), np.uint8)
+        pixels = allocate((2, len(samples), *shape, 3))
+        if sizes.count(shape) < len(sizes):
+            pixels.fill(0)
+        hazy, clear = pixels[0], pixels[1]
         for row, ((source, plan), (height, width)) in enumerate(zip(samples, sizes, strict=True)):
             self._sequences[source].render(plan, hazy[row, :height, :width], clear[row, :height, :width])
         return Batch(

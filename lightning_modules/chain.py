@@ -14,6 +14,7 @@ class Chain(Dehazer):
         self.before = before
         self.network = network
         self.after = after
+        self.runs_on_host = all(link.runs_on_host for link in (before, network, after) if link is not None)
 
     def enhance_input(self, hazy: Tensor) -> Tensor:
         if self.before is None:

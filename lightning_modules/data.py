@@ -1,11 +1,14 @@
 """The mixed stream and the scored images of a job, as Lightning takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
+from data_shards.batch import Batch
 from data_shards.pairs import PairReader
 from data_shards.progress import Progress, silent
 from data_shards.stream import MixedStream
@@ -55,8 +58,19 @@ def open_stream(
     )
 
 
-def step_loader(stream: MixedStream, steps: range, workers: int = 0, pinned: bool = False) -> DataLoader[Any]:
-    """The batches of these steps, in order. Workers only compute them sooner."""
+def step_batches(
+    stream: MixedStream, steps: range, workplace: Workplace, device: torch.device
+) -> Iterable[Batch[Any]]:
+    """The batches of these steps, in order and in pinned memory if they are bound for a GPU.
+
+    A cached crop costs less to make than to receive from another process, so by default loader workers
+    start only if some image has to be decoded.
+    """
+    pinned, workers = device.type != "cpu", workplace.loader_workers
+    if workers is None:
+        workers = 0 if all(reader.cached for reader in stream.readers) else workplace.decoding_workers
+    if not workers:
+        return _InProcess(stream, steps, pinned)
     return DataLoader(
         cast(Dataset[Any], stream),
         batch_size=None,
@@ -66,3 +80,24 @@ def step_loader(stream: MixedStream, steps: range, workers: int = 0, pinned: boo
         # Without its own generator, a loader draws on the one that dropout uses, and a restart shows.
         generator=torch.Generator(),
     )
+
+
+class _InProcess:
+    """Crops are written straight into the memory that the GPU copies from."""
+
+    def __init__(self, stream: MixedStream, steps: range, pinned: bool) -> None:
+        self._stream, self._steps, self._pinned = stream, steps, pinned
+
+    def __len__(self) -> int:
+        """Without a length, Lightning would fetch each batch a step early."""
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Batch[Any]]:
+        for step in self._steps:
+            batch = self._stream.batch(step, self._allocate)
+            yield Batch(*self._pixels.unbind(), *batch[2:])
+
+    def _allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        # torch reuses a pinned block only after the copies from it have finished.
+        self._pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._pinned)
+        return self._pixels.numpy()

@@ -48,6 +48,8 @@ class Dehazer(nn.Module):
 
     why_not_onnx: str | None = None
     """Set by a method that is no fixed graph of tensor operations."""
+    runs_on_host = False
+    """Whether it computes on the CPU whatever its input's device. Training then runs it before the copy."""
 
     def predict(self, hazy: Tensor) -> Prediction:
         return Prediction(self(hazy))

@@ -1,49 +1,95 @@
-"""Taking a device for one job, and leaving nothing behind for the next."""
+"""Choosing a device, reserving it for one job, and moving data to it without waiting."""
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
 
 from lightning_modules.settings import Workplace
 
+GPU = "cuda"
+"""The device type of a GPU. The device tests replace it with that of a simulated one."""
+CPU = torch.device("cpu")
+# Each process on a card also holds a CUDA context and library handles, which torch does not count.
+CONTEXT_BYTES = 768 * 2**20
+# Only torch's GPU allocator raises OutOfMemoryError. The CPU's, CUDA and its libraries raise RuntimeError.
+_OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """This process's GPU if it has one, and otherwise the CPU."""
+    gpus = torch.get_device_module(GPU)
+    return torch.device(GPU, gpus.current_device()) if gpus.is_available() else CPU
 
 
 @contextmanager
 def claim_device(workplace: Workplace) -> Iterator[torch.device]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(workplace.threads)
-    device = torch.device("cuda", torch.cuda.current_device()) if workplace.gpu_share else torch.device("cpu")
+    """Limit this process to the job's threads and share of a GPU, and yield the device to train on."""
+    threads, gpus, device = torch.get_num_threads(), torch.get_device_module(GPU), CPU
     if workplace.gpu_share:
+        device = torch.device(GPU, gpus.current_device())
         # The last job's module and trainer refer to each other, and hold its memory until collected.
-        gc.collect()
-        torch.cuda.empty_cache()
-        # To Ray a share of a card is only bookkeeping.
-        torch.cuda.set_per_process_memory_fraction(min(1.0, workplace.gpu_share), device)
+        release_memory(device)
+        # Ray only counts shares of a card. It does not enforce them.
+        fraction = memory_fraction(workplace.gpu_share, gpus.mem_get_info(device)[1])
+        gpus.set_per_process_memory_fraction(fraction, device)
+    torch.set_num_threads(workplace.threads)
     try:
         yield device
     finally:
         torch.set_num_threads(threads)
+        if workplace.gpu_share:
+            gpus.set_per_process_memory_fraction(1.0, device)
+
+
+def memory_fraction(share: float, card_bytes: int) -> float:
+    """The fraction of a card that a trial may allocate, so that all its shares and their contexts fit."""
+    return 1.0 if share >= 1 else max(share / 2, share - CONTEXT_BYTES / card_bytes)
+
+
+def release_memory(device: torch.device) -> None:
+    gc.collect()
+    if device != CPU:
+        torch.get_device_module(device).empty_cache()
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait until the device has finished all that it was given. Only timings need this."""
+    torch.get_device_module(device).synchronize(device)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy through pinned memory, because a copy from ordinary memory waits for the GPU's queue to empty."""
+    if not tensor.is_cpu or device.type == "cpu":
+        return tensor
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def cudnn_settings(*, benchmark: bool, tf32: bool) -> AbstractContextManager[object]:
+    """`benchmark` times cuDNN's algorithms for each new shape, and `tf32` lets them round to 10 bits."""
+    cudnn = torch.backends.cudnn
+    settings: AbstractContextManager[object] = cudnn.flags(
+        enabled=cudnn.enabled, benchmark=benchmark, deterministic=cudnn.deterministic, allow_tf32=tf32
+    )
+    return settings
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # The CPU allocator raises a plain RuntimeError.
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        message in str(error) for message in _OUT_OF_MEMORY_MESSAGES
+    )
 
 
 def random_state(device: torch.device) -> dict[str, Tensor]:
     state = {"cpu": torch.get_rng_state()}
-    if device.type == "cuda":
-        state["cuda"] = torch.cuda.get_rng_state(device)
+    if device != CPU:
+        state[device.type] = torch.get_device_module(device).get_rng_state(device)
     return state
 
 
 def restore_random_state(state: dict[str, Tensor], device: torch.device) -> None:
     torch.set_rng_state(state["cpu"])
-    if device.type == "cuda" and "cuda" in state:
-        torch.cuda.set_rng_state(state["cuda"], device)
+    if device != CPU and device.type in state:
+        torch.get_device_module(device).set_rng_state(state[device.type], device)

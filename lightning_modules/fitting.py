@@ -3,14 +3,14 @@
 import logging
 import signal
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.utilities.warnings import PossibleUserWarning
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.strategies import DDPStrategy
-from torch.utils.data import DataLoader
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lightning_modules import ranks
 
@@ -23,7 +23,11 @@ class _ExistingRanks(LightningEnvironment):
         return True
 
     def world_size(self) -> int:
-        return ranks.count()
+        """Told of several ranks, Lightning waits for the GPU at every step, to broadcast a SIGTERM flag.
+
+        DDP takes the true number from torch's process group, and `Supervisor` stops the ranks together.
+        """
+        return 1
 
     def global_rank(self) -> int:
         return ranks.rank()
@@ -33,7 +37,7 @@ class _ExistingRanks(LightningEnvironment):
         return 0
 
 
-def fit(module: LightningModule, loader: DataLoader[Any], device: torch.device, callback: Callback) -> None:
+def fit(module: LightningModule, batches: Iterable[Any], device: torch.device, callback: Callback) -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     on_interrupt = signal.getsignal(signal.SIGINT)
@@ -43,8 +47,8 @@ def fit(module: LightningModule, loader: DataLoader[Any], device: torch.device, 
         warnings.simplefilter("ignore", FutureWarning)
         trainer = Trainer(
             accelerator=device.type,
-            devices=[device.index or 0] if device.type == "cuda" else 1,
-            strategy=_data_parallel() if ranks.count() > 1 else "auto",
+            devices=1 if device.type == "cpu" else [device.index],
+            strategy=_data_parallel() if ranks.count() > 1 else SingleDeviceStrategy(device),
             use_distributed_sampler=False,
             max_epochs=1,
             barebones=True,
@@ -54,7 +58,7 @@ def fit(module: LightningModule, loader: DataLoader[Any], device: torch.device, 
         # Lightning's answer to SIGTERM is to exit at the next step, before the job has saved.
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         try:
-            trainer.fit(module, loader)
+            trainer.fit(module, batches)
         except SystemExit:
             # Lightning answers Ctrl-C by exiting, and leaves it ignored.
             if signal.getsignal(signal.SIGINT) is not on_interrupt:

@@ -1,9 +1,10 @@
-"""Batch normalisation over the crops of all ranks. torch's SyncBatchNorm refuses the CPU, and so any test."""
+"""Batch normalisation over the crops of all ranks: torch's SyncBatchNorm on GPUs, and ours on the CPU."""
 
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lightning_modules import ranks
 
@@ -18,9 +19,26 @@ class _SumOverRanks(torch.autograd.Function):
         return ranks.summed(gradients[0])
 
 
-class GlobalBatchNorm(nn.BatchNorm2d):
+class GpuBatchNorm(nn.SyncBatchNorm):
+    """torch's layer, which can also leave this rank's input out of the statistics."""
+
+    process_group = None
     counted = True
-    """False while this rank only keeps the others company, with a crop that is no part of their piece."""
+    """False while this rank holds only a dummy sample, with which it joins the others' all-reduce."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.counted or not self.training:
+            return super().forward(x)
+        # torch leaves out a rank whose input is empty. Such a rank sends its zeros in its input's dtype.
+        joined = super().forward(x[:0].float()).sum()
+        # The later layers still need an input. Its values do not matter, because its loss counts for nothing.
+        return F.group_norm(x, 1) + joined.to(x.dtype)
+
+
+class CpuBatchNorm(nn.BatchNorm2d):
+    """The same for ranks on the CPU, which torch's layer refuses."""
+
+    counted = True
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
@@ -48,9 +66,14 @@ class GlobalBatchNorm(nn.BatchNorm2d):
             cast(Tensor, running).lerp_(latest.float(), cast(float, self.momentum))
 
 
-def make_global(network: nn.Module) -> list[GlobalBatchNorm]:
-    """Convert the layers that are learning, in place and with no change to the state dict."""
-    norms = [each for each in network.modules() if type(each) is nn.BatchNorm2d and each.training]
+def make_global(network: nn.Module, device: torch.device) -> list[GpuBatchNorm | CpuBatchNorm]:
+    """Convert the layers that are learning, in place and with no change to the state dict.
+
+    torch's `convert_sync_batchnorm` also replaces subclasses, and so would drop the activation of timm's.
+    """
+    on_cpu = device.type == "cpu"
+    kinds = (nn.BatchNorm2d,) if on_cpu else (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    norms = [each for each in network.modules() if type(each) in kinds and each.training]
     for norm in norms:
-        norm.__class__ = GlobalBatchNorm
-    return cast(list[GlobalBatchNorm], norms)
+        norm.__class__ = CpuBatchNorm if on_cpu else GpuBatchNorm
+    return cast(list[GpuBatchNorm | CpuBatchNorm], norms)

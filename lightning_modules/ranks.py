@@ -54,10 +54,11 @@ def summed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def joined(rows: Tensor) -> Tensor:
-    """Every rank's rows, of which each has as many."""
+def joined(rows: list[list[int]]) -> list[list[int]]:
+    """Every rank's rows, of which each has as many. They travel between hosts, and wait for no GPU."""
     if count() == 1:
         return rows
-    parts = [torch.empty_like(rows) for _ in range(count())]
-    distributed.all_gather(parts, rows)
-    return torch.cat(parts)
+    own = torch.tensor(rows)
+    parts = [torch.empty_like(own) for _ in range(count())]
+    distributed.all_gather(parts, own)
+    return torch.cat(parts).tolist()

@@ -24,6 +24,8 @@ ImageScores = dict[str, dict[str, list[float]]]
 Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
 """YAML reads 5e5 as a float."""
 Means = dict[str, dict[str, float]]
+Tiles = dict[str, int]
+"""The side of the tiles in which a source's images are scored. An absent source is scored whole."""
 
 
 def mean_scores(repeats: Iterable[ImageScores]) -> Means:
@@ -63,7 +65,8 @@ class Optimisation(Strict):
     accumulate: PositiveInt = 1
     """Compute each batch in this many pieces, to save memory. The batch stays the same size."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the network's training pass. Losses and scoring always use float32."""
+    """Of the network's training pass. Losses and scoring use float32. In training, a GPU may run float32
+    convolutions in TF32, as PyTorch does by default."""
 
 
 class StageSettings(Optimisation):
@@ -94,6 +97,8 @@ class Job(BaseModel):
     is_branch: bool = False
     """Whether its mixture begins at `first_step`, and not with the stage."""
     split: Literal["val", "test"] = "val"
+    tiles: Tiles = {}
+    """Sources that other jobs of the run had to score in tiles, so that this one scores them alike."""
     allowed_steps: int | None = None
     """The job saves and pauses once it has taken this many steps, or `allowed_seconds`."""
     allowed_seconds: float | None = None
@@ -124,7 +129,9 @@ class Workplace(BaseModel):
     validate_every: int | None = None
     gpu_share: float = 0
     threads: int = 1
-    loader_workers: int = 0
+    loader_workers: int | None = None
+    """As many as the user asked for. If None, there are `decoding_workers`, or none for cached images."""
+    decoding_workers: int = 0
     code: Code = Code()
     """The user's own, as the run folder's copy has it."""
     compile: bool = False
@@ -157,6 +164,7 @@ class Outcome(BaseModel):
     delivered: dict[str, int] = {}
     """Crops of each source that reached the model, earlier stages included."""
     scores: ImageScores = {}
+    tiles: Tiles = {}
     seconds_per_image: float = 0
     labels: dict[str, list[dict[str, str]]] = {}
     """Per source and image, what a classifying model called it and what it was."""

@@ -66,15 +66,16 @@ class Supervisor(Callback):
         self.last_loss = loss
         if is_last:
             return
+        # Saving comes first, so that a validation that crashes or is killed costs no training.
+        if saving or validating:
+            self._save()
+            self._saved = time.monotonic()
         try:
             means = mean_scores([self._validate().scores]) if validating else None
         except PausedError:
             means, pausing = None, True
         self._report(Update(step=self._job.earlier_steps + step, taken=self.taken, loss=loss, means=means))
         self._reported = time.monotonic()
-        if saving or pausing:
-            self._save()
-            self._saved = time.monotonic()
         if pausing:
             raise PausedError
 

@@ -1,24 +1,29 @@
 """From 8-bit pixels to what a network takes, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from data_shards.batch import Batch
 from data_shards.images import Image
 from lightning_modules import ranks
+from lightning_modules.devices import to_device
 
 
 class Pairs(NamedTuple):
     """Pairs of one size, N x 3 x H x W in [0, 1], and their share of the step's batch.
 
-    A share of 0 is a stand-in for a piece that other ranks hold, since batch norm waits for every rank.
+    A share of 0 marks a dummy sample, with which this rank joins batch norm for a piece that others hold.
     """
 
     hazy: Tensor
     clear: Tensor
     share: float
+
+    def to(self, device: torch.device) -> "Pairs":
+        return Pairs(to_device(self.hazy, device), to_device(self.clear, device), self.share)
 
 
 def to_unit_range(pixels: Tensor) -> Tensor:
@@ -32,21 +37,28 @@ def to_image(values: Tensor) -> Image:
     return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def pieces(batch: Batch[Tensor], sizes: Tensor, at_least: int) -> Iterator[Pairs]:
-    """This rank's part of each piece of the whole batch, which has these `sizes`.
+def pieces(
+    batch: Batch[Tensor], sizes: Sequence[Sequence[int]], at_least: int, device: torch.device
+) -> Iterator[Pairs]:
+    """This rank's part of each piece of the whole batch, on `device`. `sizes` covers the crops of all ranks.
 
     A piece holds one image size, with any padding cut off, and is the same for any number of ranks.
     """
-    first, own = ranks.rank() * len(batch.size), len(batch.size)
+    own, *shape, _ = batch.hazy.shape
+    first, sides = ranks.rank() * own, [to_device(batch.hazy, device), to_device(batch.clear, device)]
     groups: dict[tuple[int, ...], list[int]] = {}
-    for index, size in enumerate(sizes.tolist()):
+    for index, size in enumerate(sizes):
         # Dealt out in turn, so that every rank has some of each piece.
         members = groups.setdefault((index % at_least, *size), [])
         if 0 <= index - first < own:
             members.append(index - first)
     for (_, height, width), members in groups.items():
         if not members:
-            height, width = batch.size[0].tolist()
-        rows = slice(None) if len(members) == own else members or [0]
-        hazy, clear = (to_unit_range(side[rows, :height, :width]) for side in (batch.hazy, batch.clear))
-        yield Pairs(hazy, clear, len(members) / len(sizes))
+            height, width = sizes[first]
+        hazy, clear = sides
+        if len(members) < own or [height, width] != shape:
+            # Indexing with a list would copy that list to the GPU, and wait.
+            hazy, clear = (
+                torch.stack([side[row, :height, :width] for row in members or [0]]) for side in sides
+            )
+        yield Pairs(to_unit_range(hazy), to_unit_range(clear), len(members) / len(sizes))

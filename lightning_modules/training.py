@@ -14,15 +14,21 @@ from data_shards.errors import InputError
 from data_shards.pairs import PairReader
 from lightning_modules import ranks
 from lightning_modules.checkpoints import Checkpoint, load_weights, require_checkpoint, save_checkpoint
-from lightning_modules.data import open_stream, scored_readers, step_loader, validation_readers
+from lightning_modules.data import open_stream, scored_readers, step_batches, validation_readers
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.detection.scoring import score_detection
-from lightning_modules.devices import claim_device, is_out_of_memory, random_state, restore_random_state
+from lightning_modules.devices import (
+    claim_device,
+    cudnn_settings,
+    is_out_of_memory,
+    random_state,
+    restore_random_state,
+)
 from lightning_modules.fitting import fit
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.models import build_model
-from lightning_modules.scoring import DivergedError, PausedError, Scored, score_sources
+from lightning_modules.scoring import DivergedError, PausedError, Scored, score_sources, tiles_that_fit
 from lightning_modules.settings import Job, Outcome, StageSettings, Update, Workplace
 from lightning_modules.supervision import Supervisor, is_told_to_pause
 
@@ -40,11 +46,10 @@ def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) ->
         return run.outcome(status="diverged", message=str(error))
     except PausedError:
         return run.outcome(status="paused")
-    except InputError as error:
-        return run.outcome(status="failed", message=str(error))
     except Exception as error:
         status = "out_of_memory" if is_out_of_memory(error) else "failed"
-        return run.outcome(status=status, message=traceback.format_exc().strip())
+        message = str(error) if isinstance(error, InputError) else traceback.format_exc().strip()
+        return run.outcome(status=status, message=message)
 
 
 class _JobRun:
@@ -59,6 +64,7 @@ class _JobRun:
         """Crops drawn before the present mixture began."""
         self._state: dict[str, Any] = {}
         """Of the unfinished stage that this job goes on with, if any."""
+        self._tiles = job.tiles
         self._method: TrainingMethod | None = None
         self._supervisor: Supervisor | None = None
 
@@ -86,7 +92,19 @@ class _JobRun:
     def _score(
         self, dehazer: Dehazer, readers: Mapping[str, PairReader], device: torch.device, samples: Path | None
     ) -> Scored:
-        return score_sources(dehazer, readers, self._workplace.metrics, device, self._pause_if_told, samples)
+        metrics = self._workplace.metrics
+        scored = score_sources(dehazer, readers, metrics, device, self._pause_if_told, samples, self._tiles)
+        self._tiles = self._tiles | scored.tiles
+        return scored
+
+    def _choose_tiles(self, method: TrainingMethod, device: torch.device) -> None:
+        """Find out before the first step whether the largest images fit, beside the optimiser's state."""
+        learning = sum(each.nbytes for each in method.parameters() if each.requires_grad)
+        # Gradients, and Adam's two moments.
+        reserved = torch.empty(3 * learning, dtype=torch.uint8, device=device)
+        dehazer, readers = method.to(device).scored_dehazer, scored_readers(self._workplace)
+        self._tiles = tiles_that_fit(dehazer, readers, self._workplace.metrics, device, self._tiles)
+        del reserved
 
     def _pause_if_told(self, *_: object) -> None:
         if is_told_to_pause(self._workplace):
@@ -149,12 +167,13 @@ class _JobRun:
     def _train(self, dehazer: Dehazer, stage: StageSettings, device: torch.device) -> Dehazer:
         job, workplace = self._job, self._workplace
         stream = open_stream(stage, workplace, job.seed, self._inherited)
-        method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names)
+        method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
+        self._choose_tiles(method, device)
         if self._state:
             method.resume(self._state)
             restore_random_state(self._state["random"], device)
         if workplace.compile:
-            method.compile_passes(device)
+            method.compile_passes(job.model, device)
         self._method = method
 
         def save() -> None:
@@ -169,8 +188,8 @@ class _JobRun:
         self._supervisor = Supervisor(method, job, self._deadline, workplace, self._report, validate, save)
         origin = job.first_step if job.is_branch else 0
         steps = range(method.steps_done - origin, job.last_step - origin)
-        loader = step_loader(stream, steps, workplace.loader_workers, pinned=device.type == "cuda")
-        fit(method, loader, device, self._supervisor)
+        with cudnn_settings(benchmark=method.has_fixed_shape, tf32=torch.backends.cudnn.allow_tf32):
+            fit(method, step_batches(stream, steps, workplace, device), device, self._supervisor)
         # Before scoring, so that a kill during a long validation costs no training.
         save()
         return method.scored_dehazer

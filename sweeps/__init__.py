@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sweeps.commands.check import check as check
     from sweeps.commands.dehaze import dehaze as dehaze
     from sweeps.commands.demo import demo as demo
+    from sweeps.commands.doctor import doctor as doctor
     from sweeps.commands.evaluate import evaluate as evaluate
     from sweeps.commands.export import export as export
     from sweeps.commands.init import init as init

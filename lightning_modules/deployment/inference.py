@@ -16,7 +16,7 @@ from lightning_modules.deployment.tiling import SMALLEST_TILE, in_tiles
 from lightning_modules.devices import best_device, is_out_of_memory
 from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import CLASSES, Routed
-from lightning_modules.scoring import as_tensor
+from lightning_modules.scoring import as_tensor, evaluating
 from lightning_modules.tensors import to_image
 
 
@@ -54,7 +54,7 @@ class Restorer:
     def __call__(self, image: Image) -> Restored:
         tile = self._tile_side(*image.shape[:2])
         try:
-            with torch.no_grad():
+            with evaluating(self._dehazer):
                 return self._restored(as_tensor(image, self.device), tile)
         except Exception as error:
             if is_out_of_memory(error):

@@ -22,6 +22,8 @@ MOST_FOR_A_TILE = 2 * 2**30
 # Convolutions take working space that no tensor shows.
 _HEADROOM = 1.3
 _PROBE_SIDE = 128
+# The largest built-in network, mb_taylorformer, takes 3.4 KiB.
+_MORE_THAN_ANY_PIXEL_TAKES = 8 * 2**10
 
 
 class Budget:
@@ -30,10 +32,12 @@ class Budget:
         routes = [part for part in dehazer.modules() if isinstance(part, Routed)]
         networks = [dehazer, *(expert for routed in routes for expert in routed.experts.values())]
         self.bytes_per_pixel = max(_bytes_per_pixel(network, device) for network in networks)
-        if device.type == "cuda":
-            self.whole = self.tile = torch.cuda.mem_get_info(device)[0] // 2
+        if device.type != "cpu":
+            self.whole = self.tile = torch.get_device_module(device).mem_get_info(device)[0] // 2
         else:
-            self.whole = min(_free_memory() // 2, MOST_FOR_A_WHOLE_IMAGE)
+            self.whole = min(
+                _within_container(psutil.virtual_memory().available) // 2, MOST_FOR_A_WHOLE_IMAGE
+            )
             self.tile = min(self.whole, MOST_FOR_A_TILE)
 
     def tile_side(self, pixels: int) -> int | None:
@@ -43,11 +47,18 @@ class Budget:
         return max(SMALLEST_TILE, int(math.sqrt(self.tile / self.bytes_per_pixel)) // ALIGNMENT * ALIGNMENT)
 
 
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
+def fits_in_host_memory(dehazer: Dehazer, pixels: int) -> bool:
+    """An estimate, because Linux kills a process that takes too much. Other programs do not affect it."""
+    memory = _within_container(psutil.virtual_memory().total)
+    if pixels * _MORE_THAN_ANY_PIXEL_TAKES <= memory:
+        return True
+    return pixels * Budget(dehazer, torch.device("cpu")).bytes_per_pixel <= memory
+
+
+def _within_container(memory: int) -> int:
     with suppress(OSError, ValueError):  # A container's limit, which psutil ignores.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
 
 
 def _bytes_per_pixel(network: Dehazer, device: torch.device) -> float:

@@ -24,18 +24,20 @@ class DetailConvolution(nn.Module):
             }
         )
         self.plain = conv(width, width, 3)
+        # Buffers, so that a forward pass copies nothing to the GPU. Checkpoints omit them.
+        self.sides = nn.Buffer(torch.tensor([1.0, 0.0, -1.0]), persistent=False)
+        self.clockwise = nn.Buffer(torch.tensor(CLOCKWISE), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         branches = [*self.differences.values(), self.plain]
         central, horizontal, vertical, angular, plain = (
             branch.get_parameter("weight") for branch in branches
         )
-        sides = plain.new_tensor([1, 0, -1])
         kernel = (
             central - F.pad(central.sum((2, 3), keepdim=True), (1, 1, 1, 1))
-            + horizontal[:, :, :, None] * sides
-            + vertical[:, :, None, :] * sides[:, None]
-            + angular - angular.flatten(2)[:, :, CLOCKWISE].reshape(angular.shape)
+            + horizontal[:, :, :, None] * self.sides
+            + vertical[:, :, None, :] * self.sides[:, None]
+            + angular - angular.flatten(2).index_select(2, self.clockwise).reshape(angular.shape)
             + plain
         )  # fmt: skip
         bias = torch.stack([branch.get_parameter("bias") for branch in branches]).sum(0)

@@ -10,9 +10,16 @@ HAZY_MEAN = (0.64, 0.60, 0.58)
 HAZY_DEVIATION = (0.14, 0.15, 0.152)
 
 
-def standardise(image: Tensor) -> Tensor:
-    mean, deviation = (image.new_tensor(values)[:, None, None] for values in (HAZY_MEAN, HAZY_DEVIATION))
-    return (image - mean) / deviation
+class Standardise(nn.Module):
+    """The constants are buffers, so that a forward pass copies nothing to the GPU. Checkpoints omit them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(HAZY_MEAN)[:, None, None], persistent=False)
+        self.deviation = nn.Buffer(torch.tensor(HAZY_DEVIATION)[:, None, None], persistent=False)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return (image - self.mean) / self.deviation
 
 
 def global_mean(x: Tensor) -> Tensor:

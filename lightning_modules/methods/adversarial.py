@@ -39,9 +39,14 @@ class Adversarial(TrainingMethod):
         players = self.network.generators, self.network.discriminators
         return [build_optimizer(self.stage, player.parameters(), MOMENTUM) for player in players]
 
+    def on_train_start(self) -> None:
+        """A checkpoint's images come back on the CPU."""
+        self._waiting = [(clear.to(self.device), share) for clear, share in self._waiting]
+        self._history = {side: [each.to(self.device) for each in self._history[side]] for side in OPPOSITE}
+
     def update(self, batch: list[Pairs]) -> Tensor:
         unpaired = [_alone("hazy", pairs.hazy, pairs.share) for pairs in batch]
-        unpaired += [_alone("clear", clear.to(self.device), share) for clear, share in self._waiting]
+        unpaired += [_alone("clear", clear, share) for clear, share in self._waiting]
         self._waiting = [(pairs.clear, pairs.share) for pairs in batch]
         of_generators, of_discriminators = self.trainer.optimizers
         self.network.discriminators.requires_grad_(False)
@@ -79,7 +84,7 @@ class Adversarial(TrainingMethod):
             history.append(image.clone())
         elif history and (index := int(torch.randint(2 * len(history), ()))) < len(history):
             earlier, history[index] = history[index], image.clone()
-            return earlier.to(self.device) if earlier.shape == image.shape else image
+            return earlier if earlier.shape == image.shape else image
         return image
 
     def training_state(self) -> dict[str, Any]:

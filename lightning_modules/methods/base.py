@@ -3,35 +3,46 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from pytorch_lightning.strategies import DDPStrategy
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from data_shards.batch import Batch
-from lightning_modules import ranks
+from lightning_modules import compiling, ranks
 from lightning_modules.chain import Chain
 from lightning_modules.dehazer import Dehazer, Prediction
+from lightning_modules.devices import CPU
 from lightning_modules.global_batch_norm import make_global
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.schedules import build_optimizer, learning_rate
-from lightning_modules.settings import StageSettings
+from lightning_modules.settings import Options, StageSettings
 from lightning_modules.tensors import Pairs, pieces
 
 
-def _predict(network: Dehazer, images: Tensor) -> Prediction:
-    return network.predict(images)
+class StepInput(NamedTuple):
+    """DDP moves every tensor in a step's input to the GPU, so what the host must read is plain numbers."""
+
+    pieces: list[Pairs]
+    sources: list[int]
+    """The source of each crop, over all ranks."""
 
 
 class TrainingMethod(LightningModule):
     """Trains one part of a dehazer for one stage. A subclass says what the loss of some pairs is."""
 
-    def __init__(self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str]) -> None:
+    selects_crops: ClassVar[bool] = False
+    """Whether `select` drops crops. It then runs on the host, where choosing them waits for nothing."""
+
+    def __init__(
+        self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str], device: torch.device = CPU
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.dehazer = dehazer.eval().requires_grad_(False)
@@ -41,14 +52,15 @@ class TrainingMethod(LightningModule):
         self.network: Any = part.network
         self.average = copy.deepcopy(dehazer) if stage.ema else None
         self.learner().train().requires_grad_(True)
-        self._norms = make_global(self.learner()) if ranks.count() > 1 else []
+        self._ranks = ranks.count()
+        self._norms = make_global(self.learner(), device) if self._ranks > 1 else []
         self._seed = torch.initial_seed()
         self.steps_done = 0
         self.sources = list(sources)
-        self._crops = np.zeros(len(sources), np.int64)
+        self._crops = [0] * len(sources)
         self._losses: list[Tensor] = []
         self._resumed_optimizers: list[dict[str, Any]] = []
-        self._predict: Callable[[Dehazer, Tensor], Prediction] = _predict
+        self._predict: Callable[[Dehazer, Tensor], Prediction] = compiling.predict
 
     def learner(self) -> nn.Module:
         """The module whose weights this stage changes."""
@@ -69,41 +81,44 @@ class TrainingMethod(LightningModule):
         self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: list[Pairs]
     ) -> Tensor:
         optimizer.zero_grad()
-        total = torch.zeros((), device=self.device)
         if not self._norms:
             batch = [pairs for pairs in batch if pairs.share] or batch[:1]
+        values = []
         for pairs in batch:
             for norm in self._norms:
                 norm.counted = pairs.share > 0
-            value = loss(pairs) * pairs.share
+            value = _scaled(loss(pairs), pairs.share)
             with self._exchanging_gradients(pairs is batch[-1]):
                 # Shares are of the whole batch, and DDP takes the mean over the ranks.
-                self.manual_backward(value * ranks.count())
-            total += value.detach()
+                self.manual_backward(_scaled(value, self._ranks))
+            values.append(value.detach())
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.stage, self.steps_done)
             if self.stage.clip:
                 nn.utils.clip_grad_norm_(group["params"], self.stage.clip)
         optimizer.step()
-        return total
+        return sum(values[1:], values[0])
 
     def _exchanging_gradients(self, now: bool) -> AbstractContextManager[object]:
-        strategy = self.trainer.strategy
-        return (
-            strategy.block_backward_sync() if isinstance(strategy, DDPStrategy) and not now else nullcontext()
-        )
+        if not now and isinstance(strategy := self.trainer.strategy, DDPStrategy):
+            return strategy.block_backward_sync()
+        return nullcontext()
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         """For the network's pass alone: SSIM and its kin go wrong in half precision."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.stage.precision == "bfloat16")
+        if self.stage.precision == "bfloat16":
+            return torch.autocast(self.device.type, torch.bfloat16)
+        return nullcontext()
 
-    def compile_passes(self, device: torch.device) -> None:
-        """Only the network's own pass, so that no loss weight or rate can force a recompilation."""
-        is_fixed = self.stage.crop != "full"
-        # A CUDA graph is for one shape, and its replay would overwrite gradients that are being summed.
-        replays = device.type == "cuda" and is_fixed and self.stage.accumulate == 1
-        mode = "reduce-overhead" if replays else None
-        self._predict = torch.compile(_predict, dynamic=not is_fixed, mode=mode)
+    @property
+    def has_fixed_shape(self) -> bool:
+        """Whether the network's input has the same shape at every step."""
+        return self.stage.crop != "full" and not self.selects_crops
+
+    def compile_passes(self, model: Options, device: torch.device) -> None:
+        self._predict = compiling.compiled_predict(
+            model, self.stage, device, fixed_shape=self.has_fixed_shape
+        )
 
     def predict(self, network: Dehazer, images: Tensor) -> Prediction:
         with self.autocast():
@@ -130,36 +145,51 @@ class TrainingMethod(LightningModule):
             optimizer.load_state_dict(state)
         return optimizers
 
+    def select(self, pairs: Pairs) -> Pairs:
+        """The crops that this method learns from. A subclass that drops some sets `selects_crops`."""
+        return pairs
+
+    def chain(self) -> Dehazer:
+        """The dehazer whose `before` enhancer, if it has one, prepares the network's input."""
+        return self.dehazer
+
     def transfer_batch_to_device(
         self, batch: Batch[Tensor], device: torch.device, dataloader_idx: int
-    ) -> Any:
-        # Counts and sizes stay on the host, where reading them does not wait for the GPU.
-        hazy, clear = (side.to(device, non_blocking=True) for side in (batch.hazy, batch.clear))
-        return batch._replace(hazy=hazy, clear=clear)
+    ) -> StepInput:
+        own = zip(batch.source.tolist(), batch.size.tolist(), strict=True)
+        whole = ranks.joined([[source, *size] for source, size in own])
+        chain = self.chain()
+        enhances_on_host = isinstance(chain, Chain) and chain.before is not None and chain.before.runs_on_host
+        first_device = CPU if self.selects_crops or enhances_on_host else device
+        parts = []
+        for pairs in pieces(batch, [row[1:] for row in whole], self.stage.accumulate, first_device):
+            pairs = self.select(pairs)
+            if isinstance(chain, Chain):
+                pairs = pairs if enhances_on_host else pairs.to(device)
+                pairs = pairs._replace(hazy=chain.enhance_input(pairs.hazy))
+            parts.append(pairs if first_device is device else pairs.to(device))
+        return StepInput(parts, [row[0] for row in whole])
 
-    def training_step(self, batch: Batch[Tensor]) -> None:
-        whole = ranks.joined(torch.column_stack([batch.source, batch.size]))
-        if ranks.count() > 1:
+    def training_step(self, batch: StepInput) -> None:
+        if self._ranks > 1:
             # Each rank needs dropout masks of its own, and a checkpoint holds only the first's generator.
             torch.manual_seed(hash((self._seed, self.steps_done, ranks.rank())))
-        parts = list(pieces(batch, whole[:, 1:], self.stage.accumulate))
-        if isinstance(self.dehazer, Chain):
-            parts = [pairs._replace(hazy=self.dehazer.enhance_input(pairs.hazy)) for pairs in parts]
-        self._losses.append(self.update(parts))
-        self._crops += np.bincount(whole[:, 0].numpy(), minlength=len(self.sources))
+        self._losses.append(self.update(batch.pieces))
+        for source in batch.sources:
+            self._crops[source] += 1
         self.steps_done += 1
-        if self.average is not None:
-            self._update_average(self.average)
+        if self.stage.ema:
+            # The decay starts low, or a short run would be scored mostly on its initial weights.
+            decay = min(self.stage.ema, self.steps_done / (self.steps_done + 9))
+            get_ema_multi_avg_fn(decay)(*self._averaged_and_current, None)
 
-    @torch.no_grad()
-    def _update_average(self, average: Dehazer) -> None:
-        # The decay starts low, or a short run would be scored mostly on its initial weights.
-        decay = min(self.stage.ema, self.steps_done / (self.steps_done + 9))
-        old, new = (
+    @cached_property
+    def _averaged_and_current(self) -> list[list[Tensor]]:
+        """Listed at the first step, when the modules are on their device."""
+        return [
             [tensor for tensor in (*side.parameters(), *side.buffers()) if tensor.is_floating_point()]
-            for side in (average, self.dehazer)
-        )
-        torch._foreach_lerp_(old, new, 1 - decay)
+            for side in (self.scored_dehazer, self.dehazer)
+        ]
 
     @property
     def scored_dehazer(self) -> Dehazer:
@@ -168,7 +198,7 @@ class TrainingMethod(LightningModule):
     @property
     def crops(self) -> dict[str, int]:
         """How many crops of each source have reached the model in this stage."""
-        return dict(zip(self.sources, self._crops.tolist(), strict=True))
+        return dict(zip(self.sources, self._crops, strict=True))
 
     def take_mean_loss(self) -> float:
         """The mean loss since this was last asked."""
@@ -187,5 +217,10 @@ class TrainingMethod(LightningModule):
         """Go on from `training_state`. The dehazer came in with the averaged weights."""
         self.dehazer.load_state_dict(state["weights"])
         self._resumed_optimizers = state["optimizers"]
-        self._crops[:] = [state["crops"].get(source, 0) for source in self.sources]
+        self._crops = [state["crops"].get(source, 0) for source in self.sources]
         self.steps_done = state["step"]
+
+
+def _scaled(loss: Tensor, factor: float) -> Tensor:
+    """A factor of 1 is the usual case, and multiplying would launch a kernel in each direction."""
+    return loss if factor == 1 else loss * factor

@@ -50,29 +50,30 @@ class Classifier(TrainingMethod):
 class Expert(TrainingMethod):
     """Hands the expert's own method only the crops of its class. A batch with none changes nothing."""
 
+    selects_crops = True
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._route = self.stage.part.partition("_")[0]
         self._latest: Tensor | None = None
 
+    def select(self, pairs: Pairs) -> Pairs:
+        router = _router(self.dehazer)
+        if not router.specialise:
+            return pairs
+        own = router.true_classes(pairs.hazy, pairs.clear) == CLASSES.index(self._route)
+        rows = own if own.any() else slice(1)
+        return Pairs(pairs.hazy[rows], pairs.clear[rows], pairs.share * int(own.sum()) / len(own))
+
+    def chain(self) -> Dehazer:
+        return _router(self.dehazer).experts[self._route]
+
     def update(self, batch: list[Pairs]) -> Tensor:
-        own = [self._own_crops(pairs) for pairs in batch]
-        shares = ranks.summed(torch.tensor([pairs.share for pairs in own], dtype=torch.float64)).tolist()
+        shares = ranks.summed(torch.tensor([pairs.share for pairs in batch], dtype=torch.float64)).tolist()
         if total := sum(shares):
-            own = [pairs for pairs, share in zip(own, shares, strict=True) if share]
+            own = [pairs for pairs, share in zip(batch, shares, strict=True) if share]
             self._latest = super().update([pairs._replace(share=pairs.share / total) for pairs in own])
         return torch.zeros((), device=self.device) if self._latest is None else self._latest
-
-    def _own_crops(self, pairs: Pairs) -> Pairs:
-        router = _router(self.dehazer)
-        if router.specialise:
-            own = router.true_classes(pairs.hazy, pairs.clear) == CLASSES.index(self._route)
-            rows = own if own.any() else slice(1)
-            pairs = Pairs(pairs.hazy[rows], pairs.clear[rows], pairs.share * int(own.sum()) / len(own))
-        expert = router.experts[self._route]
-        if pairs.share and isinstance(expert, Chain):
-            return pairs._replace(hazy=expert.enhance_input(pairs.hazy))
-        return pairs
 
     def on_train_end(self) -> None:
         if self._latest is None:

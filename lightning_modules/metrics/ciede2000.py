@@ -14,6 +14,7 @@ class ColourDifference(Metric):
 
     protocol = "sRGB to Lab under D65, kL = kC = kH = 1, mean over pixels"
     higher_is_better = False
+    runs_on_host = True
 
     def __call__(self, output: Tensor, clear: Tensor) -> float:
         from skimage.color import deltaE_ciede2000, rgb2lab

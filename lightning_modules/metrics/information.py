@@ -31,6 +31,7 @@ class CompressionRatio(Metric):
 
     protocol = "8-bit RGB bytes over PNG bytes, level 6"
     higher_is_better = False
+    runs_on_host = True
 
     def __call__(self, output: Tensor, clear: Tensor) -> float:
         file = io.BytesIO()

@@ -22,6 +22,7 @@ class AdaptiveEqualisation(Untrained):
     """Contrast-limited histogram equalisation of lightness, tile by tile; needs no training."""
 
     why_not_onnx = "clahe runs in OpenCV"
+    runs_on_host = True
 
     def __init__(
         self, clip_limit: PositiveFloat = 2.0, tiles: Annotated[int, Field(ge=1, le=64)] = 8

@@ -25,6 +25,7 @@ class DeepImagePrior(Untrained):
     """Deep image prior: two small networks fitted to each image; needs no training."""
 
     why_not_onnx = "dip trains networks on each image"
+    runs_on_host = True
 
     def __init__(
         self,

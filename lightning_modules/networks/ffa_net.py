@@ -11,8 +11,8 @@ from lightning_modules.layers.feature_attention import (
     HAZY_MEAN,
     FeatureAttentionBlock,
     Gate,
+    Standardise,
     global_mean,
-    standardise,
 )
 from lightning_modules.networks import NETWORKS
 
@@ -34,6 +34,7 @@ class FFANet(Dehazer):
         )
         self.group_gate = Gate(GROUPS * WIDTH, 4, GROUPS * WIDTH)
         self.pixel_gate = Gate(WIDTH, WIDTH // 8, 1)
+        self.standardise = Standardise()
         self.head = conv(3, WIDTH, 3)
         self.tail = conv(WIDTH, WIDTH, 3)
         self.output = conv(WIDTH, 3, 3)
@@ -41,7 +42,7 @@ class FFANet(Dehazer):
 
     def forward(self, hazy: Tensor) -> Tensor:
         # Channels-last, oneDNN takes four times as long over the weight gradients of these wide layers.
-        standardised = standardise(hazy.contiguous() if self.training and hazy.is_cpu else hazy)
+        standardised = self.standardise(hazy.contiguous() if self.training and hazy.is_cpu else hazy)
         x = self.head(standardised)
         results = []
         for group in self.groups:

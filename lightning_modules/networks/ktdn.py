@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer, Part, Prediction, TrainingShape
 from lightning_modules.layers.convolutions import conv, start_near
-from lightning_modules.layers.feature_attention import FeatureAttentionBlock, standardise
+from lightning_modules.layers.feature_attention import FeatureAttentionBlock, Standardise
 from lightning_modules.layers.padding import SizeRule, crop_like
 from lightning_modules.networks import NETWORKS
 
@@ -64,6 +64,7 @@ class Res2NetDehazer(Dehazer):
 
     def __init__(self, depths: tuple[int, ...], width: int) -> None:
         super().__init__()
+        self.standardise = Standardise()
         self.encoder = _res2net(depths, width)
         self.blocks = nn.ModuleList(FeatureAttentionBlock(factor * width) for factor in (16, 4, 3))
         self.enhancer = Enhancer(7 * width // 16)
@@ -73,7 +74,7 @@ class Res2NetDehazer(Dehazer):
         return self.predict(hazy).image
 
     def predict(self, hazy: Tensor) -> Prediction:
-        x, results = standardise(SIZE.pad(hazy)), []
+        x, results = self.standardise(SIZE.pad(hazy)), []
         for layer in self.encoder.values():
             x = layer(x)
             results.append(x)

@@ -54,12 +54,14 @@ def _surround(image: Tensor, sigma: float) -> Tensor:
     height, width = image.shape[2:]
     cell = max(1, int(sigma / _CELLS_PER_SIGMA))
     cells = F.adaptive_avg_pool2d(image, (math.ceil(height / cell), math.ceil(width / cell)))
-    down, across = (_weights(image.shape[axis], cells.shape[axis], sigma).to(image) for axis in (2, 3))
+    down, across = (
+        _weights(image.shape[axis], cells.shape[axis], sigma, image.device).to(image) for axis in (2, 3)
+    )
     return down @ cells @ across.T
 
 
-def _weights(pixels: int, cells: int, sigma: float) -> Tensor:
-    centres = (torch.arange(cells) + 0.5) * (pixels / cells) - 0.5
-    distance = (torch.arange(pixels)[:, None] - centres).abs() / sigma
+def _weights(pixels: int, cells: int, sigma: float, device: torch.device) -> Tensor:
+    centres = (torch.arange(cells, device=device) + 0.5) * (pixels / cells) - 0.5
+    distance = (torch.arange(pixels, device=device)[:, None] - centres).abs() / sigma
     # Without the cut, the far tail is denormal numbers, which a CPU multiplies slowly.
     return (-distance.square() / 2).masked_fill(distance > 4, -math.inf).softmax(1)

@@ -40,6 +40,24 @@ def check(
 
 
 @app.command()
+def doctor(
+    sweep: Annotated[
+        Path | None, typer.Argument(metavar="[SWEEP]", help="Time this sweep file's model, crop and batch.")
+    ] = None,
+    overrides: Overrides = None,
+    format: Format = "table",
+) -> None:
+    """Try this machine's GPUs, driver and every training path, and time the speed options."""
+    from sweeps.cli.doctor_view import print_diagnosis
+
+    with reporting() as progress:
+        diagnosis = sweeps.doctor(sweep, overrides or (), progress)
+    (print_json if format == "json" else print_diagnosis)(diagnosis)
+    if not diagnosis.passed:
+        raise typer.Exit(1)
+
+
+@app.command()
 def train(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
     """One training run of the `trial` section, without Ray."""
     with resumable() as progress:

@@ -17,8 +17,11 @@ from sweeps.execution.plan import Plan
 MOST_REHEARSALS = 24
 
 
-def estimate_seconds(plan: Plan, progress: Progress) -> float:
-    """Seconds of all jobs added up. Raises `InputError` if a job cannot run."""
+def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> float:
+    """The seconds that all jobs take one after another, each with its devices to itself.
+
+    Raises `InputError` if a job cannot run. With `small`, only that is found out, on a few small crops.
+    """
     jobs = list(
         {job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.seeds[0])}.values()
     )
@@ -38,7 +41,7 @@ def estimate_seconds(plan: Plan, progress: Progress) -> float:
     speeds: dict[str, Speed] = {}
     for kind, job in kinds:
         progress("Rehearsing", len(speeds), len(kinds))
-        speeds[kind] = _rehearse(plan, job, largest)
+        speeds[kind] = _rehearse(plan, job, largest, small)
     progress("Rehearsing", len(kinds), len(kinds))
     typical = Speed(
         *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
@@ -65,14 +68,14 @@ def _kind(job: Job) -> str:
     return json.dumps([job.model, stage, list(job.stage.loss) if job.stage else []])
 
 
-def _rehearse(plan: Plan, job: Job, largest: tuple[int, int]) -> Speed:
+def _rehearse(plan: Plan, job: Job, largest: tuple[int, int], small: bool) -> Speed:
     try:
-        return rehearse(job, plan.workplace, largest)
+        return rehearse(job, plan.workplace, largest, plan.allocation.workers, small)
     except (RuntimeError, ValueError, MemoryError) as error:
         if isinstance(error, InputError) and not is_out_of_memory(error):
             raise
         cause = f"fails ({error}). Change its options, or the crop, batch or loss"
         if is_out_of_memory(error):
-            cause = "runs out of memory. Lower the crop or batch, raise `accumulate`, or set `resize`"
+            cause = "runs out of memory. Lower the crop or batch, or raise `accumulate` or `gpus_per_trial`"
         with plan.file.located("trial", "model"):
             raise InputError(f"{job.model} {cause}.") from None

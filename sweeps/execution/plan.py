@@ -112,7 +112,8 @@ def make_plan(
         validate_every=sweep.validate_every,
         gpu_share=allocation.gpus / allocation.workers,
         threads=allocation.threads,
-        loader_workers=allocation.loader_workers,
+        loader_workers=resources.loader_workers,
+        decoding_workers=allocation.loader_workers,
         code=file.code,
         compile=resources.compile,
     )

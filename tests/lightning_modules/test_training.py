@@ -128,7 +128,7 @@ def test_an_interrupted_job_ends_exactly_as_an_undisturbed_one(prepare, trial):
         run_job(job, workplace, interrupt)
     steps = []
     resumed = train(job, workplace, lambda update: steps.append(update.step))
-    assert (resumed.scores, resumed.delivered, steps) == (expected.scores, expected.delivered, [6, 7, 8])
+    assert (resumed.scores, resumed.delivered, steps) == (expected.scores, expected.delivered, [7, 8])
 
 
 def test_accumulation_changes_the_memory_and_not_the_step(prepare):

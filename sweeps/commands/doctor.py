@@ -1,0 +1,94 @@
+import math
+import platform
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from data_shards.errors import InputError
+from data_shards.progress import Progress, silent
+from lightning_modules import devices
+from lightning_modules.gpu_check import gpu_problem
+from lightning_modules.settings import Options
+from sweeps.commands import PathLike
+from sweeps.config.model import Trial
+from sweeps.config.sweep_file import SweepFile
+from sweeps.doctor.diagnosis import Check, Diagnosis, SpeedOptions, Timing
+from sweeps.doctor.examination import Examination, fastest
+from sweeps.doctor.workloads import timed_trial
+
+# The default model takes a CPU ten seconds a step.
+TRIAL_WITHOUT_GPU = {"model": "aod_net", "crop": 64, "batch": 2}
+
+
+def doctor(
+    sweep: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
+) -> Diagnosis:
+    """Try this machine's GPUs on every training method, and time the speed options, in under five minutes.
+
+    It needs no data and no Ray. `sweep` is a sweep file whose model, crop, batch and loss are timed in place
+    of the defaults, and `overrides` change that file as `--set` does.
+    """
+    if sweep is None and overrides:
+        raise InputError("--set changes a sweep file. Name one, as in `hazesweep doctor sweep.yaml`.")
+    file, problem = None if sweep is None else SweepFile(sweep, overrides), gpu_problem()
+    cards = 0 if problem else torch.get_device_module(devices.GPU).device_count()
+    default = Trial().model_dump(include=set(TRIAL_WITHOUT_GPU)) if cards else TRIAL_WITHOUT_GPU
+    trial, steps = (timed_trial(file), file.sweep.trial.steps) if file else (default, Trial().steps)
+    found = (
+        f"A kernel ran on each of {cards} GPU(s)." if cards else "There is none, so the rest uses the CPU."
+    )
+    checks = [Check(name="GPU and driver", passed=problem is None, detail=problem or found)]
+    timings: list[Timing] = []
+    if problem is None:
+        with tempfile.TemporaryDirectory(prefix="hazesweep-doctor-") as scratch:
+            examination = Examination(cards, Path(scratch), progress)
+            timed = examination.plan_timed(trial, file.path if file else Path(scratch, "doctor.yaml"))
+            checks += examination.check_training()
+            timings = examination.time_options(timed, steps, not file or file.sweep.resources.workers == 1)
+    return Diagnosis(
+        passed=all(check.passed for check in checks),
+        checks=checks,
+        timed=_describe(trial),
+        timings=timings,
+        settings=_as_sections(fastest(timings, steps)) if timings and not timings[0].problem else {},
+        machine=_machine(),
+    )
+
+
+def _describe(trial: Options) -> str:
+    name = trial["model"] if isinstance(trial["model"], str) else trial["model"]["name"]
+    return f"{name}, crop {trial['crop']}, batch {trial['batch']} per device"
+
+
+def _as_sections(options: SpeedOptions) -> Options:
+    resources: Options = {"compile": options.compile}
+    if options.trials_per_card > 1:
+        resources["gpus_per_trial"] = math.floor(100 / options.trials_per_card) / 100
+    return {"trial": {"precision": options.precision}, "resources": resources}
+
+
+def _machine() -> dict[str, str]:
+    facts = {
+        "hazesweep": version("hazesweep"),
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "torch": f"{torch.__version__}, CUDA {torch.version.cuda}",
+        "pytorch-lightning": version("pytorch-lightning"),
+        "C compiler": "found" if shutil.which("cc") else "not found",
+    }
+    if shutil.which("nvidia-smi"):
+        query = [
+            "nvidia-smi",
+            "--query-gpu=name,memory.total,compute_cap,driver_version",
+            "--format=csv,noheader",
+        ]
+        with suppress(subprocess.TimeoutExpired):  # It hangs when the driver does.
+            listed = subprocess.run(query, capture_output=True, text=True, timeout=10).stdout.splitlines()
+            facts |= {f"GPU {index} (memory, capability, driver)": line for index, line in enumerate(listed)}
+    return facts

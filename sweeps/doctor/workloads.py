@@ -1,0 +1,82 @@
+"""The jobs that `doctor` trains, planned like any others but on synthetic haze."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import skimage.data
+from pydantic import BaseModel
+
+from data_shards.images import encode_png
+from data_shards.progress import silent
+from data_shards.synthetic import add_haze
+from lightning_modules.settings import Job, Options, Workplace
+from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.plan import make_plan
+
+STEPS = 20
+_KTDN = {"name": "ktdn", "encoder": "tiny"}
+_CYCLEGAN = {"name": "cyclegan", "width": 4, "blocks": 1, "history": 4}
+_DISTILLING = {"l1": 1, "feature_transfer": 1}
+METHOD_TRIALS: dict[str, Options] = {
+    "supervised": {"model": "gunet", "loss": {"l1": 1, "ssim": 0.2}, "ema": 0.9, "clip": 1},
+    "distilled": {"model": _KTDN, "loss": _DISTILLING},
+    "adversarial": {"model": _CYCLEGAN},
+    "routed": {"model": {"name": "routed", "mild": "aod_net", "dense": _CYCLEGAN, "width": 4}},
+    "routed, distilled": {"model": {"name": "routed", "mild": _KTDN, "dense": "dcp", "width": 4}},
+}
+"""Small trials that between them use every training method."""
+
+
+class Workload(BaseModel):
+    """The jobs of one trial, in order, and where they run."""
+
+    jobs: list[Job]
+    workplace: Workplace
+
+
+def write_pairs(folder: Path, side: int) -> Path:
+    """Write six square pairs of different scenes, half under light haze and half under dense haze."""
+    photos = [getattr(skimage.data, name)() for name in ("astronaut", "chelsea", "coffee")]
+    halves = [half for photo in photos for half in np.array_split(photo, 2, axis=1)]
+    for index, half in enumerate(halves):
+        clear = np.asarray(cv2.resize(half, (side, side), interpolation=cv2.INTER_AREA), np.uint8)
+        hazy = add_haze(clear, "dense" if index % 2 else "light", "patchy", np.random.default_rng(index))
+        for name, image in {"hazy": hazy, "clear": clear}.items():
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            (folder / name / f"{index}.png").write_bytes(encode_png(image))
+    return folder
+
+
+def plan_workload(trial: Mapping[str, Any], pairs: Path, path: Path) -> Workload:
+    """Plan `STEPS` steps of `trial` on `pairs`, as if a sweep file at `path` held it. No GPU is touched."""
+    sweep = {
+        "name": "doctor",
+        "sources": {"synthetic": {"path": str(pairs), "val": 2, "test": 0}},
+        "trial": {"crop": 32, "batch": 4, **trial, "steps": STEPS, "schedule": "constant"},
+        "resources": {"gpus_per_trial": 0},
+    }
+    file = SweepFile(path, content=json.dumps(sweep).encode())
+    plan = make_plan(file, pairs.parent / "run", silent, single=True, shards=pairs.parent / "shards")
+    workplace = plan.workplace.model_copy(update={"samples": None})
+    return Workload(jobs=plan.search.examples[0].settings.jobs(0), workplace=workplace)
+
+
+def timed_trial(file: SweepFile) -> Options:
+    """The settings in a sweep file that decide a step's time, with the first of each swept choice.
+
+    The batch is one rank's share.
+    """
+    fields = ("model", "crop", "batch", "accumulate", "loss", "optimizer", "ema", "clip")
+    firsts = [
+        f"{path}={json.dumps(values[0])}"
+        for path, values in file.sweep.space.items()
+        if isinstance(values, list) and path.removeprefix("trial.").partition(".")[0] in fields
+    ]
+    sweep = SweepFile(file.path, [*file.overrides, *firsts]).sweep
+    trial = sweep.trial.model_dump(include=set(fields))
+    batch = max(1, trial["batch"] // sweep.resources.workers)
+    return trial | {"batch": batch, "accumulate": min(batch, trial["accumulate"])}
