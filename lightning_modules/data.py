@@ -95,7 +95,8 @@ class _InProcess:
     def __iter__(self) -> Iterator[Batch[Any]]:
         for step in self._steps:
             batch = self._stream.batch(step, self._allocate)
-            yield Batch(*self._pixels.unbind(), *batch[2:])
+            hazy, clear = self._pixels.unbind()
+            yield Batch(hazy, clear, batch.source, batch.pair, batch.size)
 
     def _allocate(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
         # torch reuses a pinned block only after the copies from it have finished.

@@ -1,12 +1,15 @@
 """Choosing a device, reserving it for one job, and moving data to it without waiting."""
 
+import functools
 import gc
+import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import torch
 from torch import Tensor
 
+from lightning_modules.gpu_check import gpu_problem
 from lightning_modules.settings import Workplace
 
 GPU = "cuda"
@@ -17,11 +20,23 @@ CONTEXT_BYTES = 768 * 2**20
 # Only torch's GPU allocator raises OutOfMemoryError. The CPU's, CUDA and its libraries raise RuntimeError.
 _OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
 
+logger = logging.getLogger(__name__)
+
 
 def best_device() -> torch.device:
-    """This process's GPU if it has one, and otherwise the CPU."""
-    gpus = torch.get_device_module(GPU)
-    return torch.device(GPU, gpus.current_device()) if gpus.is_available() else CPU
+    """This process's GPU if torch can use it, and otherwise the CPU."""
+    return torch.device(GPU, torch.get_device_module(GPU).current_device()) if _has_usable_gpu() else CPU
+
+
+@functools.cache
+def _has_usable_gpu() -> bool:
+    """Says once why a GPU goes unused. torch also calls a card available if it has no kernels for it."""
+    if torch.get_device_module(GPU).is_available():
+        with suppress(RuntimeError):
+            return torch.ones(1, device=GPU).item() == 1
+    if problem := gpu_problem():
+        logger.warning("This runs on the CPU, because %s", problem)
+    return False
 
 
 @contextmanager

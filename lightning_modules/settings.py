@@ -37,6 +37,14 @@ def mean_scores(repeats: Iterable[ImageScores]) -> Means:
     }
 
 
+def describe_size(resize: int | None, tiles: Tiles) -> str:
+    """The part of a protocol that says at what size images are scored, and in what tiles."""
+    size = f"whole images shrunk to {resize} pixels" if resize else "whole images at full size"
+    return ", ".join(
+        [size, *(f"{source} in tiles of {side} pixels" for source, side in sorted(tiles.items()))]
+    )
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 

@@ -25,9 +25,8 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     for check in diagnosis.checks:
         print(f"{check.name}: {'ok' if check.passed else _indented(check.detail)}")
     for timing in diagnosis.timings:
-        print(
-            f"{timing.options}: {_indented(timing.problem) or f'{timing.steps_per_second:.3g} steps a second'}"
-        )
+        result = _indented(timing.problem) or f"{timing.steps_per_second:.3g} steps a second"
+        print(f"{timing.options}: {result}")
     print("```")
 
 

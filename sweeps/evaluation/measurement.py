@@ -17,7 +17,7 @@ from lightning_modules.metrics import METRICS
 from lightning_modules.models import build_model
 from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring import DivergedError, Scored, evaluating, score_sources
-from lightning_modules.settings import mean_scores
+from lightning_modules.settings import describe_size, mean_scores
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
 
@@ -41,7 +41,11 @@ def check_sizes(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> No
 
 
 def score_model(
-    model: FoundModel, readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress
+    model: FoundModel,
+    readers: Mapping[str, PairReader],
+    metrics: Sequence[str],
+    progress: Progress,
+    tiles: Mapping[str, int] = {},
 ) -> tuple[Scored, dict[str, Any]]:
     """The scores, and the fields of an `Evaluation` that describe the model."""
     macs, device = _most_macs(model), best_device()
@@ -49,7 +53,7 @@ def score_model(
     with explaining_failures():
         with evaluating(dehazer):
             dehazer(torch.zeros(1, 3, 32, 32, device=device))  # The first call's set-up is no image's cost.
-        scored = score_sources(dehazer, readers, metrics, device, progress)
+        scored = score_sources(dehazer, readers, metrics, device, progress, tiles=tiles)
     return scored, {
         "model": model.description,
         "weights": model.weights,
@@ -92,7 +96,7 @@ def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) 
     if labels := [label for source in scored.labels.values() for label in source]:
         fields["confusion"] = confusion_matrix(labels, CLASSES)
         fields["accuracy"] = fmean(label["true"] == label["predicted"] for label in labels)
-    size = f"whole images {f'shrunk to {resize} pixels' if resize else 'at full size'}"
+    size = describe_size(resize, scored.tiles)
     return Evaluation.model_validate(
         {
             **{name: fmean(source[name] for source in means.values()) for name in metrics},

@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-import torch
-
 from cluster.machine import Node
 from data_shards.cache_folder import ShardsInUse, is_made_on_first_use
 from data_shards.errors import InputError, inside, unknown
@@ -18,7 +16,7 @@ from data_shards.own_code.references import is_reference
 from data_shards.pairs import read_size
 from data_shards.progress import Progress
 from lightning_modules.detection.task import DETECTION_METRICS
-from lightning_modules.devices import best_device
+from lightning_modules.devices import CPU, best_device
 from lightning_modules.metrics import METRICS
 from lightning_modules.metrics.own import OwnMetric
 from lightning_modules.settings import Options, Workplace
@@ -97,10 +95,11 @@ def make_plan(
         detection = plan_detection(file, sources, progress)
     seeds = [sweep.trial.seed] if single else sweep.seeds
     allocation = allocate(resources, search.planned * len(seeds), cluster)
-    sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
-    device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else torch.device("cpu")
-    with file.located(), using(file.code):
-        try_own_code(sweep, search.examples, sizes, device)
+    if file.code.names:
+        sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
+        device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
+        with file.located(), using(file.code):
+            try_own_code(sweep, search.examples, sizes, device)
     workplace = Workplace(
         sources={name: source.data for name, source in sources.items()},
         metrics=sweep.metric_names,

@@ -7,6 +7,7 @@ import torch
 
 from data_shards.errors import InputError
 from data_shards.progress import Progress
+from lightning_modules.devices import CPU, best_device
 from lightning_modules.metrics import METRICS
 from lightning_modules.settings import Job, SourceData, Workplace
 from lightning_modules.training import run_job
@@ -60,6 +61,6 @@ def _workplace(record: Record, progress: Progress) -> Workplace:
         detection=run_detection(record, progress),
         resize=protocol.resize,
         checkpoints=record.folder / CHECKPOINTS_NAME,
-        gpu_share=float(torch.cuda.is_available()),
+        gpu_share=float(best_device() != CPU),
         threads=torch.get_num_threads(),
     )
