@@ -1,5 +1,6 @@
 """A plan put to the test, and summed up for the person who will pay for it."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -89,10 +90,21 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         cache_budget=ImageCache().capacity(),
         decoding=forecast_decoding(plan),
         allocation=plan.allocation,
-        seconds=seconds and seconds / plan.allocation.slots,
-        gpu_hours=seconds and seconds * plan.allocation.gpus / 3600,
+        seconds=seconds and seconds / _unshared_slots(plan),
+        gpu_hours=seconds and seconds * math.ceil(plan.allocation.gpus) / 3600,
         picture=str(picture) if is_drawn else None,
     )
+
+
+def _unshared_slots(plan: Plan) -> int:
+    """How many trials run at full speed at once. Trials on one card are taken to split its time.
+
+    Small networks do better than that, and `doctor` measures by how much.
+    """
+    if not 0 < plan.allocation.gpus < 1:
+        return plan.allocation.slots
+    cards = sum(node.gpus for node in plan.cluster) if plan.cluster else torch.cuda.device_count()
+    return min(plan.allocation.slots, cards)
 
 
 def _rehearsed_seconds(plan: Plan, steps: int, progress: Progress) -> float | None:
@@ -101,13 +113,14 @@ def _rehearsed_seconds(plan: Plan, steps: int, progress: Progress) -> float | No
         "gpu_share": plan.workplace.gpu_share if can_time else 0,
         "threads": min(plan.workplace.threads, torch.get_num_threads()),
     }
-    seconds = estimate_seconds(replace(plan, workplace=plan.workplace.model_copy(update=here)), progress)
+    local = replace(plan, workplace=plan.workplace.model_copy(update=here))
+    seconds = estimate_seconds(local, progress, small=not can_time)
     return _within_hours(plan, seconds, steps) if can_time else None
 
 
 def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
     """The seconds that the cap on GPU-hours leaves, if that is enough for what the plan cannot do without."""
-    devices = plan.allocation.gpus or 1
+    devices = max(1, plan.allocation.gpus)
     optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
     least = seconds * devices * (1 - optional / max(1, steps))
     if least > plan.budget.gpu_seconds:
