@@ -63,7 +63,8 @@ def read_checkpoint(path: Path) -> Checkpoint | None:
         stored = _read_verified(path)
     except (ValueError, zipfile.BadZipFile) as error:
         raise DamagedCheckpointError(
-            f"{path} is damaged ({first_line(error)}). Replace it with an intact copy, or train it again."
+            f"{path} is damaged ({first_line(error)}). Replace it with an intact copy, or train the model "
+            "again in a new run folder."
         ) from None
     if not isinstance(stored, dict) or _MARK not in stored:
         return None

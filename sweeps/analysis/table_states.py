@@ -22,7 +22,7 @@ UNFINISHED = {
 
 def finished_rows(rows: Sequence[Row], titles: Sequence[str]) -> tuple[list[Row], list[str]]:
     """The rows of trials that finished, and notes that count the others."""
-    kept, notes = list(rows), []
+    kept, notes = list(rows), list[str]()
     for index, title in enumerate(titles):
         if _STATE_TITLE.fullmatch(title.casefold()):
             kept = _by_state(kept, index, title, notes)

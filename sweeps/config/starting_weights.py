@@ -71,7 +71,7 @@ class StartingWeights:
 
     def pin(self) -> None:
         """Copy the files into the run folder, which the caller has locked. `locate` then gives the copies."""
-        folder, index = self._out.resolve() / WEIGHTS_NAME, {}
+        folder, index = self._out.resolve() / WEIGHTS_NAME, dict[str, str]()
         for written, path in self._paths.items():
             identity = self._identities[path]
             copy = copy_path(folder.parent, identity.checksum, identity.suffix)

@@ -26,7 +26,7 @@ def dataset_shards(data: str, run: Record | None, progress: Progress) -> dict[st
     path = data if "://" in data else str(Path(data).resolve())
     for name, written in run.header.sweep["sources"].items() if run else ():
         if run and written["path"] == path:
-            return {name: _made(path, written, progress)}
+            return {name: _made(run, name, progress)}
     try:
         return {Path(path).name: ensure_shards(data, DEFAULTS, cache_root() / "shards", progress)}
     except InputError as error:
@@ -45,13 +45,12 @@ def run_shards(run: Record, progress: Progress) -> dict[str, str]:
 
 def _source_shards(run: Record, name: str, progress: Progress) -> str:
     source, written = run.header.sources[name], run.header.sweep["sources"][name]
-    if "://" in source.location or holds_shards(Path(source.location)):
-        location = source.location
-    elif Path(written["path"]).exists():
-        location = _made(written["path"], written, progress)
-    else:
+    is_there = "://" in source.location or holds_shards(Path(source.location))
+    if is_there and open_manifest(source.location).checksum == source.checksum:
+        return source.location
+    if "://" not in written["path"] and not Path(written["path"]).exists():
         raise InputError(f"{written['path']}, the source {name} of {run.folder}, is gone. Put it back.")
-    if open_manifest(location).checksum != source.checksum:
+    if open_manifest(location := _made(run, name, progress)).checksum != source.checksum:
         raise InputError(f"the images or splits of {name} have changed since {run.folder}. Restore them.")
     return location
 
@@ -79,6 +78,9 @@ def count_seen(run: Record, readers: Mapping[str, PairReader]) -> int:
     return sum(len(seen[name] - masked[name]) for name in scored)
 
 
-def _made(path: str, written: Mapping[str, object], progress: Progress) -> str:
+def _made(run: Record, source: str, progress: Progress) -> str:
+    written = run.header.sweep["sources"][source]
     options = ShardOptions.model_validate({name: written.get(name, value) for name, value in DEFAULTS})
-    return ensure_shards(path, options, cache_root() / "shards", progress)
+    return ensure_shards(
+        written["path"], options, cache_root() / "shards", progress, run.header.sources[source]
+    )

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import torch
 
 import sweeps
 from data_shards.errors import InputError
+from data_shards.ingest import first_use
 from lightning_modules.networks import NETWORKS
 from sweeps.record.record import read_record
 
@@ -83,6 +85,22 @@ def test_the_leak_check_needs_neither_shards_nor_datasets(sweep_file, tiny_sourc
     Path("away").rename("copy")
     with pytest.raises(InputError, match="would not be a fair one"):
         sweeps.evaluate("leaky", "fair", add="leaky")
+
+
+def test_a_run_is_evaluated_on_its_own_split_after_the_rules_for_splitting_changed(
+    sweep_file, tiny_sources, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for path in Path(shutil.copytree(tiny_sources["a"]["path"], "tiles")).glob("*/*.png"):
+        path.rename(path.with_stem(f"photo{int(path.stem) // 2}_tile{int(path.stem) % 2}"))
+    with monkeypatch.context() as patch:
+        patch.setattr(first_use, "open_dataset", partial(first_use.open_dataset, first_rules=True))
+        row = sweeps.train(sweep_file(), "old", ["sources.a.path=tiles"]).rows[0]
+    shutil.rmtree("cache")
+    sweeps.train(sweep_file(), "new", ["sources.a.path=tiles"])
+    assert read_record("new").header.sources["a"].images != read_record("old").header.sources["a"].images
+    for data in ("old", "tiles"):
+        assert sweeps.evaluate("old", data, split="val").sources["a"] == pytest.approx(row.metrics["a"])
 
 
 @pytest.mark.parametrize(
