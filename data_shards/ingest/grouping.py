@@ -22,9 +22,10 @@ _MARKED_PIECE = re.compile(
 )
 _MARKED_CLIP = re.compile(rf"(?:frame \d+ )?((?:.+ )?(?:{'|'.join(sorted(_CLIP_WORDS))}) \d+)(?: .*)?")
 _COORDINATES = re.compile(r"(.+?) (\d{1,5}) (?:x )?(\d{1,5})")
+_LEADING_INDEX = re.compile(r"\d+ (.+)")
 _INDEX = re.compile(r"(.+) \d+")
 
-_MIN_NUMBERED_GROUPS = 4
+_MIN_NUMBERED_GROUPS = 3
 _MAX_DAY_OF_MONTH = 31
 
 _Groups = dict[str, list[re.Match[str]]]
@@ -54,6 +55,7 @@ def groupings(paths: Sequence[str]) -> Iterator[Grouping]:
     yield from _by_folder_name(paths)
     # After folders, since in a folder of tiles, `2_3` is a row and a column rather than a photo and a tile.
     for names in folders:
+        yield from _by_pattern(names, _LEADING_INDEX, lambda groups: False)
         yield from _by_pattern(names, _INDEX, _are_counted_afresh)
 
 
@@ -71,7 +73,7 @@ def _by_pattern(
     for found in filter(None, map(pattern.fullmatch, names)):
         groups[found[1]].append(found)
     if any(len(found) > 1 for found in groups.values()) and (
-        (certain := is_certain(groups)) or pattern is _INDEX
+        (certain := is_certain(groups)) or pattern in (_INDEX, _LEADING_INDEX)
     ):
         members = [[path for name in found for path in names[name[0]]] for found in groups.values()]
         yield Grouping(members, certain)

@@ -18,6 +18,7 @@ _SHARED_PIXELS = np.outer(_SIDE - abs(_SHIFTS), _SIDE - abs(_SHIFTS))
 _SHIFT_WEIGHTS = np.where(_SHARED_PIXELS > _SIDE**2 / 2, _SHARED_PIXELS**-0.5, 0).astype(np.float32)
 _MIN_CORRELATION = 0.5
 _MIN_STANDARD_ERRORS = 6.0
+_LOOKALIKES = 3
 _MIN_LOOKALIKE_CORRELATION = 0.6
 _MAX_SEAM_MISMATCH = 0.55
 
@@ -51,17 +52,18 @@ def adjoins(first: Small, second: Small) -> bool:
     return False
 
 
-def lookalikes(images: Sequence[Small], count: int = 3) -> Iterator[tuple[int, int]]:
-    """Each image's position with those of the `count` that are most like it, if they are alike at all."""
+def lookalikes(images: Sequence[Small], every: int = 1) -> Iterator[tuple[int, int]]:
+    """The position of `every` so many images with those of the few most like it, if any are alike."""
     coarse = np.stack([cv2.resize(image, (12, 12), interpolation=cv2.INTER_AREA) for image in images])
     centred = coarse - coarse.mean(axis=2, keepdims=True, dtype=np.float32)  # Most photos have a bright sky.
     vectors = centred.reshape(len(images), -1)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6
-    for start in range(0, len(images), 256):
-        for index, row in enumerate(vectors[start : start + 256] @ vectors.T, start):
+    asked = range(0, len(images), every)
+    for batch in (asked[start : start + 256] for start in range(0, len(asked), 256)):
+        for index, row in zip(batch, vectors[batch] @ vectors.T, strict=True):
             row[index] = 0
             alike = np.flatnonzero(row > _MIN_LOOKALIKE_CORRELATION)
-            yield from ((index, int(other)) for other in alike[np.argsort(-row[alike])[:count]])
+            yield from ((index, int(other)) for other in alike[np.argsort(-row[alike])[:_LOOKALIKES]])
 
 
 def _detail(image: Small) -> Thumbnail:

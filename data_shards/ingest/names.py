@@ -49,6 +49,7 @@ def stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
+@functools.lru_cache(maxsize=2**17)
 def words(name: str) -> Words:
     """Runs of letters, and numbers without zero padding. A decimal such as 0.08 is one word."""
     text = folded(re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name))

@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 from data_shards.errors import InputError
 from data_shards.ingest.files import Files, images_among
@@ -31,14 +32,13 @@ def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False
     markers = SIDE_WORDS | _glob_words(options.hazy) | _glob_words(options.clear)
     matches: Matches = {}
     expected = set() if options.hazy else set(clear)
-    judge = Judge(files, markers)
     unmarked = [] if options.clear else find_series(sides[None])
-    nearby = _series_near(hazy, unmarked)
+    judge = Judge(files, markers, partial(_series_near, unmarked) if unmarked else None)
     for hazy_group, clear_group in groups(hazy, clear, wrapper):
         if by_words_alone:
             matches |= match(hazy_group, clear_group, markers)
         else:
-            matches |= judge.match(hazy_group, clear_group, nearby[hazy_group[0]])
+            matches |= judge.match(hazy_group, clear_group)
         expected.update(clear_group)
     hazy = [path for path in hazy if path not in judge.rejected]
     expected -= judge.rejected
@@ -108,15 +108,10 @@ def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tupl
     return [(paths, [path for at in places for path in clear_at[at]]) for places, paths in hazy_at.items()]
 
 
-def _series_near(hazy: Sequence[str], unmarked: list[list[str]]) -> dict[str, list[list[str]]]:
-    """For each hazy file, the part of each series that shares its place, such as `train`."""
-    nearby = defaultdict(list)
-    one_per_folder = [paths[0] for paths in by_folder(hazy).values()]
-    for series in unmarked:
-        for paths, near in groups(one_per_folder, series, shared_folder([*one_per_folder, *series])):
-            for path in paths if near else ():
-                nearby[path].append(near)
-    return nearby
+def _series_near(unmarked: list[list[str]], hazy: str) -> list[list[str]]:
+    """The part of each series that shares the hazy file's place, such as `train`."""
+    found = (groups([hazy], series, shared_folder([hazy, *series]))[0][1] for series in unmarked)
+    return list(filter(None, found))
 
 
 def _place(folder: str) -> frozenset[str]:

@@ -8,7 +8,7 @@ import posixpath
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 
 from data_shards.errors import InputError
@@ -38,38 +38,40 @@ class Fit(IntEnum):
 class Judge:
     """Matches hazy files with clear ones, and reads a few of them only where names leave a choice."""
 
-    def __init__(self, files: Files, markers: frozenset[str]) -> None:
-        self._files, self._markers = files, markers
+    def __init__(
+        self, files: Files, markers: frozenset[str], unmarked_near: Callable[[str], list[list[str]]] | None
+    ) -> None:
+        """`unmarked_near` gives a hazy file's nearby series of neither side, which may replace maps."""
+        self._files, self._markers, self._unmarked_near = files, markers, unmarked_near
         self._glance = functools.cache(self._read)
         self.rejected: set[str] = set()
         """Files of the series that lost to a better one. They belong to neither side."""
 
-    def match(self, hazy: Sequence[str], clear: Sequence[str], unmarked: Sequence[list[str]]) -> Matches:
-        """The clear files of each hazy one. An `unmarked` series is taken only in place of maps."""
+    def match(self, hazy: Sequence[str], clear: Sequence[str]) -> Matches:
+        """The clear files of each hazy one."""
         named, clear_series = match(hazy, clear, self._markers), find_series(clear)
         matches: Matches = {}
         losers: list[list[str]] = []
         hazy_series = find_series(hazy)
         for series in hazy_series:
-            matches |= self._best({path: named[path] for path in series}, clear_series, unmarked, losers)
+            matches |= self._best({path: named[path] for path in series}, clear_series, losers)
         if len(hazy_series) > 1:
             self._reject_false_hazy(hazy_series, matches)
         used = matched(matches)
         self.rejected.update(path for series in losers if used.isdisjoint(series) for path in series)
         return matches
 
-    def _best(
-        self, named: Matches, clear: list[list[str]], unmarked: Sequence[list[str]], losers: list[list[str]]
-    ) -> Matches:
+    def _best(self, named: Matches, clear: list[list[str]], losers: list[list[str]]) -> Matches:
         hazy, by_name = list(named), _certain(named)
         options = [(series, reading) for series in clear for reading in self._readings(hazy, series)]
-        if not unmarked and all(reading == by_name for _, reading in options):
+        if not self._unmarked_near and all(reading == by_name for _, reading in options):
             return named
         is_settled = 2 * len(by_name) > len(hazy) and all(len(found) < 2 for found in named.values())
         named_fit = self._fit(by_name) if is_settled else Fit.UNUSABLE
         rated = [(self._fit(reading), series, reading) for series, reading in options]
-        if min((fit for fit, _, _ in rated), default=named_fit) == Fit.MAP:
+        if self._unmarked_near and min((fit for fit, _, _ in rated), default=named_fit) == Fit.MAP:
             # Not in place of unrelated images: a model's outputs resemble dense haze more than truth does.
+            unmarked = self._unmarked_near(hazy[0])
             rated += [(self._fit(r), series, r) for series in unmarked for r in self._readings(hazy, series)]
         best = min([named_fit, *(fit for fit, _, _ in rated)])
         if best > Fit.NAMED_AS_NO_PHOTO:

@@ -153,12 +153,16 @@ class _Finder:
         """Join frames whose names are in no order, if most of the images turn out to be frames."""
         if len(paths) < _MIN_CLIP_FRAMES:
             return
-        found = likeness.lookalikes([self.pairs[path].clear_thumbnail for path in paths])
-        links = {(paths[min(link)], paths[max(link)]) for link in found}
-        if 2 * len({path for link in links for path in link}) > len(paths):
-            clips = _clips(link for link in links if self.scenes.connected(*link) or self._overlap(*link))
-            if 2 * sum(map(len, clips)) > len(paths):
-                self.join_by((str(number), path) for number, clip in enumerate(clips) for path in clip)
+        thumbnails = [self.pairs[path].clear_thumbnail for path in paths]
+        # A sample comes first, since comparing every image with every other is slow in a large dataset.
+        for every in (1 + len(paths) // 200, 1):
+            found = ((paths[one], paths[other]) for one, other in likeness.lookalikes(thumbnails, every))
+            links = [link for link in found if self.scenes.connected(*link) or self._overlap(*sorted(link))]
+            if 2 * every * len({first for first, _ in links}) <= len(paths):
+                return
+        clips = _clips(links)
+        if 2 * sum(map(len, clips)) > len(paths):
+            self.join_by((str(number), path) for number, clip in enumerate(clips) for path in clip)
 
     def _distinct(self, paths: Iterable[str]) -> list[str]:
         """One path for each picture. Repositories often copy a clear image for each of its hazy versions."""

@@ -39,6 +39,15 @@ def test_shards_of_another_dataset_with_the_same_listing_are_not_taken_as_done(t
         shard(write_alike(tmp_path / "set", 1))
 
 
+def test_a_run_keeps_the_shards_that_it_has_only_while_the_pixels_are_the_same(tmp_path):
+    root = write_alike(tmp_path / "set", 0)
+    recorded = SimpleNamespace(location=str(tmp_path / "earlier"), checksum=shard(root, "earlier").checksum)
+    assert ensure_shards(str(root), DEFAULTS, tmp_path / "store", recorded=recorded) == recorded.location
+    write_alike(root, 1)
+    changed = ensure_shards(str(root), DEFAULTS, tmp_path / "store", recorded=recorded)
+    assert read_manifest(changed).checksum != recorded.checksum
+
+
 def test_a_run_keeps_its_split_even_if_its_shards_are_gone(tmp_path):
     root = tmp_path / "tiles"
     for number in range(20):

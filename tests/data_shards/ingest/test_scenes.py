@@ -7,6 +7,9 @@ import pytest
 from data_shards.errors import InputError
 from data_shards.images import decode
 from data_shards.ingest.options import Haze
+from data_shards.progress import silent
+from sweeps.config.sweep_file import SweepFile
+from sweeps.execution.sources import open_sources
 from tests.data_shards.raw_datasets import counts, notes, photo, save, shard, veiled
 
 
@@ -79,6 +82,7 @@ def scenes(manifest):
         ("@/video{g}_{n}.png", unlike),
         ("@/frame{p}_clip{g}.png", unlike),
         ("@/{n}.png", frames),
+        ("@/{p}_{g}.png", frames),
         ("@/frame_{n:04}.png", frames),
         ("@/{shuffled}.png", lambda seed: [panorama(seed, 48, 72)[:, n : n + 64] for n in range(6)]),
         ("@/{g:04}_s{p:03}.png", unlike),
@@ -162,6 +166,16 @@ def test_validation_takes_whole_clips_from_a_given_training_split(tmp_path):
     manifest = shard(tmp_path / "data")
     assert counts(manifest) == (24, 6, 12)
     assert len({truth[pair.clear.path] for pair in manifest.split("val")}) == 1
+
+
+def test_a_sweep_does_not_train_on_a_clip_that_a_given_split_holds_out(tmp_path):
+    write(tmp_path / "data", "@/C{g:03}/{p}.png", unlike)
+    rows = ["image,split", "gt/C001/0.png,val", "gt/C001/1.png,train", "gt/C001/2.png,train"]
+    (tmp_path / "splits.csv").write_text("\n".join(rows))
+    (tmp_path / "sweep.yaml").write_text("{name: clips, sources: {clips: {path: data, splits: splits.csv}}}")
+    source = open_sources(SweepFile(tmp_path / "sweep.yaml"), silent, tmp_path / "store")["clips"]
+    assert (len(source.masked), len(source.training_pairs)) == (2, 24)
+    assert not any("C001" in pair.clear.path for pair in source.training_pairs)
 
 
 def test_frames_that_count_to_25_get_no_customary_split(tmp_path):
