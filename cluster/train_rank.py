@@ -23,8 +23,7 @@ def serve(work: Work, mailbox: Any, has_gpu: bool) -> None:
     ray.get(mailbox.register.remote(ray.get_runtime_context().current_actor))
 
     def send(news: str) -> None:
-        if rank == 0:
-            ray.get(mailbox.post.remote(rank, news))
+        ray.get(mailbox.post.remote(rank, news))
 
     while True:
         mailbox.post.remote(rank, work(ray.get(mailbox.next_task.remote(rank)), send))

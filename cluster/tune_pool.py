@@ -114,7 +114,7 @@ def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
 class _Scheduler(FIFOScheduler):
     """Tune keeps every trial, on disk and in lists that it walks at each step. This drops ended ones."""
 
-    _kept: tuple[tune.PlacementGroupFactory, ...] = ()
+    _kept: tuple[object, ...] = ()
     """The resources of the workers that have just come free."""
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
@@ -143,7 +143,13 @@ class _Scheduler(FIFOScheduler):
         ended.clear()
 
 
-class _EverySecond(tune.Callback):
+class _Stateless:
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its configuration, but nothing is ever restored from that."""
+        return {}
+
+
+class _EverySecond(_Stateless, tune.Callback):
     def __init__(self, act: Callable[[list[Trial]], None]) -> None:
         self._act = act
         self._acted = 0.0
@@ -154,7 +160,7 @@ class _EverySecond(tune.Callback):
             self._act(trials)
 
 
-class _Feed(Searcher):
+class _Feed(_Stateless, Searcher):
     def __init__(self, queue: TaskQueue, shares: list[float]) -> None:
         super().__init__()
         self.queue = queue
@@ -181,10 +187,6 @@ class _Feed(Searcher):
     def save(self, checkpoint_path: str) -> None:
         Path(checkpoint_path).touch()
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its configuration, but nothing is ever restored from that."""
-        return {}
-
 
 @_escaping()
 def _kill_overdue(feed: _Feed, overdue: Overdue, trials: list[Trial]) -> None:
@@ -203,11 +205,11 @@ class _Listener(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
+        for news in result.pop("news"):
+            self._feed.queue.hear(self._feed.unanswered[trial.trial_id], news)
         if "result" in result:
             # Taken out, or Tune would keep every trial's result in memory.
             self._feed.queue.finish(self._feed.unanswered.pop(trial.trial_id), result.pop("result"))
-        else:
-            self._feed.queue.hear(self._feed.unanswered[trial.trial_id], result.pop("news"))
 
     @_escaping()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:

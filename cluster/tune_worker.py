@@ -6,7 +6,7 @@ from typing import Any
 
 from ray import tune
 
-from cluster.tasks import Work
+from cluster.tasks import Result, Work
 
 
 class Worker(tune.Trainable):
@@ -19,7 +19,7 @@ class Worker(tune.Trainable):
         assert work is not None
         self._work = work
         self._payloads: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._messages: queue.SimpleQueue[dict[str, Any] | BaseException] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[str | Result | BaseException] = queue.SimpleQueue()
         threading.Thread(target=self._serve, daemon=True).start()
         self.reset_config(config)
 
@@ -29,20 +29,27 @@ class Worker(tune.Trainable):
 
     def _serve(self) -> None:
         while True:
-            self._run(self._payloads.get())
-
-    def _run(self, payload: str) -> None:
-        try:
-            result = self._work(payload, lambda news: self._messages.put({"news": news}))
-            self._messages.put({"result": result.payload, "done": result.worker_is_sound})
-            if not result.worker_is_sound:
-                # Tune replaces an actor only if it raises.
-                self._messages.put(RuntimeError("retired after a failure"))
-        except BaseException as error:
-            self._messages.put(error)
+            payload = self._payloads.get()
+            try:
+                self._messages.put(self._work(payload, self._messages.put))
+            except BaseException as error:
+                self._messages.put(error)
 
     def step(self) -> dict[str, Any]:
-        message = self._messages.get()
-        if isinstance(message, BaseException):
-            raise RuntimeError(f"{type(message).__name__}: {message}") from message
-        return message
+        """All the news so far, since each step costs the driver time, and the result if there is one."""
+        news: list[str] = []
+        while not (news and self._messages.empty()):
+            message = self._messages.get()
+            if isinstance(message, str):
+                news.append(message)
+            elif isinstance(message, Result):
+                if not message.worker_is_sound:
+                    # Tune replaces an actor only if it raises.
+                    self._messages.put(RuntimeError("retired after a failure"))
+                return {"news": news, "result": message.payload, "done": message.worker_is_sound}
+            elif news:
+                self._messages.put(message)
+                break
+            else:
+                raise RuntimeError(f"{type(message).__name__}: {message}") from message
+        return {"news": news}

@@ -15,6 +15,10 @@ class InputError(Exception):
         self.field = field
 
 
+class StorageError(InputError):
+    """Shards are missing, damaged or out of reach, whatever was to be done with them."""
+
+
 @contextmanager
 def inside(*parents: str | int) -> Iterator[None]:
     """Place any `InputError` raised in the block under these parent fields."""

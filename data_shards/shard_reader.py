@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from data_shards.errors import InputError
+from data_shards.errors import InputError, StorageError
 from data_shards.manifest import MANIFEST_NAME, Manifest, ShardFile, StoredImage, read_manifest
 from data_shards.progress import Progress, silent
 
@@ -30,19 +30,19 @@ class DamagedError(OSError):
 
 @contextmanager
 def storage_errors(location: str) -> Iterator[None]:
-    """Turn a failure to read `location` into an `InputError` that names it."""
+    """Turn a failure to read `location` into a `StorageError` that names it."""
     try:
         yield
     except DamagedError as error:
-        raise InputError(
+        raise StorageError(
             f"{location} is damaged: {error}. Copy it again, or shard the dataset again."
         ) from None
     except (FileNotFoundError, NotADirectoryError):
-        raise InputError(
+        raise StorageError(
             f"{location} is missing. Copy it again, or make it with `hazesweep shard`."
         ) from None
     except ImportError as error:
-        raise InputError(
+        raise StorageError(
             f"cannot read {location}: {error}. For s3:// URLs, install hazesweep with its `s3` extra."
         ) from None
     except Exception as error:
@@ -55,7 +55,7 @@ def storage_errors(location: str) -> Iterator[None]:
             if location.startswith("s3://")
             else "Check the path and its permissions."
         )
-        raise InputError(f"cannot read {location}: {str(error).rstrip('.')}. {remedy}") from error
+        raise StorageError(f"cannot read {location}: {str(error).rstrip('.')}. {remedy}") from error
 
 
 def absolute(location: str) -> str:

@@ -30,10 +30,12 @@ def scored_readers(workplace: Workplace, progress: Progress = silent) -> dict[st
     }
 
 
-def validation_readers(workplace: Workplace, split: Literal["val", "test"] = "val") -> dict[str, PairReader]:
+def validation_readers(
+    workplace: Workplace, split: Literal["val", "test"] = "val", progress: Progress = silent
+) -> dict[str, PairReader]:
     """One split of the training sources that have it. Sources kept for testing are not among them."""
     readers = {
-        name: PairReader(data.location, split, resize=workplace.resize, masked=data.masked)
+        name: PairReader(data.location, split, resize=workplace.resize, masked=data.masked, progress=progress)
         for name, data in workplace.sources.items()
         if data.scored == "val"
     }
@@ -41,10 +43,14 @@ def validation_readers(workplace: Workplace, split: Literal["val", "test"] = "va
 
 
 def open_stream(
-    stage: StageSettings, workplace: Workplace, seed: int, drawn: Mapping[str, int] | None = None
+    stage: StageSettings,
+    workplace: Workplace,
+    seed: int,
+    drawn: Mapping[str, int] | None = None,
+    progress: Progress = silent,
 ) -> MixedStream:
     # Sorted, so that the order in which a sweep file lists its sources cannot change a batch.
-    readers = {source: training_reader(source, workplace) for source in sorted(stage.augment)}
+    readers = {source: training_reader(source, workplace, progress) for source in sorted(stage.augment)}
     return MixedStream(
         readers,
         stage.mixture,

@@ -177,3 +177,7 @@ class Outcome(BaseModel):
     labels: dict[str, list[dict[str, str]]] = {}
     """Per source and image, what a classifying model called it and what it was."""
     message: str = ""
+    is_environment_fault: bool = False
+    """Whether the job paused over a fault of the machine or the storage, which `message` names."""
+    lost_checkpoint: str | None = None
+    """The job whose checkpoint was damaged or missing, if that is why this one paused."""

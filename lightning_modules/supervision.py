@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lightning_modules import ranks
+from lightning_modules.heartbeat import Pulse
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.scoring import DivergedError, PausedError, Scored
 from lightning_modules.settings import Job, Update, Workplace, mean_scores
@@ -36,6 +37,7 @@ class Supervisor(Callback):
         report: Callable[[Update], None],
         validate: Callable[[], Scored],
         save: Callable[[], None],
+        pulse: Pulse,
     ) -> None:
         self._method = method
         self._job = job
@@ -45,6 +47,7 @@ class Supervisor(Callback):
         self._report = report
         self._validate = validate
         self._save = save
+        self._pulse = pulse
         self._reported = self._saved = self._looked = time.monotonic()
         self.last_loss: float | None = None
 
@@ -53,6 +56,7 @@ class Supervisor(Callback):
         return self._method.steps_done - self._first_step
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
+        self._pulse.step()
         step = self._method.steps_done
         reporting, saving, pausing = ranks.from_first(self._due)
         is_last = step == self._job.last_step

@@ -13,7 +13,13 @@ import torch
 from data_shards.errors import InputError
 from data_shards.pairs import PairReader
 from lightning_modules import ranks
-from lightning_modules.checkpoints import Checkpoint, load_weights, require_checkpoint, save_checkpoint
+from lightning_modules.checkpoints import (
+    Checkpoint,
+    DamagedCheckpointError,
+    load_weights,
+    require_checkpoint,
+    save_checkpoint,
+)
 from lightning_modules.data import open_stream, scored_readers, step_batches, validation_readers
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.detection.scoring import score_detection
@@ -24,7 +30,9 @@ from lightning_modules.devices import (
     random_state,
     restore_random_state,
 )
+from lightning_modules.faults import environment_fault
 from lightning_modules.fitting import fit
+from lightning_modules.heartbeat import Pulse
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.models import build_model
@@ -33,12 +41,15 @@ from lightning_modules.settings import Job, Outcome, StageSettings, Update, Work
 from lightning_modules.supervision import Supervisor, is_told_to_pause
 
 
-def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) -> Outcome:
+def run_job(
+    job: Job, workplace: Workplace, report: Callable[[Update], None], pulse: Pulse | None = None
+) -> Outcome:
     """Train and score a job, from its checkpoint if it has one. Whatever goes wrong is in the outcome.
 
+    `report` gets the step and the loss about once a second, and `pulse` gets every sign of progress.
     Inside a torch process group, every rank calls this, and they share the job.
     """
-    run = _JobRun(job, workplace, report)
+    run = _JobRun(job, workplace, report, pulse or Pulse())
     try:
         with claim_device(workplace) as device:
             return run.complete(device)
@@ -47,16 +58,24 @@ def run_job(job: Job, workplace: Workplace, report: Callable[[Update], None]) ->
     except PausedError:
         return run.outcome(status="paused")
     except Exception as error:
+        if run.lost_checkpoint:
+            return run.outcome(status="paused", message=str(error), lost_checkpoint=run.lost_checkpoint)
+        if fault := environment_fault(error, workplace):
+            return run.outcome(status="paused", message=fault, is_environment_fault=True)
         status = "out_of_memory" if is_out_of_memory(error) else "failed"
         message = str(error) if isinstance(error, InputError) else traceback.format_exc().strip()
         return run.outcome(status=status, message=message)
 
 
 class _JobRun:
-    def __init__(self, job: Job, workplace: Workplace, report: Callable[[Update], None]) -> None:
+    def __init__(
+        self, job: Job, workplace: Workplace, report: Callable[[Update], None], pulse: Pulse
+    ) -> None:
         self._job = job
         self._workplace = workplace
         self._report = report
+        self._pulse = pulse
+        self.lost_checkpoint: str | None = None
         self._path = workplace.checkpoint(job.id)
         self._began = time.monotonic()
         self._deadline = self._began + (job.allowed_seconds or math.inf)
@@ -80,7 +99,10 @@ class _JobRun:
         elif job.split == "val" and not is_trained:
             self._save(self._checkpoint(dehazer))
         is_end = job.split == "val" and (job.stage is None or job.last_step == job.stage.steps)
-        readers = scored_readers(workplace) if is_end else validation_readers(workplace, job.split)
+        beat = self._pulse.beat
+        readers = (
+            scored_readers(workplace, beat) if is_end else validation_readers(workplace, job.split, beat)
+        )
         samples = workplace.samples / f"{job.id}.jpg" if workplace.samples and is_end else None
         scored = self._score(dehazer.to(device), readers, device, samples)
         if (task := workplace.detection) and (is_end or task.is_objective or job.split == "test"):
@@ -93,7 +115,10 @@ class _JobRun:
         self, dehazer: Dehazer, readers: Mapping[str, PairReader], device: torch.device, samples: Path | None
     ) -> Scored:
         metrics = self._workplace.metrics
-        scored = score_sources(dehazer, readers, metrics, device, self._pause_if_told, samples, self._tiles)
+        with self._pulse.scoring(readers.values()):
+            scored = score_sources(
+                dehazer, readers, metrics, device, self._pause_if_told, samples, self._tiles
+            )
         self._tiles = self._tiles | scored.tiles
         return scored
 
@@ -102,17 +127,19 @@ class _JobRun:
         learning = sum(each.nbytes for each in method.parameters() if each.requires_grad)
         # Gradients, and Adam's two moments.
         reserved = torch.empty(3 * learning, dtype=torch.uint8, device=device)
-        dehazer, readers = method.to(device).scored_dehazer, scored_readers(self._workplace)
+        dehazer, readers = method.to(device).scored_dehazer, scored_readers(self._workplace, self._pulse.beat)
         self._tiles = tiles_that_fit(dehazer, readers, self._workplace.metrics, device, self._tiles)
         del reserved
 
     def _pause_if_told(self, *_: object) -> None:
+        self._pulse.beat()
         if is_told_to_pause(self._workplace):
             raise PausedError
 
     def _save(self, checkpoint: Checkpoint) -> None:
         if ranks.rank() == 0:
-            save_checkpoint(checkpoint, self._path)
+            with self._pulse.during("saving a checkpoint"):
+                save_checkpoint(checkpoint, self._path)
 
     def outcome(self, **fields: Any) -> Outcome:
         return Outcome(
@@ -153,7 +180,11 @@ class _JobRun:
                 dehazer.load_pretrained()
             return False
         path = self._path if is_retry else self._workplace.checkpoint(str(job.parent))
-        start = ranks.from_first(lambda: require_checkpoint(path))
+        try:
+            start = ranks.from_first(lambda: require_checkpoint(path))
+        except DamagedCheckpointError:
+            self.lost_checkpoint = job.id if is_retry else job.parent
+            raise
         dehazer.load_state_dict(start["weights"])
         self._state = start.get("training", {})
         if is_retry:
@@ -166,7 +197,7 @@ class _JobRun:
 
     def _train(self, dehazer: Dehazer, stage: StageSettings, device: torch.device) -> Dehazer:
         job, workplace = self._job, self._workplace
-        stream = open_stream(stage, workplace, job.seed, self._inherited)
+        stream = open_stream(stage, workplace, job.seed, self._inherited, self._pulse.beat)
         method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
         self._choose_tiles(method, device)
         if self._state:
@@ -183,12 +214,19 @@ class _JobRun:
             self._save(checkpoint)
 
         def validate() -> Scored:
-            return self._score(method.scored_dehazer, validation_readers(workplace), device, None)
+            with self._pulse.during("loading the validation images"):
+                readers = validation_readers(workplace, progress=self._pulse.beat)
+            return self._score(method.scored_dehazer, readers, device, None)
 
-        self._supervisor = Supervisor(method, job, self._deadline, workplace, self._report, validate, save)
+        self._supervisor = Supervisor(
+            method, job, self._deadline, workplace, self._report, validate, save, self._pulse
+        )
         origin = job.first_step if job.is_branch else 0
         steps = range(method.steps_done - origin, job.last_step - origin)
-        with cudnn_settings(benchmark=method.has_fixed_shape, tf32=torch.backends.cudnn.allow_tf32):
+        with (
+            cudnn_settings(benchmark=method.has_fixed_shape, tf32=torch.backends.cudnn.allow_tf32),
+            self._pulse.training(stage, ranks.count(), workplace.compile),
+        ):
             fit(method, step_batches(stream, steps, workplace, device), device, self._supervisor)
         # Before scoring, so that a kill during a long validation costs no training.
         save()

@@ -22,7 +22,7 @@ from sweeps.analysis.objective import (
 from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.record.entries import Header
-from sweeps.record.record import CHECKPOINTS_NAME, Record
+from sweeps.record.record import CHECKPOINTS_NAME, CRASHED, Record
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,6 +60,7 @@ class Row(BaseModel):
     delivered: dict[str, int]
     """One seed's crops of each source, counted at the model's input."""
     seeds: list[int]
+    """Those behind its score, or else those that it is meant for. Never one whose run crashed."""
     steps: int
     seconds: float
     """Spent on all its seeds and stages, shared ones included."""
@@ -84,6 +85,8 @@ class Leaderboard(BaseModel):
     hazy_metrics: Means
     decided: bool
     verdict: str
+    crashed: list[str] = []
+    """The rows with a trial that failed or ran out of memory. With any, the sweep is not complete."""
 
     def to_dataframe(self) -> "DataFrame":
         """One row per configuration, best first, with the columns of the CSV export and `checkpoint`."""
@@ -117,6 +120,7 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
         hazy_metrics=_means(header, hazy),
         decided=decided,
         verdict=sentence,
+        crashed=crashed,
     )
 
 
@@ -139,10 +143,12 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         "last checkpoint, EMA weights" if settings.stages and settings.stages[-1].ema else "last checkpoint"
     )
     finished = contender.score is not None
+    seeds = list(contender.results or trials)
+    if not finished:
+        seeds = [seed for seed in seeds if record.trial_status(trials[seed]) not in CRASHED]
+    crashes = (record.outcomes[record.current_job(trial)] for trial in record.crashes(contender.number))
     # As text: pathlib would take a third of the row's time.
-    checkpoint = (
-        f"{record.folder}/{CHECKPOINTS_NAME}/{next(iter(trials.values())).jobs[-1]}.pt" if finished else None
-    )
+    checkpoint = f"{record.folder}/{CHECKPOINTS_NAME}/{trials[seeds[0]].jobs[-1]}.pt" if finished else None
     return Row(
         trial=contender.label,
         status=contender.status,
@@ -156,14 +162,14 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         test_score=_objective(header, tests),
         searched_after_test=record.searched_after_test,
         delivered={name: delivered.get(name, 0) for name in training_sources(header)},
-        seeds=list(contender.results or trials),
+        seeds=seeds,
         steps=settings.steps,
         seconds=sum(contender.jobs.values()),
         protocol=f"{weights}; {protocol}",
         run=str(record.folder),
         number=contender.number,
         checkpoint=checkpoint,
-        message=next((result.message for result in results if result.message), ""),
+        message=next((result.message for result in (*results, *crashes) if result.message), ""),
     )
 
 

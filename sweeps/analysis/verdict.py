@@ -18,6 +18,11 @@ def verdict(
     leader, rivals = ranked[0].label, list(zip(ranked[1:], gaps[1:], strict=True))
     if unfinished:
         return False, f"{leader} leads so far, but trials are still to finish."
+    if crashed:
+        return (
+            False,
+            f"No winner yet: {leader} leads, but {len(crashed)} crashed. The same command tries again.",
+        )
     if unsure := [row for row, gap in rivals if gap.low is None]:
         if all(ranked[0].results.keys().isdisjoint(row.results) for row in unsure):
             return False, f"No winner: {leader} leads, but shares no seed with {_names(unsure)}."
@@ -32,11 +37,6 @@ def verdict(
         )
     if tied := [row for row, gap in rivals if not gap.is_clear]:
         return False, f"No winner: {leader} leads, but is inside the noise of {_names(tied)}."
-    if crashed:
-        return (
-            False,
-            f"No winner yet: {leader} leads, but {len(crashed)} crashed. The same command tries again.",
-        )
     second, gap = rivals[0]
     if not gap.covers_seeds:
         remedy = "Add --set search.confirm=2."

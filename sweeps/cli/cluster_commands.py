@@ -65,13 +65,13 @@ def status(
             if watch:
                 console.clear()
             print(shown := text, flush=True)
-        if not watch or found.state in ("finished", "interrupted"):
+        if not watch or found.state in ("finished", "interrupted", "failed"):
             return
         time.sleep(interval)
 
 
 def _described(found: "Status") -> list[str]:
-    hint = " (the command that started it continues it)" if found.state == "interrupted" else ""
+    hint = " (the command that started it continues it)" if found.state in ("interrupted", "failed") else ""
     lines = [f"{found.name}: {found.state}{hint}"]
     if queue := found.queue:
         limit = "" if queue.seconds_left is None else f", {duration(queue.seconds_left)} to its time limit"
@@ -87,10 +87,11 @@ def _described(found: "Status") -> list[str]:
             lines.append(f"Highest on the leaderboard: {found.best}, {found.best_score:.4g}")
         lines.append(
             f"Spent: {duration(found.seconds)} in trials that ended, {found.gpu_hours:.1f} GPU-hours"
+            + (f", and {found.idle_gpu_hours:.1f} more on idle GPUs" if found.idle_gpu_hours >= 0.05 else "")
         )
     if found.seconds_left is not None:
         lines.append(f"Left: about {duration(found.seconds_left)}, if no trial stops early")
-    return lines + ([found.note] if found.note else [])
+    return lines + [line for line in (found.failure, found.note) if line]
 
 
 @app.command()

@@ -22,6 +22,7 @@ from sweeps.cli import (
     sweep_commands,
     sync_command,
 )
+from sweeps.errors import SweepStoppedError
 
 app = typer.Typer(
     help="Find the mixture, augmentation, loss weights and grid size to train an image dehazer with.",
@@ -67,6 +68,9 @@ def main() -> None:
     except (InputError, ClusterError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    except SweepStoppedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
     except OSError as error:
         print(f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
         sys.exit(2)

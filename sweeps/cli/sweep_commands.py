@@ -97,6 +97,13 @@ def conclude(board: "Leaderboard", format: str) -> None:
 
     print_leaderboard(board, format)
     print(f"Run folder: {board.folder}", file=sys.stderr)
+    if board.crashed:
+        print(
+            f"error: {len(board.crashed)} configuration(s), such as {board.crashed[0]}, had a trial that "
+            "failed, so the sweep is not complete. The same command tries those trials again.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)
     if not any(row.status == "finished" for row in board.rows):
         print("error: no trial finished.", file=sys.stderr)
         raise typer.Exit(1)

@@ -26,7 +26,10 @@ class RunningTrial(BaseModel):
 
 class Status(BaseModel):
     name: str
-    state: Literal["queued", "running", "interrupted", "finished", "unknown"]
+    state: Literal["queued", "running", "interrupted", "finished", "failed", "unknown"]
+    """`failed` if a fault stopped the sweep, or if it ended with trials that crashed."""
+    failure: str | None = None
+    """The fault, or the configurations with a trial that crashed."""
     planned: int = 0
     """0 if the record has not begun, or cannot be reached."""
     trials: dict[str, int] = {}
@@ -37,6 +40,9 @@ class Status(BaseModel):
     seconds: float = 0
     """Spent by the jobs that have ended, added up."""
     gpu_hours: float = 0
+    """Of the GPUs that held a trial, however small its share."""
+    idle_gpu_hours: float = 0
+    """Of the sweep's other GPUs, meanwhile."""
     seconds_left: float | None = None
     """By the clock, if no trial stops early."""
     queue: QueueState | None = None
@@ -89,9 +95,15 @@ def _recorded(folder: Path) -> Status:
     is_open = not record.complete or any(each in OPEN for each in statuses)
     best = next(iter(line_up([record])[0]), None)
     seconds = sum(outcome.seconds for outcome in record.outcomes.values())
+    failure = _failure(record)
+    has_failed = record.stop_cause or (failure and record.complete)
+    ended: Literal["failed", "interrupted", "finished"] = (
+        "failed" if has_failed else "interrupted" if is_open else "finished"
+    )
     return Status(
         name=record.header.name,
-        state="running" if steps is not None else "interrupted" if is_open else "finished",
+        state="running" if steps is not None else ended,
+        failure=failure,
         planned=max(searched, len(statuses)),
         trials=Counter(statuses),
         running=[trial for job, step in (steps or {}).items() for trial in _running(record, job, step)],
@@ -99,7 +111,19 @@ def _recorded(folder: Path) -> Status:
         best_score=best.score if best else None,
         seconds=seconds,
         gpu_hours=record.spent.gpu_seconds / 3600,
+        idle_gpu_hours=record.spent.idle_gpu_seconds / 3600,
         seconds_left=seconds_left(record, steps or {}),
+    )
+
+
+def _failure(record: Record) -> str | None:
+    if record.stop_cause:
+        return f"The sweep stopped, because {record.stop_cause}"
+    crashed = record.crashed()
+    return (
+        f"{len(crashed)} configuration(s), such as {crashed[0]}, had a trial that failed."
+        if crashed
+        else None
     )
 
 

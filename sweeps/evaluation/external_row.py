@@ -57,7 +57,7 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
                 {"model": model.description, "weights": weights, "step": 0, "seconds": 0, "delivered": {}},
                 folder / CHECKPOINTS_NAME / f"{job}.pt",
             )
-        number = record.numbers.get(job, len(record.rows) + 1)
+        number = record.number_for(job)
         # Rows are compared on the seeds that they share, and no seed changes this one.
         trials = (trial for row in record.trials.values() for trial in row.values())
         seeds = sorted({trial.seed for trial in trials if trial.role == "search"}) or [0]

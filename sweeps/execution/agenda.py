@@ -4,7 +4,7 @@ from lightning_modules.settings import Job
 from sweeps.config.configuration import Configuration
 from sweeps.execution.plan import Plan
 from sweeps.record.checkpoints import discard_unneeded
-from sweeps.record.entries import Finalists, Judged, Proposed, Queued, Role
+from sweeps.record.entries import Finalists, Judged, Lost, Proposed, Queued, Role
 from sweeps.record.record import BROKEN, OPEN
 from sweeps.record.writer import RecordWriter
 from sweeps.search.early_stopping import passes, rung_score, rungs
@@ -50,9 +50,12 @@ class Agenda:
         record = self._record
         for step in record.rows[number].configuration.rungs:
             if number not in record.judged[step] and (score := rung_score(record, number, step)) is not None:
-                self._writer.append(
-                    Judged(number=number, step=step, score=score, passed=passes(record, step, score))
+                # All its seeds have gone on already if the earlier judgement's line was deleted from the log.
+                judged = [trial for trial in record.trials[number].values() if step in trial.rungs]
+                passed = passes(record, step, score) or all(
+                    record.has_gone_past(each, step) for each in judged
                 )
+                self._writer.append(Judged(number=number, step=step, score=score, passed=passed))
         discard_unneeded(self._writer, number)
         # Once a row cannot be ranked, its other seeds are not worth starting.
         still_open = ("running",) if record.status(number) in BROKEN else OPEN
@@ -67,12 +70,23 @@ class Agenda:
             self.ended.add(trial.key)
         return over
 
+    def train_again(self, job: str) -> None:
+        """Reopen the trials that need this job, whose checkpoint is damaged or missing."""
+        record = self._record
+        self._writer.append(Lost(job=job))
+        for trial in record.users[job]:
+            if record.trial_status(trial) in OPEN:
+                self.open[trial.key] = trial
+                self.ended.discard(trial.key)
+                # Its scoring on the test split is queued again once nothing else is open.
+                self.open.pop((trial.number, trial.seed, "test"), None)
+
     def _ask_search(self) -> bool:
         configuration = self._plan.search.propose(self._record)
         if configuration is None:
             return False
         key = configuration.settings.key
-        number = self._record.numbers.get(key, len(self._record.rows) + 1)
+        number = self._record.number_for(key)
         known = self._record.rows[number].configuration if number in self._record.rows else None
         if known is not None:
             configuration = _merged(known, configuration)
@@ -105,7 +119,8 @@ class Agenda:
         trained = [n for n in finalists.numbers if record.rows[n].configuration.origin != "external"]
         for number in trained:
             self._queue(number, seeds, "confirm")
-        if not self.open and record.header.has_test_split:
+        repeats = (trial for number in trained for trial in record.crashes(number) if trial.role == "confirm")
+        if not self.open and record.header.has_test_split and not any(repeats):
             # Only now is the order fixed.
             for number in trained:
                 self._queue(number, list(record.ranked_results(number)), "test")

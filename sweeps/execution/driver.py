@@ -1,6 +1,7 @@
 """Carrying out a plan: begin or continue the record, and work until no job is left."""
 
 import logging
+import math
 import platform
 import shutil
 import time
@@ -15,7 +16,7 @@ import torch
 
 from cluster.inline_pool import run_inline
 from cluster.local import local_ray
-from cluster.tasks import TaskQueue, Work
+from cluster.tasks import Work
 from data_shards.own_code.code import using
 from data_shards.progress import Progress
 from lightning_modules.data import scored_readers
@@ -23,11 +24,12 @@ from lightning_modules.detection.detectors import EXTRA_PACKAGES
 from lightning_modules.models import build_model
 from lightning_modules.scoring import score_sources
 from lightning_modules.settings import ImageScores, Options
+from sweeps.errors import SweepStoppedError
 from sweeps.execution.caching import caching_order, fill_cache
 from sweeps.execution.continuation import earlier_record, scoring_protocol
 from sweeps.execution.detection import hazy_detection
 from sweeps.execution.gpus import gpu_node_problem
-from sweeps.execution.job_queue import JobQueue
+from sweeps.execution.job_queue import JobQueue, JobsAbandonedError
 from sweeps.execution.pausing import stopping_on_signals
 from sweeps.execution.plan import Plan
 from sweeps.execution.submission import driving
@@ -35,7 +37,7 @@ from sweeps.execution.worker import work
 from sweeps.record.code_copy import CODE_NAME
 from sweeps.record.entries import Completed, Header, Launched
 from sweeps.record.manifest_copy import keep_manifests
-from sweeps.record.record import Record
+from sweeps.record.record import CRASHED, Record
 from sweeps.record.writer import locked, writing
 from sweeps.reporting.pictures import picture_own_model
 from sweeps.tracking.wandb_mirror import mirrored
@@ -52,21 +54,21 @@ RECORDED_PACKAGES = (
 
 logger = logging.getLogger(__name__)
 
-Pool = Callable[[Plan, TaskQueue, Work], None]
+Pool = Callable[[Plan, JobQueue, Work], None]
 
 
-def in_this_process(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
-    run_inline(queue, job_work)
+def in_this_process(plan: Plan, queue: JobQueue, job_work: Work) -> None:
+    run_inline(queue, job_work, queue.overdue)
 
 
-def on_local_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
+def on_local_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
     each = plan.allocation
     logger.info("Starting Ray for %d trial(s) at a time on %s.", each.slots, each.device)
     with local_ray(each.slots * each.cpus, torch.cuda.device_count() if each.gpus else 0) as scratch:
         _tune(plan, queue, job_work, scratch)
 
 
-def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
+def on_joined_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
     from cluster.node_check import check_gpu_nodes, check_nodes
     from cluster.node_hold import held_on_every_node
 
@@ -88,17 +90,16 @@ def on_joined_ray(plan: Plan, queue: TaskQueue, job_work: Work) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _tune(plan: Plan, queue: TaskQueue, job_work: Work, scratch: Path) -> None:
+def _tune(plan: Plan, queue: JobQueue, job_work: Work, scratch: Path) -> None:
     from cluster.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
 
     each = plan.allocation
-    run_with_tune(
-        queue, job_work, each.slots, {"cpu": each.cpus, "gpu": each.gpus}, scratch, workers=each.workers
-    )
+    resources = {"cpu": each.cpus, "gpu": each.gpus}
+    run_with_tune(queue, job_work, each.slots, resources, scratch, each.workers, queue.overdue)
 
 
 def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
-    """Raises `Paused` after SIGTERM or SIGUSR1, once the running jobs have saved."""
+    """Once jobs have saved, raises `Paused` after SIGTERM or SIGUSR1, or `SweepStoppedError`."""
     earlier_record(plan)  # A folder that is someone else's gets not even a lock file.
     with ExitStack() as stack:
         stack.enter_context(using(plan.file.code))
@@ -116,14 +117,16 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
                 stack.enter_context(nullcontext(fill_cache(plan.workplace, caching_order(plan), progress)))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
             stack.callback(queue.note_spending)
-            with queue.pause:
+            with queue.pause, suppress(JobsAbandonedError):
                 pool(plan, queue, partial(work, plan.workplace))
         else:
             logger.info("Every trial in %s has already ended.", plan.out)
         if queue.has_work:
+            if cause := writer.record.stop_cause:
+                raise SweepStoppedError(cause)
             logger.warning("The budget ran out with trials unfinished. Raise it, and the sweep continues.")
         else:
-            writer.append(Completed(time=time.time()))
+            writer.append(Completed(time=time.time(), entries=writer.record.entries))
         picture_own_model(writer.record, progress)
         return writer.record
 
@@ -161,16 +164,16 @@ def _hazy_scores(plan: Plan, progress: Progress) -> ImageScores:
 
 
 def _launch(plan: Plan, record: Record) -> Launched:
+    cards = sum(node.gpus for node in plan.cluster) if plan.cluster else torch.cuda.device_count()
     return Launched(
         time=time.time(),
         versions={"python": platform.python_version(), **installed_versions(plan)},
         device=plan.allocation.device,
         gpus_per_trial=plan.allocation.gpus,
+        cards=min(cards, plan.allocation.slots * math.ceil(plan.allocation.gpus)),
         planned=plan.search.planned,
         # Divergence would happen again. A crash may have been the machine's fault.
-        retried=[
-            job for job, outcome in record.outcomes.items() if outcome.status in ("failed", "out_of_memory")
-        ],
+        retried=[job for job, outcome in record.outcomes.items() if outcome.status in CRASHED],
     )
 
 

@@ -6,14 +6,21 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from pydantic import TypeAdapter
+
 from cluster.tasks import Task
 from data_shards.progress import Progress
+from lightning_modules.checkpoints import DamagedCheckpointError, require_checkpoint
+from lightning_modules.heartbeat import Heartbeat
 from lightning_modules.settings import Job, Outcome, Update
 from sweeps.analysis.objective import objective_value
 from sweeps.execution.agenda import Agenda
-from sweeps.execution.pausing import Pause
+from sweeps.execution.failures import error_line, reason_to_stop
+from sweeps.execution.pausing import GRACE_SECONDS, Pause
 from sweeps.execution.plan import Plan
-from sweeps.record.entries import Alive, Ended, Queued, Started, Validated
+from sweeps.execution.spending import action_at_cap
+from sweeps.execution.stalls import MAX_RESTARTS, Silence
+from sweeps.record.entries import Alive, Ended, Queued, Started, Stopped, Validated
 from sweeps.record.writer import RecordWriter
 
 ALIVE_SECONDS = 30
@@ -22,7 +29,10 @@ MOST_RETRIES = 3
 """Of one job whose worker dies, in one launch."""
 # Less than this share of the GPU-hours would go on starting a job and stopping it again.
 SMALLEST_ALLOWANCE = 0.005
+# A longer gap between two looks at the jobs is the driver's own delay, in which their news only piled up.
+LONGEST_LOOK_SECONDS = 5
 
+_NEWS: TypeAdapter[Heartbeat | Update] = TypeAdapter(Heartbeat | Update)
 logger = logging.getLogger(__name__)
 
 
@@ -33,6 +43,13 @@ class _Running:
     steps: int
     began: float
     update: Update
+    silence: Silence
+    stall: str | None = None
+    """Why it is being killed, if it is."""
+
+
+class JobsAbandonedError(Exception):
+    """Makes the pool end at once, without waiting for the jobs that are running."""
 
 
 class JobQueue:
@@ -45,7 +62,11 @@ class JobQueue:
         self._agenda = Agenda(plan, writer)
         self._running: dict[str, _Running] = {}
         self._deaths: Counter[str] = Counter()
+        self._earlier_stalls = self._record.stalls.copy()
         self._noted = self._shown = -math.inf
+        self._looked = time.monotonic()
+        self._halted: float | None = None
+        """When the running jobs were told to pause, over a fault or at the cap on hours."""
 
     @property
     def has_work(self) -> bool:
@@ -55,7 +76,7 @@ class JobQueue:
 
     def take(self) -> Task | None:
         self.pause.listen()
-        if self.pause.requested:
+        if self._is_ending:
             return None
         while (trial := self._ready_trial()) is None:
             # Trials that wait for a shared stage count too, or TPE would spend its budget before any result.
@@ -68,14 +89,19 @@ class JobQueue:
             return None
         start = Update(step=job.earlier_steps + job.first_step)
         steps = 0 if trial.role == "test" else trial.ends[-1]
-        self._running[job.id] = _Running(job, self._title(trial), steps, time.time(), start)
+        silence = Silence(self._record.stalls[job.id])
+        self._running[job.id] = _Running(job, self._title(trial), steps, time.time(), start, silence)
         self._writer.append(Started(job=job.id, time=self._running[job.id].began))
         self._shown = -math.inf
         self._show(job.id)
         return Task(job.id, job.model_dump_json())
 
     def hear(self, task: str, news: str) -> None:
-        update = self._running[task].update = Update.model_validate_json(news)
+        update = _NEWS.validate_json(news)
+        if isinstance(update, Heartbeat):
+            self._running[task].silence.end(update)
+            return
+        self._running[task].update = update
         if update.means is not None:
             self._writer.append(Validated(job=task, update=update))
         if time.monotonic() - self._noted >= ALIVE_SECONDS:
@@ -87,17 +113,68 @@ class JobQueue:
 
     def lose(self, task: str, reason: str) -> None:
         running = self._running[task]
-        self._deaths[task] += not self.pause.requested
-        is_retried = self._deaths[task] <= MOST_RETRIES
-        if is_retried and not self.pause.requested:
-            logger.warning("%s: its worker died. It goes on from its last checkpoint.", running.title)
+        if running.stall:
+            is_retried = self._record.stalls[task] - self._earlier_stalls[task] < MAX_RESTARTS
+            event, message = f"it {running.stall}", f"It {running.stall}, and was killed."
+        else:
+            self._deaths[task] += not self._is_ending
+            is_retried, event = self._deaths[task] <= MOST_RETRIES, "its worker died"
+            # Unindented, so that the error is the death and not the last line of Ray's traceback.
+            message = "\n".join(line.strip() for line in reason.splitlines())
+            message += f"\nIts worker died {self._deaths[task]} time(s), perhaps for lack of memory."
+        if is_retried and not self._is_ending:
+            logger.warning("%s: %s. It goes on from its last checkpoint.", running.title, event)
         outcome = Outcome(
             status="paused" if is_retried else "failed",
             step=running.update.step,
             taken=running.update.taken,
-            message=f"{reason}\nIts worker died {self._deaths[task]} time(s), perhaps for lack of memory.",
+            message=message,
         )
         self._end(task, outcome)
+
+    def overdue(self) -> list[str]:
+        """The jobs to kill for making no progress. The pool calls this about once a second.
+
+        Raises `JobsAbandonedError` at the cap on hours, or if the sweep is stopping and jobs have not paused.
+        """
+        now = time.monotonic()
+        passed, self._looked = min(now - self._looked, LONGEST_LOOK_SECONDS), now
+        if now - self._noted >= ALIVE_SECONDS:
+            self.note_spending()
+        asked = now - (self._halted or now)
+        silent = min((running.silence.seconds for running in self._running.values()), default=0)
+        action = action_at_cap(self._record, self._plan.budget, time.time(), waited=max(asked, silent))
+        if action == "kill" or (self._record.stop_cause and asked >= GRACE_SECONDS):
+            self._abandon()
+        if action == "pause":
+            self._halt()
+        for running in self._running.values():
+            self._watch(running, passed)
+        return [job for job, running in self._running.items() if running.stall]
+
+    def _watch(self, running: _Running, passed: float) -> None:
+        silence = running.silence
+        silence.seconds += passed
+        if silence.seconds >= silence.limit / 2 and not silence.is_reported:
+            silence.is_reported = True
+            told = "%s: it has %s. It will be restarted at %.0f s."
+            logger.warning(told, running.title, silence.description, silence.limit)
+        running.stall = silence.description if silence.seconds >= silence.limit else None
+
+    @property
+    def _is_ending(self) -> bool:
+        return self.pause.requested or self._halted is not None
+
+    def _halt(self) -> None:
+        self._halted = self._halted or time.monotonic()
+        self.pause.tell_jobs()
+
+    def _abandon(self) -> None:
+        self._halt()
+        for job, running in list(self._running.items()):
+            logger.warning("%s: it did not pause in time, and was killed.", running.title)
+            self._end(job, Outcome(status="paused", step=running.update.step, taken=running.update.taken))
+        raise JobsAbandonedError
 
     def note_spending(self) -> None:
         """So that work which a kill throws away still counts against the budget."""
@@ -121,10 +198,10 @@ class JobQueue:
             if job.steps and job.allowed_steps <= 0:
                 return None
         if budget.gpu_seconds < math.inf:
-            devices, free = self._plan.allocation.gpus or 1, self._plan.allocation.slots - len(running)
+            slots = self._plan.allocation.slots
+            devices, free = self._record.launches[-1].devices(slots) / slots, slots - len(running)
             ends = (
-                each.began + (each.job.allowed_seconds or 0) - self._record.running[each.job.id]
-                for each in running
+                each.began + (each.job.allowed_seconds or 0) - self._record.paid_until for each in running
             )
             left = budget.gpu_seconds - spent.device_seconds - devices * sum(max(0, each) for each in ends)
             if left < SMALLEST_ALLOWANCE * budget.gpu_seconds:
@@ -151,13 +228,32 @@ class JobQueue:
         return ended, max(self._plan.search.planned * len(self._plan.seeds), ended + len(self._agenda.open))
 
     def _end(self, job: str, outcome: Outcome) -> None:
-        self._writer.append(Ended(job=job, time=time.time(), outcome=outcome))
+        is_stalled = self._running[job].stall is not None
+        self._writer.append(Ended(job=job, time=time.time(), outcome=outcome, stalled=is_stalled))
         running = self._running.pop(job)
+        # Several jobs may miss one parent's checkpoint, which only the first has to report.
+        if (lost := outcome.lost_checkpoint) and (lost == job or lost in self._record.outcomes):
+            self._train_again(lost, running.title)
         self._progress(running.title, running.steps, running.steps)
         for number in dict.fromkeys(trial.number for trial in self._record.users[job]):
             for trial in self._agenda.settle(number):
                 self._announce(trial)
+        if not self._record.stop_cause and (cause := reason_to_stop(self._record, job, outcome)):
+            self._halt()
+            self._writer.append(Stopped(cause=cause))
         self._progress("Trials", *self._count())
+
+    def _train_again(self, job: str, title: str) -> None:
+        path = self._record.job_checkpoint(job)
+        logger.warning(
+            "%s: %s is damaged or missing. It is trained again from the last good state.", title, path
+        )
+        self._agenda.train_again(job)
+        # A file that only one node could not see is kept, and its job then only repeats the scoring.
+        try:
+            require_checkpoint(path)
+        except DamagedCheckpointError:
+            path.unlink(missing_ok=True)
 
     def _announce(self, trial: Queued) -> None:
         record, status = self._record, self._record.trial_status(trial)
@@ -171,5 +267,5 @@ class JobQueue:
                 "%s: %s%s", place, score, "" if status == "finished" else f", stopped at step {outcome.step}"
             )
         else:
-            cause = outcome.message.splitlines()[-1]
+            cause = error_line(outcome.message)
             logger.warning("%s: %s by step %d: %s", place, status.replace("_", " "), outcome.step, cause)

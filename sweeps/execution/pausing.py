@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -61,6 +61,11 @@ class Pause:
     def requested(self) -> bool:
         return self._signal is not None
 
+    def tell_jobs(self) -> None:
+        """Make the running jobs save and stop. Lengthening the file works even on a full disk."""
+        with suppress(OSError):
+            os.truncate(self._marker, 1)
+
     def listen(self) -> None:
         """Call before a job starts, which is after Ray has put in handlers of its own."""
         _handle(self._on_signal)
@@ -70,7 +75,7 @@ class Pause:
             return  # A forked loader.
         if self._signal is None:
             self._signal = number
-            self._marker.write_text("pause")
+            self.tell_jobs()
             self._timer.start()
         elif self._is_overdue or number == signal.SIGINT:
             _stop(self._signal)

@@ -25,5 +25,5 @@ def seconds_left(record: Record, live: Mapping[str, int]) -> float | None:
     if launch.planned > 1 and not record.finalists.numbers:
         unqueued += min(MOST_FINALISTS, launch.planned) * record.header.sweep["search"]["confirm"]
     steps = sum(waiting.values()) + unqueued * fmean(trial.ends[-1] for trial in trials)
-    per_step = record.spent.device_seconds / (launch.gpus_per_trial or 1) / record.spent.steps
+    per_step = record.spent.job_seconds / record.spent.steps
     return float(steps * per_step / len(live))

@@ -6,21 +6,28 @@ from contextlib import nullcontext
 from cluster.tasks import Result
 from data_shards.own_code.code import using
 from data_shards.workers import serial_opencv
-from lightning_modules.settings import Job, Workplace
+from lightning_modules.heartbeat import Heartbeat, Pulse
+from lightning_modules.settings import Job, Update, Workplace
 from sweeps.collector import collector_paused
+from sweeps.record.record import CRASHED
 
 
 def work(workplace: Workplace, job: str, send: Callable[[str], None]) -> Result:
+    send(Heartbeat(activity="importing its libraries").model_dump_json())
     # Imported here because the driver of a Ray sweep only passes this function on.
     with collector_paused():
+        from lightning_modules import ranks
         from lightning_modules.training import run_job
         from sweeps.execution.gpus import hiding_unusable_driver
 
+    def report(update: Update) -> None:
+        if ranks.rank() == 0:
+            send(update.model_dump_json())
+
+    pulse = Pulse(lambda heartbeat: send(heartbeat.model_dump_json()), ranks.rank())
     visible_cards = nullcontext() if workplace.gpu_share else hiding_unusable_driver()
     with using(workplace.code), serial_opencv(), visible_cards:
-        outcome = run_job(
-            Job.model_validate_json(job), workplace, lambda update: send(update.model_dump_json())
-        )
-    return Result(
-        outcome.model_dump_json(), worker_is_sound=outcome.status in ("finished", "paused", "diverged")
-    )
+        outcome = run_job(Job.model_validate_json(job), workplace, report, pulse)
+    # After an error on one rank, the others may be waiting for it.
+    has_erred = outcome.status in CRASHED or outcome.is_environment_fault or outcome.lost_checkpoint
+    return Result(outcome.model_dump_json(), worker_is_sound=not has_erred)

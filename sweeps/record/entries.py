@@ -83,10 +83,18 @@ class Launched(BaseModel):
     versions: dict[str, str]
     device: str
     gpus_per_trial: float
+    cards: int | None = None
+    """The GPUs that the trials spread over."""
     planned: int
     """Configurations that the search means to train."""
     retried: list[str]
     """Jobs that crashed earlier and get another try."""
+
+    def devices(self, jobs: int) -> float:
+        """How many devices this many jobs keep busy. Jobs share a card only when every card holds one."""
+        if self.cards and self.gpus_per_trial < 1:
+            return min(self.cards, jobs)
+        return jobs * (self.gpus_per_trial or 1)
 
 
 class Proposed(BaseModel):
@@ -141,6 +149,8 @@ class Ended(BaseModel):
     job: str
     time: float
     outcome: Outcome
+    stalled: bool = False
+    """Whether the job was killed because it made no progress."""
 
 
 class Alive(BaseModel):
@@ -174,11 +184,27 @@ class Discarded(BaseModel):
     jobs: list[str]
 
 
+class Lost(BaseModel):
+    """This job's checkpoint was damaged or missing, so the job is trained again."""
+
+    entry: Literal["lost"] = "lost"
+    job: str
+
+
+class Stopped(BaseModel):
+    """The launch started no more jobs, because they would have failed too."""
+
+    entry: Literal["stopped"] = "stopped"
+    cause: str
+
+
 class Completed(BaseModel):
     """The search had nothing more to propose, and no job was left."""
 
     entry: Literal["completed"] = "completed"
     time: float
+    entries: int | None = None
+    """How many came before this one. If the log has fewer, a damaged line was deleted."""
 
 
 Entry = (
@@ -192,6 +218,8 @@ Entry = (
     | Judged
     | Finalists
     | Discarded
+    | Lost
+    | Stopped
     | Completed
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])

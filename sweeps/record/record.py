@@ -20,7 +20,9 @@ LOG_NAME = "log.jsonl"
 CHECKPOINTS_NAME = "checkpoints"
 SAMPLES_NAME = "samples"
 BATCHES_PICTURE = "batches.png"
-BROKEN = ("diverged", "out_of_memory", "failed")
+CRASHED = ("out_of_memory", "failed")
+"""Unlike diverging, these are no verdict on a configuration, and the next launch tries again."""
+BROKEN = ("diverged", *CRASHED)
 OPEN = ("running", "waiting", "held")
 """A trial is `held` at a rung until the row's other seeds get there."""
 _GRAVEST_FIRST = (*BROKEN, "pruned", *OPEN, "finished")
@@ -32,8 +34,11 @@ class Spent:
 
     steps: int = 0
     device_seconds: float = 0
-    """Seconds times GPUs. A trial on the CPU counts as one device."""
+    """Seconds times the GPUs that held a trial. A trial on the CPU counts as one device."""
     gpu_seconds: float = 0
+    idle_gpu_seconds: float = 0
+    """Of the launch's other GPUs, meanwhile."""
+    job_seconds: float = 0
 
 
 class Record:
@@ -54,50 +59,78 @@ class Record:
         self.judged: defaultdict[int, dict[int, entries.Judged]] = defaultdict(dict)
         """By step, then by row number."""
         self.finalists = entries.Finalists(numbers=[], seeds=[])
-        self.running: dict[str, float] = {}
-        """The time up to which each running job has been paid for."""
+        self.running: set[str] = set()
+        self.paid_until = 0.0
+        """The time up to which `spent` counts the running jobs."""
+        self.started: dict[str, None] = {}
+        """The jobs of the latest launch, in the order in which they first started."""
+        self.stalls: Counter[str] = Counter()
+        """How often each job has been killed for making no progress, over all launches."""
+        self.losses: Counter[str] = Counter()
+        """How often each job's checkpoint was lost in the latest launch. Earlier losses leave a zero."""
+        self.stop_cause: str | None = None
+        """Why the latest launch stopped early, if it did."""
+        self.entries = 0
         self.taken: Counter[str] = Counter()
         self.discarded: set[str] = set()
         """Jobs whose checkpoints have been deleted."""
         self.spent = Spent()
         self.complete = False
+        """Whether no job is left. Some may have crashed: see `crashed`."""
         self.searched_after_test = False
         """Whether trials were added once someone could have seen test scores."""
         self.test_is_open = False
 
     def apply(self, entry: Entry) -> None:
+        """Any earlier entry may be absent, since deleting a line is the remedy for a damaged log."""
         match entry:
             case entries.Launched():
-                self.launches.append(entry)
-                self.running.clear()
-                self.complete = False
-                for job in entry.retried:
-                    del self.outcomes[job]
+                self._launch(entry)
             case entries.Proposed():
                 self.rows[entry.number] = entry
                 self.numbers[entry.key] = entry.number
-            case entries.Queued():
+            case entries.Queued() if entry.number in self.rows:
                 self._queue(entry)
             case entries.Started():
-                self.running[entry.job], self.taken[entry.job] = entry.time, 0
+                self._pay(entry.time, {})
+                self.running.add(entry.job)
+                self.started[entry.job], self.taken[entry.job] = None, 0
             case entries.Validated():
                 self.curves[entry.job][entry.update.step] = entry.update
             case entries.Alive():
-                for job, taken in entry.taken.items():
-                    self._pay(job, entry.time, taken)
+                self._pay(entry.time, entry.taken)
             case entries.Ended():
-                self._pay(entry.job, entry.time, entry.outcome.taken)
-                self.running.pop(entry.job, None)
+                if entry.job in self.running:
+                    self._pay(entry.time, {entry.job: entry.outcome.taken})
+                    self.running.remove(entry.job)
+                if entry.stalled:
+                    self.stalls[entry.job] += 1
                 if entry.outcome.status != "paused":
                     self.outcomes[entry.job] = entry.outcome
-            case entries.Judged():
+            case entries.Judged() if entry.number in self.rows:
                 self.judged[entry.step][entry.number] = entry
-            case entries.Finalists():
+            case entries.Finalists() if all(number in self.rows for number in entry.numbers):
                 self.finalists = entry
             case entries.Discarded():
                 self.discarded.update(entry.jobs)
+            case entries.Lost():
+                self.losses[entry.job] += 1
+                self.outcomes.pop(entry.job, None)
+            case entries.Stopped():
+                self.stop_cause = entry.cause
             case entries.Completed():
-                self.complete = True
+                self.complete = entry.entries in (None, self.entries)
+        self.entries += 1
+
+    def _launch(self, launch: entries.Launched) -> None:
+        self.launches.append(launch)
+        self.running, self.started, self.losses = set(), {}, Counter(dict.fromkeys(self.losses, 0))
+        self.complete, self.stop_cause = False, None
+        for job in launch.retried:
+            self.outcomes.pop(job, None)
+            # A result that arrives now can change an order that was fixed.
+            is_searched = any(trial.role == "search" for trial in self.users[job])
+            self.searched_after_test |= self.test_is_open and is_searched
 
     def _queue(self, trial: Queued) -> None:
         (self.tests if trial.role == "test" else self.trials)[trial.number][trial.seed] = trial
@@ -108,21 +141,49 @@ class Record:
             self.finalists = entries.Finalists(numbers=[], seeds=[])
             self.searched_after_test |= self.test_is_open
 
-    def _pay(self, job: str, time: float, taken: int) -> None:
-        if job in self.running and self.launches:
-            seconds, gpus = time - self.running[job], self.launches[-1].gpus_per_trial
-            self.spent.steps += taken - self.taken[job]
-            self.spent.device_seconds += seconds * (gpus or 1)
-            self.spent.gpu_seconds += seconds * gpus
-            self.running[job], self.taken[job] = time, taken
+    def _pay(self, time: float, taken: dict[str, int]) -> None:
+        if self.running and self.launches:
+            seconds, launch, devices = time - self.paid_until, self.launches[-1], self.busy_devices
+            self.spent.job_seconds += seconds * len(self.running)
+            self.spent.device_seconds += seconds * devices
+            if launch.gpus_per_trial:
+                self.spent.gpu_seconds += seconds * devices
+                self.spent.idle_gpu_seconds += seconds * max(0, (launch.cards or 0) - devices)
+        self.paid_until = time
+        for job in self.running.intersection(taken):
+            self.spent.steps += taken[job] - self.taken[job]
+            self.taken[job] = taken[job]
+
+    @property
+    def busy_devices(self) -> float:
+        return self.launches[-1].devices(len(self.running))
+
+    def number_for(self, key: str) -> int:
+        """The number of the row with these settings, or a free one. A deleted line may have left a gap."""
+        free = (number for number in range(len(self.rows) + 1, 0, -1) if number not in self.rows)
+        return self.numbers.get(key) or next(free)
 
     def current_job(self, trial: Queued) -> str:
         """The trial's first job that it has not got past, or else its last."""
         for job, end in zip(trial.jobs[:-1], trial.ends, strict=False):
             finished = job in self.outcomes and self.outcomes[job].status == "finished"
+            # Losing a checkpoint sets back only the trials that still needed it.
+            finished = finished or (job in self.losses and self.has_gone_past(trial, end))
             if not finished or (end in trial.rungs and not self._passed(trial.number, end)):
                 return job
         return trial.jobs[-1]
+
+    def has_gone_past(self, trial: Queued, step: int) -> bool:
+        """Whether a job of the trial that ends after `step` is running or has ended.
+
+        A rung that was passed counts only while its checkpoint is there to go on from.
+        """
+        return any(
+            job in self.running
+            or (job in self.outcomes and not (job in self.discarded and self._passed(trial.number, end)))
+            for job, end in zip(trial.jobs, trial.ends, strict=True)
+            if end > step
+        )
 
     def _passed(self, number: int, step: int) -> bool | None:
         return self.judged[step][number].passed if number in self.judged[step] else None
@@ -144,12 +205,16 @@ class Record:
         return min(counted, key=_GRAVEST_FIRST.index, default="waiting")
 
     def crashed(self) -> list[str]:
-        """The rows that might have won had they not crashed, which unlike diverging is no verdict on them."""
-        return [
-            row.label
-            for number, row in self.rows.items()
-            if self.status(number) in ("failed", "out_of_memory")
-        ]
+        """The labels of the rows of which a trial crashed: in the search, on a fresh seed or on test."""
+        if not any(outcome.status in CRASHED for outcome in self.outcomes.values()):
+            return []
+        return [row.label for number, row in self.rows.items() if self.crashes(number)]
+
+    def crashes(self, number: int) -> list[Queued]:
+        """The row's trials that crashed, unless the row diverged and so needs none of them."""
+        trials = (*self.trials[number].values(), *self.tests[number].values())
+        found = [trial for trial in trials if self.trial_status(trial) in CRASHED]
+        return [] if found and self.status(number) == "diverged" else found
 
     def is_ranked(self, number: int) -> bool:
         """Pruned trials and branches never are."""
@@ -214,7 +279,10 @@ class RecordReader:
                 f"{folder} is not a run folder: it holds no {HEADER_NAME}. Try runs/<name>."
             ) from None
         except ValidationError:
-            raise InputError(f"{folder / HEADER_NAME} is damaged, or is from a newer hazesweep.") from None
+            raise InputError(
+                f"{folder / HEADER_NAME} is damaged, or is from a newer hazesweep. Restore the file from a "
+                "copy, or upgrade hazesweep."
+            ) from None
         self._bytes = self._lines = 0
 
     def catch_up(self) -> Iterator[Entry]:
@@ -232,7 +300,8 @@ class RecordReader:
                         entry = ENTRY.validate_json(line)
                     except ValidationError:
                         raise InputError(
-                            f"{path}:{self._lines} is damaged. Restore the file, or delete that line."
+                            f"{path}:{self._lines} is damaged. Restore the file, or delete that line and "
+                            "run the sweep again, which repeats only what the line recorded."
                         ) from None
                     self.record.apply(entry)
                     yield entry

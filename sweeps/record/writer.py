@@ -44,36 +44,56 @@ def live_steps(folder: Path) -> dict[str, int] | None:
         return None
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The error of a failed write does not say which file, and so which disk, it was for."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
 class RecordWriter:
     def __init__(self, record: Record, log: BinaryIO) -> None:
         self.record = record
         self._log = log
 
     def append(self, entry: Entry) -> None:
-        self._log.write(entry.model_dump_json().encode() + b"\n")
-        self._log.flush()
-        if isinstance(entry, Ended):
-            os.fsync(self._log.fileno())
+        """Add the whole entry to the log and to `record`, or raise and add it to neither."""
+        line, length = entry.model_dump_json().encode() + b"\n", self._log.seek(0, os.SEEK_END)
+        with _naming(self.record.folder / LOG_NAME):
+            try:
+                while line:
+                    line = line[self._log.write(line) :]
+                if isinstance(entry, Ended):
+                    os.fsync(self._log.fileno())
+            except BaseException:
+                self._log.truncate(length)
+                raise
         self.record.apply(entry)
 
     def show_steps(self, steps: dict[str, int]) -> None:
         """For `status`. This changes every second, so it is kept out of the log."""
-        with replacing(self.record.folder / STEPS_NAME, durable=False) as file:
+        path = self.record.folder / STEPS_NAME
+        with _naming(path), replacing(path, durable=False) as file:
             file.write(_STEPS.dump_json(steps))
 
 
 @contextmanager
 def writing(folder: Path, header: Header) -> Iterator[RecordWriter]:
     """Begin or continue the record in a folder that the caller has locked."""
-    with replacing(folder / HEADER_NAME) as file:
+    with _naming(folder / HEADER_NAME), replacing(folder / HEADER_NAME) as file:
         file.write(header.model_dump_json(indent=1).encode())
-    with replacing(folder / RESOLVED_NAME) as file:
+    with _naming(folder / RESOLVED_NAME), replacing(folder / RESOLVED_NAME) as file:
         YAML().dump(header.sweep, file)
     (folder / CHECKPOINTS_NAME).mkdir(exist_ok=True)
     with (folder / LOG_NAME).open("a+b") as log:
         log.seek(0)
         log.truncate(sum(len(line) for line in log if line.endswith(b"\n")))
-        writer = RecordWriter(read_record(folder), log)
+    # Unbuffered, so that no rest of a failed write is left to follow later.
+    with (folder / LOG_NAME).open("ab", buffering=0) as unbuffered:
+        writer = RecordWriter(read_record(folder), unbuffered)
         writer.show_steps({})
         try:
             yield writer

@@ -98,7 +98,7 @@ def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_onc
 
     def interrupt(queue, job, news):
         hear(queue, job, news)
-        if read_record("runs/tiny").outcomes and json.loads(news)["step"] == 4:
+        if read_record("runs/tiny").outcomes and json.loads(news).get("step") == 4:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
