@@ -1,6 +1,7 @@
 """Saving and loading a job's weights, without ever running code from the file."""
 
 import errno
+import os
 import pickle
 import zipfile
 import zlib
@@ -116,9 +117,9 @@ def _verify_zip(path: Path) -> None:
         raise zipfile.BadZipFile("its index is unreadable") from None
 
 
-def load_dehazer(path: Path) -> Dehazer:
+def load_dehazer(path: str | os.PathLike[str]) -> Dehazer:
     """The trained dehazer in one of our checkpoints, ready to use."""
-    checkpoint = require_checkpoint(path)
+    checkpoint = require_checkpoint(Path(path))
     dehazer = build_model(checkpoint["model"])
     dehazer.load_state_dict(checkpoint["weights"])
     return dehazer.eval()

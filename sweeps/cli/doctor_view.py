@@ -3,7 +3,7 @@
 import textwrap
 
 from sweeps.cli.output import print_table, setting
-from sweeps.doctor.diagnosis import Diagnosis, Timing
+from sweeps.diagnostics.diagnosis import Diagnosis, Timing
 
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:

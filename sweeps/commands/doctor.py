@@ -18,9 +18,9 @@ from lightning_modules.settings import Options
 from sweeps.commands import PathLike
 from sweeps.config.model import Trial
 from sweeps.config.sweep_file import SweepFile
-from sweeps.doctor.diagnosis import Check, Diagnosis, SpeedOptions, Timing
-from sweeps.doctor.examination import Examination, fastest
-from sweeps.doctor.workloads import timed_trial
+from sweeps.diagnostics.diagnosis import Check, Diagnosis, SpeedOptions, Timing
+from sweeps.diagnostics.examination import Examination, fastest
+from sweeps.diagnostics.workloads import timed_trial
 
 # The default model takes a CPU ten seconds a step.
 TRIAL_WITHOUT_GPU = {"model": "aod_net", "crop": 64, "batch": 2}

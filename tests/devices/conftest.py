@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sweeps.doctor.workloads import plan_workload, write_pairs
+from sweeps.diagnostics.workloads import plan_workload, write_pairs
 from tests.devices import second_device
 
 

@@ -8,7 +8,7 @@ import torch
 import sweeps
 from lightning_modules import devices
 from lightning_modules.training import run_job
-from sweeps.doctor.workloads import plan_workload, write_pairs
+from sweeps.diagnostics.workloads import plan_workload, write_pairs
 from tests.devices import simulated_device
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB
 

@@ -11,7 +11,7 @@ from lightning_modules.metrics import METRICS
 from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
 from lightning_modules.training import run_job
-from sweeps.doctor.workloads import METHOD_TRIALS
+from sweeps.diagnostics.workloads import METHOD_TRIALS
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB, watching_steps
 from tests.lightning_modules.losses.test_perceptual import WEIGHTS
 from tests.lightning_modules.networks.test_contract import SMALL
@@ -150,3 +150,10 @@ def test_a_checkpoint_continues_on_either_device(prepare, method, first, second)
         found = train([job], workplace.model_copy(update={"gpu_share": float(second)}))
     assert (found.taken, watched) == (3, [[]])
     assert psnr(found) == pytest.approx(psnr(expected), abs=TOLERANCE_DB)
+
+
+def test_bfloat16_stays_close_to_float32(prepare):
+    expected = train(*prepare({"model": "aod_net"}, False))
+    found = train(*prepare({"model": "aod_net", "precision": "bfloat16"}, True))
+    assert psnr(found) != psnr(expected)
+    assert psnr(found) == pytest.approx(psnr(expected), abs=0.1)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from data_shards.progress import Progress
 from lightning_modules.settings import Options
-from sweeps.doctor.diagnosis import Check, SpeedOptions, Timing
-from sweeps.doctor.probe import Experiment, Result
-from sweeps.doctor.processes import run_experiment
-from sweeps.doctor.workloads import METHOD_TRIALS, Workload, plan_workload, write_pairs
+from sweeps.diagnostics.diagnosis import Check, SpeedOptions, Timing
+from sweeps.diagnostics.probe import Experiment, Result
+from sweeps.diagnostics.processes import run_experiment
+from sweeps.diagnostics.workloads import METHOD_TRIALS, Workload, plan_workload, write_pairs
 
 TOTAL_SECONDS = 280
 EXPERIMENT_SECONDS = 110

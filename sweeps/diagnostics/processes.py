@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from sweeps.doctor.probe import EXPERIMENT_NAME, Experiment, Result, result_path
+from sweeps.diagnostics.probe import EXPERIMENT_NAME, Experiment, Result, result_path
 
-PROBE = ("-m", "sweeps.doctor.probe")
+PROBE = ("-m", "sweeps.diagnostics.probe")
 LOG_TAIL_LINES = 12
 
 

@@ -11,6 +11,8 @@ import skimage.data
 from pydantic import BaseModel
 
 from data_shards.images import encode_png
+from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.sharding import write_shards
 from data_shards.progress import silent
 from data_shards.synthetic import add_haze
 from lightning_modules.settings import Job, Options, Workplace
@@ -51,16 +53,24 @@ def write_pairs(folder: Path, side: int) -> Path:
     return folder
 
 
+def shard_pairs(pairs: Path) -> Path:
+    """Shard those pairs beside their folder, with two of them for validation."""
+    shards = pairs.with_name(f"{pairs.name}-shards")
+    if not shards.exists():
+        write_shards(pairs, shards, ShardOptions(val=2, test=0))
+    return shards
+
+
 def plan_workload(trial: Mapping[str, Any], pairs: Path, path: Path) -> Workload:
     """Plan `STEPS` steps of `trial` on `pairs`, as if a sweep file at `path` held it. No GPU is touched."""
     sweep = {
         "name": "doctor",
-        "sources": {"synthetic": {"path": str(pairs), "val": 2, "test": 0}},
+        "sources": {"synthetic": str(shard_pairs(pairs))},
         "trial": {"crop": 32, "batch": 4, **trial, "steps": STEPS, "schedule": "constant"},
         "resources": {"gpus_per_trial": 0},
     }
     file = SweepFile(path, content=json.dumps(sweep).encode())
-    plan = make_plan(file, pairs.parent / "run", silent, single=True, shards=pairs.parent / "shards")
+    plan = make_plan(file, pairs.parent / "run", silent, single=True)
     workplace = plan.workplace.model_copy(update={"samples": None})
     return Workload(jobs=plan.search.examples[0].settings.jobs(0), workplace=workplace)
 

@@ -1,4 +1,4 @@
-"""One experiment of `doctor`, in a process of its own: `python -m sweeps.doctor.probe FOLDER INDEX`.
+"""One experiment of `doctor`, in a process of its own: `python -m sweeps.diagnostics.probe FOLDER INDEX`.
 
 The folder holds the experiment. Each of its processes leaves its results there as it gets them.
 """
@@ -19,7 +19,7 @@ from lightning_modules import devices
 from lightning_modules.scoring import PausedError
 from lightning_modules.settings import Job, Outcome, Update, Workplace
 from lightning_modules.training import run_job
-from sweeps.doctor.workloads import Workload
+from sweeps.diagnostics.workloads import Workload
 
 EXPERIMENT_NAME = "experiment.json"
 TIMED_SECONDS = 3
