@@ -8,11 +8,21 @@ from typing import BinaryIO
 
 
 @contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Put `path` in the error of a failed write, which does not say which file or disk it was for."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+@contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """For files with one writer. A `durable` one also survives a power cut."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with naming(path), partial.open("wb") as file:
             yield file
             if durable:
                 file.flush()

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
 from data_shards.errors import InputError
-from data_shards.files import replacing
+from data_shards.files import naming, replacing
 from sweeps.record.entries import Ended, Entry, Header
 from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, RESOLVED_NAME, Record, read_record
 
@@ -44,16 +44,6 @@ def live_steps(folder: Path) -> dict[str, int] | None:
         return None
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """The error of a failed write does not say which file, and so which disk, it was for."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-
-
 class RecordWriter:
     def __init__(self, record: Record, log: BinaryIO) -> None:
         self.record = record
@@ -62,7 +52,7 @@ class RecordWriter:
     def append(self, entry: Entry) -> None:
         """Add the whole entry to the log and to `record`, or raise and add it to neither."""
         line, length = entry.model_dump_json().encode() + b"\n", self._log.seek(0, os.SEEK_END)
-        with _naming(self.record.folder / LOG_NAME):
+        with naming(self.record.folder / LOG_NAME):
             try:
                 while line:
                     line = line[self._log.write(line) :]
@@ -75,17 +65,16 @@ class RecordWriter:
 
     def show_steps(self, steps: dict[str, int]) -> None:
         """For `status`. This changes every second, so it is kept out of the log."""
-        path = self.record.folder / STEPS_NAME
-        with _naming(path), replacing(path, durable=False) as file:
+        with replacing(self.record.folder / STEPS_NAME, durable=False) as file:
             file.write(_STEPS.dump_json(steps))
 
 
 @contextmanager
 def writing(folder: Path, header: Header) -> Iterator[RecordWriter]:
     """Begin or continue the record in a folder that the caller has locked."""
-    with _naming(folder / HEADER_NAME), replacing(folder / HEADER_NAME) as file:
+    with replacing(folder / HEADER_NAME) as file:
         file.write(header.model_dump_json(indent=1).encode())
-    with _naming(folder / RESOLVED_NAME), replacing(folder / RESOLVED_NAME) as file:
+    with replacing(folder / RESOLVED_NAME) as file:
         YAML().dump(header.sweep, file)
     (folder / CHECKPOINTS_NAME).mkdir(exist_ok=True)
     with (folder / LOG_NAME).open("a+b") as log:

@@ -7,6 +7,8 @@ import resource
 import shutil
 from pathlib import Path
 
+import fsspec
+import moto
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,7 @@ from sweeps.execution.failures import error_line, reason_to_stop
 from sweeps.record import entries
 from sweeps.record.record import read_record
 from sweeps.record.writer import writing
+from tests.data_shards.test_shard_reader import bucket  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("inline")
 RATES = "space: {lr: [0.001, 0.002, 0.003, 0.004, 0.005, 0.006, 0.007, 0.008]}"
@@ -99,6 +102,29 @@ def test_shards_that_go_missing_stop_the_sweep(sweep_file, tiny_sources, hazeswe
     assert len(logged("started")) == 2
     Path("away").rename(shard)
     assert {row.status for row in sweeps.run(path, overrides=["sources.a=shards"]).rows} == {"finished"}
+
+
+def test_s3_credentials_that_stop_working_stop_the_sweep(
+    sweep_file,
+    tiny_sources,
+    hazesweep,
+    bucket,  # noqa: F811
+    monkeypatch,
+):
+    monkeypatch.setenv("HAZESWEEP_CACHE_BUDGET", "0")
+    hazesweep("shard", tiny_sources["a"]["path"], "shards", "--val", 1, "--test", 1)
+    fsspec.filesystem("s3").put("shards", f"{bucket}/a", recursive=True)
+    path, on_s3 = sweep_file("space: {lr: [0.001, 0.002, 0.003]}", steps=1), [f"sources.a={bucket}/a"]
+    with monkeypatch.context() as patch:
+
+        def revoke(activity, *_):
+            if activity == "t002":  # From now on the server checks the key, which it does not know.
+                patch.setattr(moto.settings, "INITIAL_NO_AUTH_ACTION_COUNT", 0)
+
+        with pytest.raises(SweepStoppedError, match=r"cannot read s3://.* Check the credentials"):
+            sweeps.run(path, overrides=on_s3, progress=revoke)
+    assert len(logged("started")) == 2
+    assert {row.status for row in sweeps.run(path, overrides=on_s3).rows} == {"finished"}
 
 
 @pytest.mark.parametrize(
