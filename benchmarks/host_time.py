@@ -11,6 +11,7 @@ draws and augments real crops. All three use fused Adam, which is the fastest or
 import argparse
 import itertools
 import logging
+import os
 import statistics
 import tempfile
 import time
@@ -97,6 +98,8 @@ def our_step(data: Path) -> float:
 def main(data: Path) -> None:
     # An idle thread of torch's pool spins, which would count as the host's time.
     torch.set_num_threads(1)
+    # Importing Lightning sets this, and it slows every optimiser step. A bare loop would not have it.
+    os.environ.pop("PYTORCH_NVML_BASED_CUDA_CHECK")
     warnings.simplefilter("ignore")
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -19,6 +20,7 @@ CPU = torch.device("cpu")
 CONTEXT_BYTES = 768 * 2**20
 # Only torch's GPU allocator raises OutOfMemoryError. The CPU's, CUDA and its libraries raise RuntimeError.
 _OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED")
+_NVML_SWITCH = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +54,27 @@ def claim_device(workplace: Workplace) -> Iterator[torch.device]:
         gpus.set_per_process_memory_fraction(fraction, device)
     torch.set_num_threads(workplace.threads)
     try:
-        yield device
+        with _asking_cuda_itself():
+            yield device
     finally:
         torch.set_num_threads(threads)
         if workplace.gpu_share:
             gpus.set_per_process_memory_fraction(1.0, device)
+
+
+@contextmanager
+def _asking_cuda_itself() -> Iterator[None]:
+    """Importing Lightning makes `torch.cuda.is_available()` count cards with NVML. This undoes that.
+
+    Every optimiser step calls it. With NVML it is slow, and it is true even if the driver is too old,
+    which then crashes training on the CPU too.
+    """
+    before = os.environ.pop(_NVML_SWITCH, None)
+    try:
+        yield
+    finally:
+        if before is not None:
+            os.environ[_NVML_SWITCH] = before
 
 
 def memory_fraction(share: float, card_bytes: int) -> float:

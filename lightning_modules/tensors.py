@@ -62,3 +62,8 @@ def pieces(
                 torch.stack([side[row, :height, :width] for row in members or [0]]) for side in sides
             )
         yield Pairs(to_unit_range(hazy), to_unit_range(clear), len(members) / len(sizes))
+
+
+def scaled(loss: Tensor, factor: float) -> Tensor:
+    """A factor of 1 is the usual case, and multiplying by it would launch a kernel in each direction."""
+    return loss if factor == 1 else loss * factor

@@ -1,6 +1,7 @@
 """The weighted sum of losses that a trial trains on."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from data_shards.errors import inside
 from lightning_modules.losses import LOSSES
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.terms import resolve_terms
+from lightning_modules.tensors import scaled
 
 
 class WeightedLoss(nn.Module):
@@ -32,8 +34,10 @@ class WeightedLoss(nn.Module):
 
     def forward(self, comparison: Comparison) -> Tensor:
         # Half precision swamps the small differences that these losses measure.
-        with torch.autocast(comparison.output.device.type, enabled=False):
+        device = comparison.output.device.type
+        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
             terms: list[Tensor] = [
-                weight * loss(comparison) for weight, loss in zip(self.weights, self.losses, strict=True)
+                scaled(loss(comparison), weight)
+                for weight, loss in zip(self.weights, self.losses, strict=True)
             ]
         return sum(terms[1:], terms[0])

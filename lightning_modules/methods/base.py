@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import torch
 from pytorch_lightning import LightningModule
@@ -23,7 +23,7 @@ from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.schedules import build_optimizer, learning_rate
 from lightning_modules.settings import Options, StageSettings
-from lightning_modules.tensors import Pairs, pieces
+from lightning_modules.tensors import Pairs, pieces, scaled
 
 
 class StepInput(NamedTuple):
@@ -87,10 +87,8 @@ class TrainingMethod(LightningModule):
         for pairs in batch:
             for norm in self._norms:
                 norm.counted = pairs.share > 0
-            value = _scaled(loss(pairs), pairs.share)
-            with self._exchanging_gradients(pairs is batch[-1]):
-                # Shares are of the whole batch, and DDP takes the mean over the ranks.
-                self.manual_backward(_scaled(value, self._ranks))
+            value = scaled(loss(pairs), pairs.share)
+            self._backward(value, is_last=pairs is batch[-1])
             values.append(value.detach())
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.stage, self.steps_done)
@@ -99,10 +97,15 @@ class TrainingMethod(LightningModule):
         optimizer.step()
         return sum(values[1:], values[0])
 
-    def _exchanging_gradients(self, now: bool) -> AbstractContextManager[object]:
-        if not now and isinstance(strategy := self.trainer.strategy, DDPStrategy):
-            return strategy.block_backward_sync()
-        return nullcontext()
+    def _backward(self, loss: Tensor, is_last: bool) -> None:
+        """Ranks exchange their gradients once, with the last piece."""
+        if self._ranks == 1:
+            loss.backward()
+            return
+        strategy = cast(DDPStrategy, self.trainer.strategy)
+        with nullcontext() if is_last else strategy.block_backward_sync():
+            # Shares are of the whole batch, and DDP takes the mean over the ranks.
+            self.manual_backward(loss * self._ranks)
 
     def autocast(self) -> AbstractContextManager[object]:
         """For the network's pass alone: SSIM and its kin go wrong in half precision."""
@@ -219,8 +222,3 @@ class TrainingMethod(LightningModule):
         self._resumed_optimizers = state["optimizers"]
         self._crops = [state["crops"].get(source, 0) for source in self.sources]
         self.steps_done = state["step"]
-
-
-def _scaled(loss: Tensor, factor: float) -> Tensor:
-    """A factor of 1 is the usual case, and multiplying would launch a kernel in each direction."""
-    return loss if factor == 1 else loss * factor

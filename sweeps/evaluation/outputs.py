@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
+from data_shards.bit_depth import decode_photo
 from data_shards.errors import InputError
-from data_shards.images import Image, decode, shrink
+from data_shards.images import Image, shrink
 from data_shards.ingest.files import File, images_among, open_files
 from data_shards.ingest.matching import identity
 from data_shards.ingest.names import folded, stem
@@ -77,7 +78,7 @@ def _likeness(hazy: str, output: str) -> int:
 
 def _read(name: str, file: File, pair: Pair, scored_size: tuple[int, int]) -> Image:
     try:
-        image = decode(file.read())
+        image = decode_photo(file.read())
     except InputError as error:
         raise InputError(f"{name} is of no use, as {error}") from None
     if image.shape[:2] not in (scored_size, (pair.hazy.height, pair.hazy.width)):

@@ -17,7 +17,7 @@ from sweeps.execution.allocation import Allocation
 from sweeps.execution.caching import Decoding, cache_for_check, forecast_decoding
 from sweeps.execution.continuation import earlier_record
 from sweeps.execution.cost import estimate_seconds
-from sweeps.execution.gpus import hiding_unusable_driver, may_use_local_gpu
+from sweeps.execution.gpus import may_use_local_gpu
 from sweeps.execution.plan import Plan
 from sweeps.execution.preview import SourcePlan, draw_batches, source_plans
 from sweeps.record.entries import DetectionRecord
@@ -55,7 +55,7 @@ class Checked(BaseModel):
 
 
 def check_plan(plan: Plan, progress: Progress) -> Checked:
-    with using(plan.file.code), hiding_unusable_driver():
+    with using(plan.file.code):
         return _checked(plan, progress)
 
 

@@ -3,11 +3,9 @@
 import functools
 import os
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from cluster.environment import environment
 from cluster.machine import Node
 from data_shards.errors import InputError
 from lightning_modules.gpu_check import gpu_problem
@@ -26,20 +24,6 @@ def check_local_gpus(resources: Resources, cluster: Sequence[Node] | None) -> No
 def may_use_local_gpu(cluster: Sequence[Node] | None) -> bool:
     """False if the plan is for a cluster and this machine, such as a login node, has an unusable GPU."""
     return cluster is None or _has_no_gpu_problem()
-
-
-def hiding_unusable_driver() -> AbstractContextManager[None]:
-    """Hide the cards for the block if CUDA cannot start, so that training on the CPU works.
-
-    Lightning makes `torch.cuda.is_available()` merely count cards, and torch's optimizers start CUDA whenever
-    it is true, even for parameters on the CPU.
-    """
-    try:
-        if torch.cuda.device_count():
-            torch.cuda.init()
-    except RuntimeError:
-        return environment({"CUDA_VISIBLE_DEVICES": ""})
-    return nullcontext()
 
 
 def gpu_node_problem() -> str | None:

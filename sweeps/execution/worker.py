@@ -1,7 +1,6 @@
 """What a worker does with a job."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from cluster.tasks import Result
 from data_shards.own_code.code import using
@@ -18,15 +17,13 @@ def work(workplace: Workplace, job: str, send: Callable[[str], None]) -> Result:
     with collector_paused():
         from lightning_modules import ranks
         from lightning_modules.training import run_job
-        from sweeps.execution.gpus import hiding_unusable_driver
 
     def report(update: Update) -> None:
         if ranks.rank() == 0:
             send(update.model_dump_json())
 
     pulse = Pulse(lambda heartbeat: send(heartbeat.model_dump_json()), ranks.rank())
-    visible_cards = nullcontext() if workplace.gpu_share else hiding_unusable_driver()
-    with using(workplace.code), serial_opencv(), visible_cards:
+    with using(workplace.code), serial_opencv():
         outcome = run_job(Job.model_validate_json(job), workplace, report, pulse)
     # After an error on one rank, the others may be waiting for it.
     has_erred = outcome.status in CRASHED or outcome.is_environment_fault or outcome.lost_checkpoint

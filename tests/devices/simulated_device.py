@@ -27,6 +27,7 @@ waits = []
 _pinned = weakref.WeakSet()
 # gloo hands DDP its results as the CPU tensors inside ours. Those are device memory all the same.
 _reduced = weakref.WeakSet()
+_autocast = torch.library.Library("_", "IMPL", "AutocastPrivateUse1")
 _PLUMBING = re.compile(r"simulated_device|/torch/(_dynamo|_compile|_ops|utils|overrides)")
 _DATA_DEPENDENT = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _INDEXING = (
@@ -110,11 +111,13 @@ class _Operations(TorchDispatchMode):
         return _dispatch(operation, args, kwargs or {})
 
 
-class _Constructors(TorchFunctionMode):
-    """torch builds a tensor from Python values below the dispatcher, so this mode makes the copy visible."""
+class _Functions(TorchFunctionMode):
+    """Does autocast, and shows the copies that torch would make from Python values below the dispatcher."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if function in (torch.conv2d, torch.nn.functional.linear) and torch.is_autocast_enabled(NAME):
+            args = [each.bfloat16() if isinstance(each, torch.Tensor) else each for each in args]
         if function is torch.Tensor.new_tensor and isinstance(args[0], DeviceTensor):
             return torch.tensor(args[1], dtype=args[0].dtype).to(args[0].device)
         if function in (torch.tensor, torch.as_tensor) and str(kwargs.get("device")).startswith(NAME):
@@ -214,7 +217,8 @@ def install():
     _setup_privateuseone_for_python_backend(NAME, card)
     AcceleratorRegistry.register(NAME, _Accelerator)
     devices.GPU = NAME
+    _autocast.fallback(torch.library.fallthrough_kernel)
     # Lightning builds DDP on a CUDA stream whenever it gives DDP a device.
     torch.cuda.Stream, torch.cuda.stream = object, nullcontext
     _Operations().__enter__()
-    _Constructors().__enter__()
+    _Functions().__enter__()
