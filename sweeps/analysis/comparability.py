@@ -12,7 +12,7 @@ def common_header(records: Sequence[Record]) -> Header:
     """The first run's, less any extra metric or `role: test` source that the runs do not all share."""
     first = records[0].header
     for other in records[1:]:
-        if difference := next(_differences(first, other.header), None):
+        if difference := next(_differences(records[0], other), None):
             raise InputError(
                 f"{records[0].folder} and {other.folder} cannot be ranked together: {difference}. "
                 "List them one at a time, or put one's winner on the other's leaderboard with "
@@ -28,6 +28,7 @@ def common_header(records: Sequence[Record]) -> Header:
         name: source
         for name, source in first.sources.items()
         if all(name in each.sources and each.sources[name].checksum == source.checksum for each in headers)
+        and len({record.tiles.get(name) for record in records}) == 1
     }
     is_shared = all(each.protocol.detection == first.protocol.detection for each in headers)
     detection = first.protocol.detection if is_shared else None
@@ -35,7 +36,8 @@ def common_header(records: Sequence[Record]) -> Header:
     return first.model_copy(update={"sources": sources, "protocol": protocol})
 
 
-def _differences(one: Header, other: Header) -> Iterator[str]:
+def _differences(first: Record, second: Record) -> Iterator[str]:
+    one, other = first.header, second.header
     names, other_names = (sorted(training_sources(header)) for header in (one, other))
     if names != other_names:
         yield f"one is scored on {', '.join(names)} and the other on {', '.join(other_names)}"
@@ -43,6 +45,10 @@ def _differences(one: Header, other: Header) -> Iterator[str]:
         ours, theirs = one.sources[name], other.sources[name]
         if (ours.checksum, ours.images) != (theirs.checksum, theirs.images):
             yield f"the images or splits of {name} differ"
+        if first.tiles.get(name) != second.tiles.get(name):
+            sides = (each.tiles.get(name) for each in (first, second))
+            ways = [f"in tiles of {side} pixels" if side else "whole" for side in sides]
+            yield f"one scored the images of {name} {ways[0]}, and the other {ways[1]}"
     if _objective(one) != _objective(other):
         yield f"one's objective is {describe_objective(one)}, and the other's is {describe_objective(other)}"
     if one.protocol.resize != other.protocol.resize:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
-from lightning_modules.settings import ImageScores, Means, Options
+from lightning_modules.settings import ImageScores, Means, Options, Tiles, describe_size
 from sweeps.analysis.certainty import Gap
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up
@@ -99,7 +99,7 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     """With `split="test"`, scores are those that the record holds for test. The order stays the same."""
     header = common_header(records)
     ranked, others = line_up(records)
-    protocol, behind = describe_protocol(header), gaps(header, ranked)
+    protocol, behind = describe_protocol(header, records[0].tiles), gaps(header, ranked)
     rows = [_row(header, each, protocol) for each in (*ranked, *others)]
     _place(header, rows[: len(ranked)], behind)
     hazy = [header.hazy]
@@ -124,14 +124,13 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     )
 
 
-def describe_protocol(header: Header) -> str:
+def describe_protocol(header: Header, tiles: Tiles) -> str:
     conventions = "; ".join(
         f"{name}: {metric.convention}" for name, metric in header.protocol.metrics.items()
     )
     if header.protocol.detection:
         conventions += f"; detection: {header.protocol.detection.convention}"
-    size = f"shrunk to {header.protocol.resize} pixels" if header.protocol.resize else "at full size"
-    return f"whole images {size}; {conventions}"
+    return f"{describe_size(header.protocol.resize, tiles)}; {conventions}"
 
 
 def _row(header: Header, contender: Contender, protocol: str) -> Row:

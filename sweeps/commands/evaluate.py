@@ -122,7 +122,12 @@ def _on_pairs(
     notes = _cautions(found, readers, resize or None, ranked=add is not None) if found else []
     about: dict[str, Any] = {}
     if found:
-        scored, about = score_model(found, readers, metrics, progress)
+        scored, about = score_model(found, readers, metrics, progress, run.tiles if run else {})
+        if run and add is not None and scored.tiles != run.tiles:
+            raise InputError(
+                f"this model needs smaller tiles here than {run.folder} was scored in, so its row would not "
+                "be comparable. Add it on a machine with more memory."
+            )
     else:
         scored, shrunk = score_outputs(Path(model), readers, metrics, progress)
         if shrunk:

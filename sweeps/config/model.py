@@ -235,7 +235,7 @@ class Resources(Strict):
     concurrent_trials: PositiveInt | None = None
     """By default as many as the devices and the memory allow."""
     loader_workers: NonNegativeInt | None = None
-    """Processes that prepare batches for one trial. By default none on the CPU, and up to 4 on a GPU."""
+    """Processes that prepare batches for one trial. By default up to 4 on a GPU if images are not cached."""
     checkpoint_seconds: PositiveFloat = 300
     """Time between checkpoints, which is the most that a kill can cost."""
     compile: bool = False

@@ -1,5 +1,7 @@
 """What is to be trained: the search's proposals, then the finalists' fresh seeds, then their test scores."""
 
+from collections.abc import Iterable
+
 from lightning_modules.settings import Job
 from sweeps.config.configuration import Configuration
 from sweeps.execution.plan import Plan
@@ -72,9 +74,13 @@ class Agenda:
 
     def train_again(self, job: str) -> None:
         """Reopen the trials that need this job, whose checkpoint is damaged or missing."""
-        record = self._record
         self._writer.append(Lost(job=job))
-        for trial in record.users[job]:
+        self.reopen(self._record.users[job])
+
+    def reopen(self, trials: Iterable[Queued]) -> None:
+        """Take up again those of these trials that the record no longer counts as ended."""
+        record = self._record
+        for trial in trials:
             if record.trial_status(trial) in OPEN:
                 self.open[trial.key] = trial
                 self.ended.discard(trial.key)

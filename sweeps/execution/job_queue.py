@@ -87,6 +87,7 @@ class JobQueue:
         job = self._within_budget(self._agenda.next_job(trial))
         if job is None:
             return None
+        job.tiles = self._record.tiles
         start = Update(step=job.earlier_steps + job.first_step)
         steps = 0 if trial.role == "test" else trial.ends[-1]
         silence = Silence(self._record.stalls[job.id])
@@ -229,8 +230,14 @@ class JobQueue:
 
     def _end(self, job: str, outcome: Outcome) -> None:
         is_stalled = self._running[job].stall is not None
+        tiles = self._record.tiles
         self._writer.append(Ended(job=job, time=time.time(), outcome=outcome, stalled=is_stalled))
         running = self._running.pop(job)
+        if self._record.tiles != tiles:
+            told = "%s: images of %s do not fit in memory whole. Every trial now scores them in tiles."
+            logger.warning(told, running.title, ", ".join(self._record.tiles))
+            trials = (trial for row in self._record.trials.values() for trial in row.values())
+            self._agenda.reopen(trial for trial in trials if trial.key in self._agenda.ended)
         # Several jobs may miss one parent's checkpoint, which only the first has to report.
         if (lost := outcome.lost_checkpoint) and (lost == job or lost in self._record.outcomes):
             self._train_again(lost, running.title)

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from data_shards.errors import InputError
-from lightning_modules.settings import Outcome, Update
+from lightning_modules.settings import Outcome, Tiles, Update
 from sweeps.record import entries
 from sweeps.record.entries import ENTRY, Entry, Header, Queued
 
@@ -74,6 +74,8 @@ class Record:
         self.taken: Counter[str] = Counter()
         self.discarded: set[str] = set()
         """Jobs whose checkpoints have been deleted."""
+        self.tiles: Tiles = {}
+        """The smallest tiles that any trial needed for each source. All trials are scored in these."""
         self.spent = Spent()
         self.complete = False
         """Whether no job is left. Some may have crashed: see `crashed`."""
@@ -107,6 +109,7 @@ class Record:
                     self.stalls[entry.job] += 1
                 if entry.outcome.status != "paused":
                     self.outcomes[entry.job] = entry.outcome
+                    self._keep_tiles_alike(entry.job)
             case entries.Judged() if entry.number in self.rows:
                 self.judged[entry.step][entry.number] = entry
             case entries.Finalists() if all(number in self.rows for number in entry.numbers):
@@ -121,6 +124,29 @@ class Record:
             case entries.Completed():
                 self.complete = entry.entries in (None, self.entries)
         self.entries += 1
+
+    def _keep_tiles_alike(self, ended: str) -> None:
+        """Drop the final scores that were not computed in the run's tiles.
+
+        Their trials then wait again, and their jobs repeat only the scoring, from their checkpoints.
+        """
+        if not self._can_be_rescored(ended):
+            return
+        before, needed = self.tiles, self.outcomes[ended].tiles
+        self.tiles = before | {source: min(side, before.get(source, side)) for source, side in needed.items()}
+        for job in [ended] if self.tiles == before else list(self.outcomes):
+            if self._can_be_rescored(job) and self.outcomes[job].tiles != self.tiles:
+                del self.outcomes[job]
+
+    def _can_be_rescored(self, job: str) -> bool:
+        """Whether it has the final validation scores of a trial of this run, and still has its checkpoint."""
+        is_final = any(
+            trial.role != "test"
+            and trial.jobs[-1] == job
+            and self.rows[trial.number].configuration.origin != "external"
+            for trial in self.users[job]
+        )
+        return is_final and self.outcomes[job].status == "finished" and job not in self.discarded
 
     def _launch(self, launch: entries.Launched) -> None:
         self.launches.append(launch)

@@ -39,7 +39,7 @@ def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress:
 
 
 def _score(writer: RecordWriter, job: Job, workplace: Workplace, label: str) -> None:
-    outcome = run_job(job, workplace, lambda _: None)
+    outcome = run_job(job.model_copy(update={"tiles": writer.record.tiles}), workplace, lambda _: None)
     if outcome.status == "finished":
         writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
     else:

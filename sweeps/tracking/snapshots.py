@@ -61,7 +61,7 @@ def trial_snapshot(record: Record, trial: Queued) -> Snapshot:
             "seed": trial.seed,
             "params": row.configuration.params,
             **row.configuration.settings.model_dump(mode="json"),
-            "protocol": describe_protocol(header),
+            "protocol": describe_protocol(header, record.tiles),
         },
         history=history,
         summary=summary,
