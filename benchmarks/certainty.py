@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_modules.settings import Outcome
+from lightning_modules.jobs.schema import Outcome
 from sweeps.analysis.leaderboard import rank
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Objective, Search

@@ -19,7 +19,7 @@ import numpy as np
 
 import sweeps
 from benchmarks.measuring import HAZESWEEP, enlarge, python, write_sweep
-from cluster.environment import environment
+from cluster.common.environment import environment
 
 
 def work(scale: int) -> dict[str, Callable[[], object]]:
@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     data = parser.parse_args().data.resolve()
-    importlib.import_module("sweeps.execution.driver")  # So that no function pays for torch.
+    importlib.import_module("sweeps.scheduling.driver")  # So that no function pays for torch.
 
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (measure(data, Path(scratch, str(scale)), scale) for scale in (1, 10))

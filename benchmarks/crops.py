@@ -23,13 +23,13 @@ import PIL.Image
 import webdataset
 
 from benchmarks.measuring import enlarge
-from data_shards.cache import ImageCache
-from data_shards.images import Image
+from data_shards.common.workers import serial_opencv
+from data_shards.images.decoding import Image
 from data_shards.ingest.sharding import write_shards
-from data_shards.manifest import read_manifest
-from data_shards.pairs import PairReader, decoded_bytes
-from data_shards.stream import MixedStream
-from data_shards.workers import serial_opencv
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.manifest import read_manifest
+from data_shards.storage.pairs import PairReader, decoded_bytes
+from data_shards.stream.mixed_stream import MixedStream
 
 CROP = 240
 BATCH = 8

@@ -14,15 +14,15 @@ from skimage.metrics import peak_signal_noise_ratio
 
 import sweeps
 from benchmarks.measuring import HAZESWEEP, python, write_sweep
-from data_shards.images import Image, decode, encode_png
+from data_shards.images.decoding import Image, decode, encode_png
 from data_shards.ingest.files import images_among
-from lightning_modules.checkpoints import exported_checkpoint
 from lightning_modules.deployment.inference import Restorer
 from lightning_modules.deployment.onnx_graph import checked_graph
-from lightning_modules.devices import best_device
-from lightning_modules.models import build_model, resolve_model
+from lightning_modules.hardware.devices import best_device
 from lightning_modules.networks import NETWORKS
-from lightning_modules.scoring import as_tensor
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.scoring.sources import as_tensor
+from lightning_modules.weights.checkpoints import exported_checkpoint
 from sweeps.evaluation.lookup import find_model
 
 

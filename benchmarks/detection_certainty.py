@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.certainty import header_for
 from data_shards.detection.photos import Box, Photo
 from lightning_modules.detection.matching import Matches
-from lightning_modules.detection.task import DETECTION, DETECTION_METRICS, deal
+from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS, deal
 from sweeps.analysis.certainty import gaps_to_first
 from sweeps.config.model import Objective
 from sweeps.record.entries import DetectionRecord

@@ -23,10 +23,10 @@ import psutil
 
 from benchmarks.throughput import tiny_sweep
 from sweeps.analysis.leaderboard import rank
-from sweeps.execution.pausing import EXIT_STATUS
 from sweeps.record.entries import Ended, Started
 from sweeps.record.record import RecordReader, read_record
 from sweeps.record.writer import live_steps
+from sweeps.scheduling.pausing import EXIT_STATUS
 
 VICTIMS = ("worker", "driver", "worker", "everything", "worker", "warning", "any of Ray's actors")
 # As `ps` shows them: Tune's worker, a rank, and the two that look after the ranks.

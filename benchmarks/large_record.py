@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import HAZESWEEP, python
-from lightning_modules.settings import ImageScores, Outcome, StageSettings, Update, mean_scores
+from lightning_modules.jobs.schema import ImageScores, Outcome, StageSettings, Update, mean_scores
+from sweeps.common.paths import HEADER_NAME, LOG_NAME
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Objective
 from sweeps.config.simplex import Floats
 from sweeps.record import entries
-from sweeps.record.record import HEADER_NAME, LOG_NAME
 
 SOURCES = ("sots", "nh_haze", "dense_haze")
 IMAGES = 20

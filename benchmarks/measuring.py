@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from data_shards.cache import ImageCache
 from data_shards.ingest.sharding import write_shards
-from data_shards.pairs import PairReader
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.pairs import PairReader
 
 HAZESWEEP = ("-m", "sweeps")
 # Linux counts a parent's memory towards its child's peak, so a small process does the starting.

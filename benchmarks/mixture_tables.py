@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.measuring import write_sweep
-from data_shards.progress import silent
+from data_shards.common.progress import silent
 from sweeps.analysis.response import shares_of
 from sweeps.config.simplex import MixtureRegion
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.driver import carry_out, in_this_process
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
+from sweeps.scheduling.driver import carry_out, in_this_process
 from sweeps.search.branches import branch, design
 from sweeps.search.grid import Listed
 

@@ -18,7 +18,7 @@ from benchmarks.mixture_tables import NETWORKS, SEEDS, Table, train_table
 from sweeps.analysis.response import Response
 from sweeps.config.configuration import BRANCH_SHARE
 from sweeps.config.model import Search
-from sweeps.search.finalists import MOST_FINALISTS
+from sweeps.search.finalists import MAX_FINALISTS
 from sweeps.search.mixture import BASELINES
 
 OBJECTIVES = 100
@@ -114,7 +114,7 @@ def main() -> None:
     )
     cost, confirming = (
         BRANCH_SHARE + len(table.design) * (1 - BRANCH_SHARE),
-        MOST_FINALISTS * Search().confirm,
+        MAX_FINALISTS * Search().confirm,
     )
     methods = [
         ("Branches and fit", cost, 1 + len(BASELINES) + confirming, by_branches),

@@ -14,9 +14,9 @@ import litdata
 import lmdb
 import numpy as np
 
-from data_shards.images import Image, encode_png
-from data_shards.pairs import PairReader
-from data_shards.window import orient
+from data_shards.images.decoding import Image, encode_png
+from data_shards.storage.pairs import PairReader
+from data_shards.stream.window import orient
 
 PATCH = 480
 STRIDE = 240

@@ -18,9 +18,9 @@ import cv2
 import numpy as np
 import PIL.Image
 
+from data_shards.common.workers import in_parallel, thread_count
 from data_shards.ingest.sharding import write_shards
-from data_shards.synthetic import add_haze
-from data_shards.workers import in_parallel, thread_count
+from data_shards.ingest.synthetic import add_haze
 
 
 def write_pair(root: Path, pairs: int, side: int, number: int) -> None:

@@ -18,8 +18,8 @@ import PIL.Image
 import psutil
 
 from benchmarks.measuring import write_sweep
-from cluster.local import local_ray
-from cluster.tasks import Result
+from cluster.common.tasks import Result
+from cluster.ray.local import local_ray
 
 
 def tiny_sweep(folder: Path, trial: dict, **sections: dict) -> Path:
@@ -53,10 +53,10 @@ def stand_in(seconds: float, scores: dict, job: str, send) -> Result:
 
 
 def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
-    from data_shards.progress import silent
+    from data_shards.common.progress import silent
     from sweeps.config.sweep_file import SweepFile
-    from sweeps.execution.driver import carry_out
-    from sweeps.execution.plan import make_plan
+    from sweeps.planning.plan import make_plan
+    from sweeps.scheduling.driver import carry_out
 
     plan = make_plan(SweepFile(tiny_sweep(folder, {}, space=_rates(trials))), folder / "run", silent)
     plan = replace(plan, allocation=replace(plan.allocation, slots=workers))
@@ -64,7 +64,7 @@ def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
 
     def pool(plan, queue, _):
         with local_ray(workers, 0) as scratch:
-            from cluster.tune_pool import run_with_tune
+            from cluster.ray.tune_pool import run_with_tune
 
             run_with_tune(queue, partial(stand_in, seconds, scores), workers, {"cpu": 1}, scratch)
 

@@ -20,9 +20,9 @@ import torch
 
 import sweeps
 from benchmarks.measuring import write_sweep
-from data_shards.stream import MixedStream
-from lightning_modules.devices import best_device
-from lightning_modules.models import build_model
+from data_shards.stream.mixed_stream import MixedStream
+from lightning_modules.hardware.devices import best_device
+from lightning_modules.networks.building import build_model
 
 CROP = 240
 SSIM_WEIGHT = 0.2

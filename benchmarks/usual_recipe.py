@@ -8,8 +8,8 @@ import random
 import time
 from pathlib import Path
 
-from cluster.environment import environment
-from cluster.local import local_ray
+from cluster.common.environment import environment
+from cluster.ray.local import local_ray
 
 
 def lightning_module(config):

@@ -13,7 +13,7 @@ from pathlib import Path
 import sweeps
 from benchmarks.measuring import HAZESWEEP, enlarge, python, write_sweep
 from data_shards.ingest.options import ShardOptions
-from data_shards.manifest import read_manifest
+from data_shards.storage.manifest import read_manifest
 
 TRIAL = {"crop": 64, "batch": 8, "steps": 200}
 RECIPES = {"reuse_actors": ["--reuse-actors"], "stock": []}

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from data_shards.batch import Batch
-from data_shards.images import Image
-from lightning_modules import ranks
-from lightning_modules.devices import to_device
+from data_shards.images.decoding import Image
+from data_shards.stream.batch import Batch
+from lightning_modules.distributed import ranks
+from lightning_modules.hardware.devices import to_device
 
 
 class Pairs(NamedTuple):

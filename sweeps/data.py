@@ -12,17 +12,17 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from data_shards.augment.policies import DEFAULT_POLICY
+from data_shards.common.plugins.code import using
+from data_shards.common.progress import silent
 from data_shards.errors import FieldPath, InputError, inside
-from data_shards.images import Image
-from data_shards.own_code.code import using
-from data_shards.pairs import PairReader
-from data_shards.progress import silent
-from data_shards.stream import MixedStream
-from lightning_modules.settings import Options
+from data_shards.images.decoding import Image
+from data_shards.storage.pairs import PairReader
+from data_shards.stream.mixed_stream import MixedStream
+from lightning_modules.jobs.schema import Options
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.resolver import source_policies
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.sources import check_sources_exist, open_sources
+from sweeps.planning.sources import check_sources_exist, open_sources
 
 Sources = Mapping[str, str | os.PathLike[str] | Options]
 Mixture = str | Sequence[float] | Options

@@ -79,7 +79,8 @@ def sweep_file(tmp_path, tiny_sources, monkeypatch):
 @pytest.fixture
 def inline(monkeypatch):
     """Makes `sweeps.run` do its jobs in this process, one at a time, without the wait for Ray."""
-    from sweeps.execution import allocation, driver
+    from sweeps.planning import allocation
+    from sweeps.scheduling import driver
 
     monkeypatch.setattr(driver, "on_local_ray", driver.in_this_process)
     monkeypatch.setattr(allocation, "usable_cpus", lambda: 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from data_shards.ingest.options import Haze
-from sweeps.cli.output import setting
+from sweeps.common.text import setting
 from sweeps.config import model
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from data_shards.augment import OPERATIONS
 from data_shards.augment.operation import OtherCrop, Photometric
-from data_shards.images import Image
+from data_shards.images.decoding import Image
 
 Strength = Annotated[float, Field(gt=0, lt=1)]
 

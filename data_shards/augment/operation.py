@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from data_shards.images import Image
+from data_shards.images.decoding import Image
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Floats = NDArray[np.float64]

@@ -8,19 +8,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from data_shards.bit_depth import decode_photo
+from data_shards.common.progress import Progress
+from data_shards.common.workers import thread_count
 from data_shards.detection.coco import read_coco
 from data_shards.detection.photos import Annotation, Photo
 from data_shards.detection.voc import read_voc
 from data_shards.errors import InputError
-from data_shards.images import Image
+from data_shards.images.bit_depth import decode_photo
+from data_shards.images.decoding import Image
 from data_shards.ingest.files import MAX_FILE_BYTES, File, Files, images_among, open_files, suffix
 from data_shards.ingest.names import folded
-from data_shards.overlap import perceptual_hash, thumbnail
-from data_shards.progress import Progress
-from data_shards.workers import thread_count
+from data_shards.storage.overlap import perceptual_hash, thumbnail
 
-MOST_NAMED = 20
+MAX_NAMED = 20
 
 
 def is_detection_set(path: Path) -> bool:
@@ -58,9 +58,9 @@ def read_photos(path: Path, progress: Progress) -> tuple[list[Photo], list[str]]
             finally:
                 pool.shutdown(cancel_futures=True)
     if problems:
-        more = [f"  and {len(problems) - MOST_NAMED:,} more"] * (len(problems) > MOST_NAMED)
+        more = [f"  and {len(problems) - MAX_NAMED:,} more"] * (len(problems) > MAX_NAMED)
         heading = f"{path} has {len(problems):,} fault(s) as a detection set. Correct or remove these:"
-        raise InputError("\n".join([heading, *problems[:MOST_NAMED], *more]))
+        raise InputError("\n".join([heading, *problems[:MAX_NAMED], *more]))
     spare = len(images_among(files)) - len(photos)
     return photos, [f"{spare:,} image(s) have no annotation, and are left out."] * bool(spare)
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from data_shards.detection.photos import Photo, Scene
 from data_shards.errors import InputError
-from data_shards.overlap import same_photos
+from data_shards.storage.overlap import same_photos
 
-MOST_VAL, MOST_TEST = 200, 1000
+MAX_VAL, MAX_TEST = 200, 1000
 """Scenes, by default. The detector runs on the validation photos in every trial."""
 
 
@@ -28,9 +28,9 @@ def group_scenes(photos: Sequence[Photo]) -> list[Scene]:
 def split_scenes(scenes: list[Scene], val: int | None, test: int | None) -> dict[str, list[Scene]]:
     """Test scenes come from the far end, so that raising `val` takes them last."""
     if val is None:
-        val = min(MOST_VAL, max(1, (len(scenes) + 1) // 2 if test is None else len(scenes) - test))
+        val = min(MAX_VAL, max(1, (len(scenes) + 1) // 2 if test is None else len(scenes) - test))
     if val + (test or 0) > len(scenes):
         raise InputError(f"the set has only {len(scenes):,} scene(s). Lower `val` or `test`.")
     if test is None:
-        test = min(MOST_TEST, len(scenes) - val)
+        test = min(MAX_TEST, len(scenes) - val)
     return {"val": scenes[:val], "test": scenes[len(scenes) - test :]}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_shards.bit_depth import UNIT_RANGE, describe_depth, nearly_black, shared_depth, to_8_bits
 from data_shards.errors import InputError
-from data_shards.images import decode, decode_deep, encode_png
+from data_shards.images.bit_depth import UNIT_RANGE, describe_depth, nearly_black, shared_depth, to_8_bits
+from data_shards.images.decoding import decode, decode_deep, encode_png
 from data_shards.ingest.files import File, Files
 from data_shards.ingest.names import some
 

@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from data_shards.common.progress import Progress, silent
+from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError, inside
-from data_shards.images import SUFFIXES
+from data_shards.images.decoding import SUFFIXES
 from data_shards.ingest.files import Files, file_at, images_among, open_files, suffix
 from data_shards.ingest.layout import Layout
 from data_shards.ingest.names import some
@@ -16,9 +18,7 @@ from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.pairing import find_pairs
 from data_shards.ingest.photos import add_hazy_side
 from data_shards.ingest.tables import apply_splits, read_pairs
-from data_shards.manifest import FORMAT_VERSION, Manifest
-from data_shards.progress import Progress, silent
-from data_shards.workers import in_parallel
+from data_shards.storage.manifest import FORMAT_VERSION, Manifest
 
 
 @dataclass

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
-from data_shards.manifest import MANIFEST_NAME, SPLITS, Manifest, read_manifest
+from data_shards.storage.manifest import MANIFEST_NAME, SPLITS, Manifest, read_manifest
 
 _LOCK = ".hazesweep.lock"
 _STAGE = ".hazesweep-unfinished"

@@ -10,18 +10,18 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from data_shards.bit_depth import bits_used
+from data_shards.common.progress import Progress
+from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError
-from data_shards.images import Image, centre_crop, decode, decode_deep
+from data_shards.images.bit_depth import bits_used
+from data_shards.images.decoding import Image, centre_crop, decode, decode_deep
 from data_shards.ingest.conversion import DeepFile, convert
 from data_shards.ingest.files import Files
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.likeness import Small
 from data_shards.ingest.names import some
 from data_shards.ingest.pictures import UNRELATED_BITS, looks_like_map
-from data_shards.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
-from data_shards.progress import Progress
-from data_shards.workers import in_parallel
+from data_shards.storage.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
 
 WIDEST_BORDER = 16
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data_shards.errors import InputError
-from data_shards.images import SUFFIXES
+from data_shards.images.decoding import SUFFIXES
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ARCHIVE_BYTES = 512 * 2**30

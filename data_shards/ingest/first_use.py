@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
+from data_shards.common.files import replacing
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.files import replacing
 from data_shards.ingest.dataset import Dataset, open_dataset
 from data_shards.ingest.destination import clear_abandoned, holds_shards, locked
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.sharding import plan_pairs, shard_dataset
-from data_shards.manifest import read_manifest
-from data_shards.progress import Progress, silent
+from data_shards.storage.manifest import read_manifest
 
 
 class Recorded(Protocol):

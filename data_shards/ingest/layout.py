@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from data_shards.manifest import Split
+from data_shards.storage.manifest import Split
 
 
 class Candidate(NamedTuple):

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.overlap import Thumbnail
+from data_shards.storage.overlap import Thumbnail
 
 Small = NDArray[np.uint8]
 """A thumbnail in a quarter of the memory."""

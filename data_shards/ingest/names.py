@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
-from data_shards.manifest import Split
+from data_shards.storage.manifest import Split
 
 Side = Literal["hazy", "clear", "depth", "other"]
 Words = tuple[str, ...]

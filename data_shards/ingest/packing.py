@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from data_shards.common.progress import Progress
+from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError
 from data_shards.ingest.examination import Facts, SoundPair
 from data_shards.ingest.files import Files, suffix
-from data_shards.manifest import SPLITS, Pair, ShardFile, Split, StoredImage
-from data_shards.progress import Progress
-from data_shards.workers import in_parallel
+from data_shards.storage.manifest import SPLITS, Pair, ShardFile, Split, StoredImage
 
 SHARD_BYTES = 128 * 2**20
 UNFINISHED = ".unfinished"

@@ -13,7 +13,7 @@ from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, spl
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.readings import Judge, find_series
 from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
-from data_shards.manifest import SPLITS, Split
+from data_shards.storage.manifest import SPLITS, Split
 
 
 def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False) -> Layout:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from data_shards.errors import InputError
-from data_shards.images import decode, decode_depth, encode_png
+from data_shards.images.decoding import decode, decode_depth, encode_png
 from data_shards.ingest.files import File, Files, images_among, suffix
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.matching import Matches, match, matched
@@ -16,7 +16,7 @@ from data_shards.ingest.names import shared_folder, side_of, some, stem
 from data_shards.ingest.options import Density, Haze, ShardOptions
 from data_shards.ingest.pairing import groups, named_split
 from data_shards.ingest.sides import describe, find_sides
-from data_shards.synthetic import Field, add_haze
+from data_shards.ingest.synthetic import Field, add_haze
 
 
 def add_hazy_side(files: Files, haze: Haze, options: ShardOptions, by_words_alone: bool = False) -> Layout:

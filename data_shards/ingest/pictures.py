@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_shards.bit_depth import bits_used, to_8_bits
-from data_shards.images import Image, decode, decode_deep
-from data_shards.overlap import perceptual_hash, thumbnail
+from data_shards.images.bit_depth import bits_used, to_8_bits
+from data_shards.images.decoding import Image, decode, decode_deep
+from data_shards.storage.overlap import perceptual_hash, thumbnail
 
 UNRELATED_BITS = 104
 """Two different scenes differ in about 128 bits of their hashes, give or take 8."""

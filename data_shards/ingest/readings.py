@@ -17,7 +17,7 @@ from data_shards.ingest.matching import Matches, identity, match, matched, readi
 from data_shards.ingest.names import NOT_PHOTO_WORDS, Words, split_word, stem, words
 from data_shards.ingest.pictures import UNRELATED_BITS, Glance, glance
 from data_shards.ingest.sides import by_folder
-from data_shards.overlap import hash_distance
+from data_shards.storage.overlap import hash_distance
 
 Reading = dict[str, str]
 """One clear file for each hazy file that has one."""

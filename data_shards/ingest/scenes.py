@@ -16,7 +16,7 @@ from data_shards.ingest.examination import SoundPair
 from data_shards.ingest.grouping import FRAME_WORDS, TILE_WORDS, groupings, in_order
 from data_shards.ingest.names import some, stem, words
 from data_shards.ingest.sides import by_folder
-from data_shards.overlap import hash_distance, same_photos
+from data_shards.storage.overlap import hash_distance, same_photos
 
 _NEXT_FRAME_BITS = 92  # Between the same photo's 32 and a different scene's 128.
 _MIN_SEAMS = 4

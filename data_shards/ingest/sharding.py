@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from data_shards.ingest.dataset import Dataset, open_dataset
 from data_shards.ingest.destination import finished_shards, other_shards, require_space, settle, write_once
@@ -12,10 +13,9 @@ from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.packing import Sample, pack
 from data_shards.ingest.scenes import find_scenes
 from data_shards.ingest.splits import assign_splits
-from data_shards.manifest import Manifest, pairs_checksum
-from data_shards.progress import Progress, silent
+from data_shards.storage.manifest import Manifest, pairs_checksum
 
-_MOST_LISTED = 200
+_MAX_LISTED = 200
 _BYTES_BESIDE_A_PAIR = 4096  # Tar headers, padding and the manifest's entry.
 
 
@@ -95,7 +95,7 @@ def _listing(problems: dict[str, str]) -> str:
     """Rare kinds of problem come first, so that a flood of one kind hides no other."""
     frequency = Counter(problems.values())
     paths = sorted(problems, key=lambda path: (frequency[problems[path]], path))
-    lines = [f"{path}: {problems[path]}" for path in paths[:_MOST_LISTED]]
-    if len(paths) > _MOST_LISTED:
-        lines.append(f"and {len(paths) - _MOST_LISTED} more")
+    lines = [f"{path}: {problems[path]}" for path in paths[:_MAX_LISTED]]
+    if len(paths) > _MAX_LISTED:
+        lines.append(f"and {len(paths) - _MAX_LISTED} more")
     return "".join(f"\n  {line}" for line in lines)

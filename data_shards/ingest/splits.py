@@ -13,10 +13,10 @@ from data_shards.ingest.matching import identity
 from data_shards.ingest.names import some, stem, words
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.scenes import Scenes
-from data_shards.manifest import SPLITS, Split
+from data_shards.storage.manifest import SPLITS, Split
 
 DEFAULT_SHARE = 0.1
-MOST_SCENES: dict[Split, int] = {"test": 200, "val": 50}
+MAX_SCENES: dict[Split, int] = {"test": 200, "val": 50}
 """By default. Validation is scored in every trial, so it is kept the smaller."""
 _MAX_STRAY_PAIRS = 5
 
@@ -109,7 +109,7 @@ def _lot(scene: str) -> bytes:
 
 def _scene_count(split: Split, size: float | None, pool: int, free: int) -> int:
     if size is None:
-        return min(max(1, round(DEFAULT_SHARE * pool)), MOST_SCENES[split], max(0, free - 1))
+        return min(max(1, round(DEFAULT_SHARE * pool)), MAX_SCENES[split], max(0, free - 1))
     count = size if isinstance(size, int) else max(round(size * pool), int(size > 0))
     if count and count >= free:
         raise InputError(

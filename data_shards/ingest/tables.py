@@ -4,13 +4,13 @@ import posixpath
 from collections import defaultdict
 from pathlib import Path
 
-from data_shards.csv_rows import read_rows
+from data_shards.common.csv_rows import read_rows
 from data_shards.errors import InputError, unknown
 from data_shards.ingest.files import images_among
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.names import SIDE_WORDS, folded, shared_folder, side_of, some, split_word, words
 from data_shards.ingest.pairing import named_split
-from data_shards.manifest import SPLITS, Split
+from data_shards.storage.manifest import SPLITS, Split
 
 _PATH_WORDS = {"path", "file", "name", "filename", "filepath", "image", "img", "photo"}
 

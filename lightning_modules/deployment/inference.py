@@ -6,18 +6,18 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.images import Image
-from data_shards.progress import Progress, silent
-from lightning_modules.chain import Chain
+from data_shards.images.decoding import Image
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.deployment.memory import Budget
-from lightning_modules.deployment.tiling import SMALLEST_TILE, in_tiles
-from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.hardware.devices import best_device, is_out_of_memory
+from lightning_modules.networks.chain import Chain
 from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import CLASSES, Routed
-from lightning_modules.scoring import as_tensor, evaluating
+from lightning_modules.scoring.sources import as_tensor, evaluating
 from lightning_modules.tensors import to_image
+from lightning_modules.tiling.memory import Budget
+from lightning_modules.tiling.tiles import SMALLEST_TILE, in_tiles
 
 
 @dataclass

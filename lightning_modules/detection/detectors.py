@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from data_shards.common.extras import require_extra
 from data_shards.detection.photos import Box
 from data_shards.errors import InputError, first_line
-from data_shards.extras import require_extra
-from data_shards.images import Image
+from data_shards.images.decoding import Image
 
 EXTRA_PACKAGES = ("pycocotools", "transformers")
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

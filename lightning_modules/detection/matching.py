@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from data_shards.detection.photos import Box
-from lightning_modules.detection.task import DETECTION_METRICS, Group
+from lightning_modules.jobs.detection_task import DETECTION_METRICS, Group
 
-MOST_BOXES = 100
+MAX_BOXES = 100
 """Of one class in one photo, as in COCO."""
 
 
@@ -35,7 +35,7 @@ class Matches:
         self._classes = sorted({box.name for side in sides for boxes in side for box in boxes})
         with redirect_stdout(io.StringIO()):
             self._coco = COCOeval(*(_as_coco(side, self._classes) for side in sides), iouType="bbox")
-            self._coco.params.areaRng, self._coco.params.maxDets = [[0, np.inf]], [MOST_BOXES]
+            self._coco.params.areaRng, self._coco.params.maxDets = [[0, np.inf]], [MAX_BOXES]
             self._coco.evaluate()
         self._matches = self._coco.evalImgs
         self._counts = np.zeros((len(photos), 3), int)

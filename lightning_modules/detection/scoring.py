@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import torch
 
+from data_shards.common.progress import Progress, silent
 from data_shards.detection.photos import Box, Photo
 from data_shards.detection.reading import load_photo
 from data_shards.errors import InputError
-from data_shards.images import Image, shrink
+from data_shards.images.decoding import Image, shrink
 from data_shards.ingest.files import open_files
-from data_shards.pairs import shrunk_size
-from data_shards.progress import Progress, silent
-from lightning_modules import ranks
+from data_shards.storage.pairs import shrunk_size
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.detection.detectors import load_detector
 from lightning_modules.detection.matching import Matches
-from lightning_modules.detection.task import DETECTION, DetectionTask
-from lightning_modules.scoring import DECIMALS, DivergedError, PausedError, as_tensor, evaluating
-from lightning_modules.settings import ImageScores
+from lightning_modules.distributed import ranks
+from lightning_modules.jobs.detection_task import DETECTION, DetectionTask
+from lightning_modules.jobs.schema import ImageScores
+from lightning_modules.scoring.sources import DECIMALS, DivergedError, PausedError, as_tensor, evaluating
 from lightning_modules.tensors import to_image
 
 

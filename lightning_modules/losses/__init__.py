@@ -1,6 +1,6 @@
 """Training losses, built by name."""
 
-from data_shards.registry import Registry
+from data_shards.common.registry import Registry
 from lightning_modules.losses.base import Loss
 
 LOSSES: Registry[Loss] = Registry("loss", __name__)

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from lightning_modules.backbones import DEFAULT_BACKBONE, frozen_features
 from lightning_modules.losses import LOSSES
+from lightning_modules.losses.backbones import DEFAULT_BACKBONE, frozen_features
 from lightning_modules.losses.base import Comparison, Loss
 
 Stages = Annotated[int, Field(ge=1, le=5)]

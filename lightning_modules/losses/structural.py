@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_modules.layers.similarity import WINDOW, similarity
 from lightning_modules.losses import LOSSES
 from lightning_modules.losses.base import Comparison, Loss
-from lightning_modules.similarity import WINDOW, similarity
 
 _SCALE_EXPONENTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 _SMALLEST_BASE = 0.01

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat
 
+from data_shards.common.validation import validated
 from data_shards.errors import InputError, inside
-from data_shards.validation import validated
 from lightning_modules.losses import LOSSES
 
 

@@ -1,6 +1,6 @@
 """One small LightningModule per way of training."""
 
-from data_shards.registry import Registry
+from data_shards.common.registry import Registry
 from lightning_modules.methods.base import TrainingMethod
 
 METHODS: Registry[TrainingMethod] = Registry("training method", __name__)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
-from lightning_modules.schedules import build_optimizer
+from lightning_modules.methods.schedules import build_optimizer
 from lightning_modules.tensors import Pairs
 
 OPPOSITE = {"hazy": "clear", "clear": "hazy"}

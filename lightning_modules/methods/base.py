@@ -13,16 +13,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from data_shards.batch import Batch
-from lightning_modules import compiling, ranks
-from lightning_modules.chain import Chain
+from data_shards.stream.batch import Batch
 from lightning_modules.dehazer import Dehazer, Prediction
-from lightning_modules.devices import CPU
-from lightning_modules.global_batch_norm import make_global
+from lightning_modules.distributed import ranks
+from lightning_modules.distributed.batch_norm import make_global
+from lightning_modules.hardware.devices import CPU
+from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
-from lightning_modules.schedules import build_optimizer, learning_rate
-from lightning_modules.settings import Options, StageSettings
+from lightning_modules.methods import compiling
+from lightning_modules.methods.schedules import build_optimizer, learning_rate
+from lightning_modules.networks.chain import Chain
 from lightning_modules.tensors import Pairs, pieces, scaled
 
 

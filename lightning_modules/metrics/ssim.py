@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from lightning_modules.layers.similarity import MARGIN, WINDOW, similarity
 from lightning_modules.metrics import METRICS
 from lightning_modules.metrics.base import Metric
-from lightning_modules.similarity import MARGIN, WINDOW, similarity
 
 
 @METRICS.register("ssim")

@@ -14,7 +14,7 @@ from lightning_modules.networks import NETWORKS
 from lightning_modules.networks.identity import Untrained
 
 _LEVELS_PER_LIGHTNESS = 255 / 100
-_FEWEST_PIXELS_IN_A_TILE = 4 * 256
+_MIN_PIXELS_IN_A_TILE = 4 * 256
 
 
 @NETWORKS.register("clahe")
@@ -48,9 +48,7 @@ def _equalise(equaliser: cv2.CLAHE, levels: NDArray[np.uint8], tiles: int) -> ND
     """
     pixels = levels.size / tiles**2
     repeats = (
-        1
-        if pixels >= _FEWEST_PIXELS_IN_A_TILE
-        else math.ceil(4 * math.sqrt(_FEWEST_PIXELS_IN_A_TILE / pixels))
+        1 if pixels >= _MIN_PIXELS_IN_A_TILE else math.ceil(4 * math.sqrt(_MIN_PIXELS_IN_A_TILE / pixels))
     )
     equalised = equaliser.apply(levels.repeat(repeats, 0).repeat(repeats, 1))
     return np.asarray(equalised[repeats // 2 :: repeats, repeats // 2 :: repeats], np.uint8)

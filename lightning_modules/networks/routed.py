@@ -10,16 +10,16 @@ from torch import Tensor, nn
 
 from data_shards.errors import InputError, inside
 from lightning_modules.dehazer import Dehazer, Part, TrainingShape
+from lightning_modules.jobs.schema import Options
 from lightning_modules.layers.convolutions import conv
 from lightning_modules.layers.padding import SizeRule, is_exporting
-from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
-from lightning_modules.settings import Options
+from lightning_modules.networks.building import build_model, resolve_model
 
 CLASSES = ("none", "mild", "dense")
 SIZE = SizeRule(multiple=1, smallest=16)
 # Keeps the noise in a blank crop from passing for detail.
-LEAST_DETAIL = 1 / 255
+MIN_DETAIL = 1 / 255
 
 
 def haze_density(hazy: Tensor, clear: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def haze_density(hazy: Tensor, clear: Tensor) -> Tensor:
         sum(image.diff(dim=axis).abs().sum((1, 2, 3)) for axis in (2, 3)) / image[0].numel()
         for image in (hazy, clear)
     )
-    return (whole - kept) / torch.as_tensor(whole).clamp(min=LEAST_DETAIL)
+    return (whole - kept) / torch.as_tensor(whole).clamp(min=MIN_DETAIL)
 
 
 class HazeClassifier(nn.Module):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_modules.settings import ImageScores
+from lightning_modules.jobs.schema import ImageScores
 from sweeps.analysis.objective import objective_scenes, sign
 from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header

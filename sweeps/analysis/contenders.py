@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from lightning_modules.settings import Outcome
+from lightning_modules.jobs.schema import Outcome
 from sweeps.analysis.certainty import Gap, ScoresBySeed, gaps_to_first
 from sweeps.analysis.objective import objective_value, sign
 from sweeps.config.configuration import Configuration

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
-from lightning_modules.settings import ImageScores, Means, Options, Tiles, describe_size
+from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
+from lightning_modules.jobs.schema import ImageScores, Means, Options, Tiles, describe_size
 from sweeps.analysis.certainty import Gap
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up
@@ -21,8 +21,10 @@ from sweeps.analysis.objective import (
 )
 from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
+from sweeps.common.paths import CHECKPOINTS_NAME
+from sweeps.common.text import setting
 from sweeps.record.entries import Header
-from sweeps.record.record import CHECKPOINTS_NAME, CRASHED, Record
+from sweeps.record.record import CRASHED, Record
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 Split = Literal["val", "test"]
 HAZY_TEST_JOB = "hazy-test"
 """Scores the untouched input on the test split."""
+_PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
+_MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")
 
 
 class Row(BaseModel):
@@ -71,6 +75,25 @@ class Row(BaseModel):
     checkpoint: str | None
     message: str
 
+    def flat(self) -> dict[str, object]:
+        """The row as the columns of a CSV file or a data frame."""
+        gap = {
+            f"behind{end}": self.gap and getattr(self.gap, end[1:] or "behind")
+            for end in ("", "_low", "_high")
+        }
+        return {
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            **gap,
+            **{
+                f"params.{path}": value if isinstance(value, int | float) else setting(value)
+                for path, value in self.params.items()
+            },
+            **flat_means(self.metrics),
+            **{f"delivered.{source}": crops for source, crops in self.delivered.items()},
+            "seeds": len(self.seeds),
+            **{name: getattr(self, name) for name in _MORE_FIELDS},
+        }
+
 
 class Leaderboard(BaseModel):
     name: str
@@ -90,9 +113,15 @@ class Leaderboard(BaseModel):
 
     def to_dataframe(self) -> "DataFrame":
         """One row per configuration, best first, with the columns of the CSV export and `checkpoint`."""
-        from sweeps.reporting.frame import as_dataframe  # pandas takes a while to import.
+        import pandas as pd  # It takes a while to import.
 
-        return as_dataframe(self)
+        rows = [row.flat() | {"checkpoint": row.checkpoint} for row in self.rows]
+        frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["rank", "trial", "status", "score"])
+        return frame.astype({"rank": "Int64", "score": float})
+
+
+def flat_means(means: dict[str, dict[str, float]]) -> dict[str, object]:
+    return {f"{source}.{name}": value for source, metrics in means.items() for name, value in metrics.items()}
 
 
 def rank(*records: Record, split: Split = "val") -> Leaderboard:

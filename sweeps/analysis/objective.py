@@ -2,8 +2,8 @@
 
 from statistics import fmean
 
-from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
-from lightning_modules.settings import ImageScores, mean_scores
+from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
+from lightning_modules.jobs.schema import ImageScores, mean_scores
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 

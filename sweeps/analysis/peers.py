@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from data_shards.errors import InputError
-from lightning_modules.settings import ImageScores, StageSettings
+from lightning_modules.jobs.schema import ImageScores, StageSettings
 from sweeps.analysis.contenders import line_up
 from sweeps.analysis.objective import row_score, sign, source_means, training_sources
 from sweeps.analysis.response import Response, shares_of

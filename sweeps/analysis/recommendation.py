@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from pydantic import BaseModel
 
-from lightning_modules.settings import ImageScores, Options, mean_scores
+from lightning_modules.jobs.schema import ImageScores, Options, mean_scores
 from sweeps.analysis.certainty import Gap, gaps_to_first
 from sweeps.analysis.objective import describe_objective, is_detected, objective_value, pair_metric, sign
 from sweeps.analysis.peers import Peers

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from data_shards.csv_rows import Row, has_more_rows, read_rows
+from data_shards.common.csv_rows import Row, has_more_rows, read_rows
 from data_shards.errors import InputError
 from sweeps.analysis.table_numbers import Numbers, has_number, settle_separators
 from sweeps.analysis.table_states import finished_rows
 from sweeps.config.simplex import Floats
 
-MOST_SOURCES = 100
-MOST_ROWS = 100_000
+MAX_SOURCES = 100
+MAX_ROWS = 100_000
 # Titles, notes and totals.
 _MAX_OTHER_ROWS = 5000
 _DELIVERED = "delivered.*"
@@ -39,8 +39,8 @@ def read_results(path: Path, weights: str, scores: str | None = None) -> Results
     `weights` and `scores` are patterns such as `w_*`, or several with commas between. `weights` matches a
     column for each source, or one column of ratios such as `5:1`.
     """
-    too_long = InputError(f"{path} has over {MOST_ROWS:,} rows, which is the limit. Keep a sample of them.")
-    if has_more_rows(path, MOST_ROWS + _MAX_OTHER_ROWS):
+    too_long = InputError(f"{path} has over {MAX_ROWS:,} rows, which is the limit. Keep a sample of them.")
+    if has_more_rows(path, MAX_ROWS + _MAX_OTHER_ROWS):
         raise too_long
     rows = read_rows(path)
     start = _header(path, rows, weights)
@@ -48,7 +48,7 @@ def read_results(path: Path, weights: str, scores: str | None = None) -> Results
     weight_columns, score_columns = _matching(titles, weights), _matching(titles, scores or "")
     _check_columns(where, titles, weight_columns, score_columns, scores)
     rows, notes = _result_rows(rows[start + 1 :], titles, weight_columns)
-    if len(rows) > MOST_ROWS:
+    if len(rows) > MAX_ROWS:
         raise too_long
     if scores is not None:
         rows, left_out = finished_rows(rows, titles)
@@ -137,8 +137,8 @@ def _ratio_parts(rows: list[Row], titles: list[str], column: int) -> tuple[list[
                 f"{where}: {titles[column]} is '{cells[column]:.40}'. Write a ratio such as 5:1."
             )
     count = len(delivered) or (len(parts[0][1]) if parts else 2)
-    if count > MOST_SOURCES:
-        raise InputError(f"{parts[0][0]}: the ratio has over {MOST_SOURCES} parts, which is the limit.")
+    if count > MAX_SOURCES:
+        raise InputError(f"{parts[0][0]}: the ratio has over {MAX_SOURCES} parts, which is the limit.")
     for where, weights in parts:
         if len(weights) != count:
             raise InputError(
@@ -167,8 +167,8 @@ def _check_columns(
             f"{where}: {titles[min(both)]} matches both --weights and --scores. Narrow one of them."
         )
     used = [titles[index].casefold() for index in weights + scores]
-    if len(weights) > MOST_SOURCES:
-        raise InputError(f"{where}: over {MOST_SOURCES} columns match --weights, which is the limit.")
+    if len(weights) > MAX_SOURCES:
+        raise InputError(f"{where}: over {MAX_SOURCES} columns match --weights, which is the limit.")
     if repeated := [title for title, count in Counter(used).items() if count > 1]:
         raise InputError(f"{where}: two columns are named {repeated[0]}. Rename or remove one.")
 

@@ -13,9 +13,9 @@ from sweeps.config.simplex import Floats, MixtureRegion, ratio_shares
 
 ROWS_PER_SOURCE_FOR_PROCESS = 10
 ROWS_THAT_TUNE = 512
-MOST_FITTED_ROWS = 3000
+MAX_FITTED_ROWS = 3000
 FOLDS = 20
-MOST_NAMED = 6
+MAX_NAMED = 6
 NEAREST_TO_EQUAL = "nearest to equal"
 """The baseline for a table whose shares do not reach equal weights."""
 
@@ -45,7 +45,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     if not covers_equal:
         middle_ratio = region.whole_ratio(middle, 0.06 / max(3, count))
         key, baseline = NEAREST_TO_EQUAL, "the nearest covered mixture"
-        baseline = f"{middle_ratio}, {baseline}" if count <= MOST_NAMED else baseline
+        baseline = f"{middle_ratio}, {baseline}" if count <= MAX_NAMED else baseline
         notes.append(
             f"Equal weights ({':'.join('1' * count)}) lie outside the shares that the table covers, so "
             "nothing is predicted for them."
@@ -59,7 +59,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     }
     explained = 1 - error**2 / max(table.scores.var(), 1e-300)
     decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins[key].margin > 3 * error)
-    named = f"{':'.join(table.sources)} at {ratio}" if count <= MOST_NAMED else "the mixture below"
+    named = f"{':'.join(table.sources)} at {ratio}" if count <= MAX_NAMED else "the mixture below"
     lead = f"a predicted {margins[key].margin:.2g} better than {baseline}"
     noise = f"the fit misses rows that it has not seen by {error:.2g}"
     return Recommendation(
@@ -110,7 +110,7 @@ def _tuned_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
     from sklearn.gaussian_process import GaussianProcessRegressor
     from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
-    rows = np.random.default_rng(0).permutation(len(scores))[:MOST_FITTED_ROWS]
+    rows = np.random.default_rng(0).permutation(len(scores))[:MAX_FITTED_ROWS]
     inputs, scores = np.log(mixtures[rows] + 0.01), scores[rows]
     kernel = 1.0 * Matern(10.0, nu=2.5) + WhiteKernel(0.05, (1e-6, 10))
     with warnings.catch_warnings():

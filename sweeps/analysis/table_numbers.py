@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_shards.csv_rows import Row
+from data_shards.common.csv_rows import Row
 from data_shards.errors import InputError
 from sweeps.config.simplex import Floats
 

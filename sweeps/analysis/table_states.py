@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from data_shards.csv_rows import Row
+from data_shards.common.csv_rows import Row
 from data_shards.errors import InputError
 from sweeps.analysis.table_numbers import Numbers
 

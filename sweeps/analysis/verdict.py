@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from lightning_modules.detection.task import FEWEST_SCENES
+from lightning_modules.jobs.detection_task import MIN_SCENES
 from sweeps.analysis.certainty import RISK, Gap
 from sweeps.analysis.contenders import Contender
 from sweeps.analysis.objective import is_detected
 
-MOST_NAMED = 4
+MAX_NAMED = 4
 
 
 def verdict(
@@ -29,7 +29,7 @@ def verdict(
         if is_detected(ranked[0].record.header):
             return (
                 False,
-                f"No winner: {leader} leads, but under {FEWEST_SCENES} photos cannot show the noise.",
+                f"No winner: {leader} leads, but under {MIN_SCENES} photos cannot show the noise.",
             )
         return (
             False,
@@ -46,4 +46,4 @@ def verdict(
 
 
 def _names(rows: Sequence[Contender]) -> str:
-    return ", ".join(row.label for row in rows) if len(rows) <= MOST_NAMED else f"{len(rows):,} others"
+    return ", ".join(row.label for row in rows) if len(rows) <= MAX_NAMED else f"{len(rows):,} others"

@@ -11,9 +11,10 @@ from rich.console import Console
 
 import sweeps
 from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath
-from sweeps.cli.output import duration, print_json
+from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
 from sweeps.cli.sweep_commands import conclude, resumable
+from sweeps.common.text import duration
 
 if TYPE_CHECKING:
     from sweeps.commands.status import Status

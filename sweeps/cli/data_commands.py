@@ -15,7 +15,7 @@ from sweeps.cli.progress import reporting
 if TYPE_CHECKING:
     from sweeps.commands.inspect import ShardSummary
 
-MOST_SIZES = 4
+MAX_SIZES = 4
 
 app = typer.Typer()
 
@@ -57,8 +57,8 @@ def shard(
     format: Format = "table",
 ) -> None:
     """Pack a dataset, as downloaded, into WebDataset shards."""
+    from data_shards.common.validation import validated
     from data_shards.ingest.options import ShardOptions
-    from data_shards.validation import validated
 
     synthesis = {"density": haze and haze.split(","), "pattern": pattern, "copies": copies, "seed": seed}
     written: dict[str, Any] = {"hazy": hazy, "clear": clear, "splits": splits, "skip_bad": skip_bad}
@@ -107,11 +107,11 @@ def _print_summary(summary: "ShardSummary", format: str) -> None:
         print_json(summary.model_dump(exclude={"listing"}))
         return
     sizes = [f"{size} ({count:,})" for size, count in summary.sizes.items()]
-    others = f" and {len(sizes) - MOST_SIZES} more" if len(sizes) > MOST_SIZES else ""
+    others = f" and {len(sizes) - MAX_SIZES} more" if len(sizes) > MAX_SIZES else ""
     print(f"{summary.location}: {summary.pairs:,} pairs in {summary.shards} shard(s)\n")
     rows = ([split, f"{count:,}", f"{summary.scenes[split]:,}"] for split, count in summary.splits.items())
     print_table(["split", "pairs", "scenes"], rows)
-    print(f"\nSizes: {', '.join(sizes[:MOST_SIZES])}{others}")
+    print(f"\nSizes: {', '.join(sizes[:MAX_SIZES])}{others}")
     print(f"Space: {decimal(summary.bytes)} as shards, {decimal(summary.decoded_bytes)} decoded")
     print(f"Checksum: {summary.checksum}")
     for line in [*summary.notes, *([f"Contact sheet: {summary.sheet}"] if summary.sheet else [])]:

@@ -2,7 +2,8 @@
 
 import textwrap
 
-from sweeps.cli.output import print_table, setting
+from sweeps.cli.output import print_table
+from sweeps.common.text import setting
 from sweeps.diagnostics.diagnosis import Diagnosis, Timing
 
 

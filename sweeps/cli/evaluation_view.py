@@ -1,8 +1,8 @@
 """What `evaluate` prints."""
 
-from sweeps.cli.output import print_json, print_table, setting
+from sweeps.cli.output import print_json, print_table
+from sweeps.common.text import printable, setting
 from sweeps.evaluation.result import DetectionEvaluation, Evaluation
-from sweeps.reporting.printable import printable
 
 
 def print_evaluation(evaluation: Evaluation | DetectionEvaluation, format: str) -> None:

@@ -11,12 +11,12 @@ from rich.cells import cell_len, chop_cells
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import print_json
+from sweeps.common.text import printable
 from sweeps.reporting.exports import as_csv, as_latex, as_markdown
-from sweeps.reporting.printable import printable
 from sweeps.reporting.table import Column, columns, notes, title
 
 TABLE_ROWS = 50
-MOST_MESSAGES = 5
+MAX_MESSAGES = 5
 NARROWEST_TEXT = 12
 _EXPORTS = {"csv": as_csv, "markdown": as_markdown, "latex": as_latex}
 _FIRST_TO_GO = ("steps", "source", "setting", "time")
@@ -42,7 +42,7 @@ def _print_table(board: Leaderboard, rows: Sequence[Row], width: int) -> None:
     if left_out := [column.name for column in every if column not in shown and column.kind != "other metric"]:
         under.append(f"No room for {', '.join(left_out)}: widen the terminal, or use --format csv.")
     under += notes(board, rows)
-    broken = [row for row in board.rows if row.message][:MOST_MESSAGES]
+    broken = [row for row in board.rows if row.message][:MAX_MESSAGES]
     under += [
         f"{row.trial}: {row.status.replace('_', ' ')}: {row.message.splitlines()[-1]}" for row in broken
     ]

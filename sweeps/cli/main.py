@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cluster.errors import ClusterError
+from cluster.common.errors import ClusterError
 from data_shards.errors import InputError
 from sweeps.cli import (
     cluster_commands,

@@ -9,8 +9,9 @@ import sweeps
 from data_shards.errors import InputError
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
 from sweeps.cli.arguments import Format
-from sweeps.cli.output import print_json, print_table, setting
+from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
+from sweeps.common.text import setting
 
 app = typer.Typer()
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 from pydantic_core import to_json
 from rich import box
@@ -28,20 +27,3 @@ def print_table(
     Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(
         table
     )
-
-
-def setting(value: Any) -> str:
-    """A value as it would be written in a sweep file."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {setting(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(setting, value)) + "]"
-    if isinstance(value, float):
-        return f"{value:g}"
-    return value if isinstance(value, str) else to_json(value).decode()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

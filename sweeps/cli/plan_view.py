@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 
-from sweeps.cli.output import duration, print_table, setting
-from sweeps.reporting.printable import printable
+from sweeps.cli.output import print_table
+from sweeps.common.text import duration, printable, setting
 
 if TYPE_CHECKING:
-    from sweeps.execution.caching import Decoding
-    from sweeps.execution.checking import Checked
+    from sweeps.planning.caching import Decoding
+    from sweeps.planning.checking import Checked
 
-MOST_LISTED = 30
+MAX_LISTED = 30
 
 
 def print_plan(checked: "Checked") -> None:
@@ -54,12 +54,12 @@ def print_plan(checked: "Checked") -> None:
         print("\n" + printable(f"Detection: {detection.detector} on {photos}, for {classes}."))
     if paths := list(dict.fromkeys(path for params in checked.configurations for path in params)):
         print()
-        listed = checked.configurations[:MOST_LISTED]
+        listed = checked.configurations[:MAX_LISTED]
         print_table(
             paths, ([setting(params.get(path, "")) for path in paths] for params in listed), range(len(paths))
         )
-        if checked.trials > MOST_LISTED:
-            print(f"and {checked.trials - MOST_LISTED:,} more")
+        if checked.trials > MAX_LISTED:
+            print(f"and {checked.trials - MAX_LISTED:,} more")
     each = checked.allocation
     gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus and checked.seconds else ""
     cost = (

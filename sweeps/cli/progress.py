@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from rich import progress as bars
 from rich.console import Console
 
-from data_shards.progress import Progress
+from data_shards.common.progress import Progress
 
 LOG_SECONDS = 15
 LOGGERS = ("cluster", "data_shards", "lightning_modules", "sweeps")

@@ -11,7 +11,7 @@ from sweeps.cli.arguments import Format, RunPath
 from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
 from sweeps.collector import collector_paused
-from sweeps.reporting.printable import printable
+from sweeps.common.text import printable
 
 app = typer.Typer()
 

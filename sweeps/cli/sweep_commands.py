@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import sweeps
-from data_shards.progress import Progress
+from data_shards.common.progress import Progress
 from sweeps.cli.arguments import Format, Out, Overrides, SweepPath
 from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
-from sweeps.execution.pausing import EXIT_STATUS, Paused, stopping_on_signals
+from sweeps.scheduling.pausing import EXIT_STATUS, Paused, stopping_on_signals
 
 if TYPE_CHECKING:
     from sweeps.analysis.leaderboard import Leaderboard

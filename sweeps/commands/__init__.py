@@ -1,5 +1,1 @@
 """One typed function per command."""
-
-import os
-
-PathLike = str | os.PathLike[str]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from data_shards.cache import CacheEntry, ImageCache
-from data_shards.cache_folder import first_use_shards, shards_unused
+from data_shards.storage.cache import CacheEntry, ImageCache
+from data_shards.storage.cache_folder import first_use_shards, shards_unused
 
 
 class CacheReport(BaseModel):

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from cluster import slurm
-from cluster.errors import ClusterError
+from cluster.common.errors import ClusterError
+from cluster.slurm import slurm_client
 from data_shards.errors import InputError
-from sweeps.commands import PathLike
-from sweeps.execution.pausing import GRACE_SECONDS
-from sweeps.execution.submission import Driver, Submission, live_driver, read_submission
+from sweeps.common.paths import PathLike
 from sweeps.record.record import read_record
+from sweeps.scheduling.pausing import GRACE_SECONDS
+from sweeps.submission.receipt import Driver, Receipt, live_driver, read_receipt
 
 PATIENCE_SECONDS = 2 * GRACE_SECONDS
 
@@ -26,7 +26,7 @@ class Cancelled(BaseModel):
 def cancel(run: PathLike) -> Cancelled:
     """Let the running trials save, and stop the sweep. The command that started it continues it."""
     folder = Path(run)
-    submission, driver = read_submission(folder), live_driver(folder)
+    submission, driver = read_receipt(folder), live_driver(folder)
     if submission and submission.state().phase != "ended":
         _cancel_job(submission)
         return Cancelled(stopped=f"job {submission.job}")
@@ -38,14 +38,14 @@ def cancel(run: PathLike) -> Cancelled:
     return Cancelled(stopped=None)
 
 
-def _cancel_job(submission: Submission) -> None:
+def _cancel_job(submission: Receipt) -> None:
     if kubernetes := submission.kubernetes:
         # The job must go even if its trials cannot be asked to save.
         with suppress(ClusterError):
             kubernetes.run_on_head(submission.name, ["hazesweep", "cancel", submission.out])
         kubernetes.remove(submission.name)
     else:
-        slurm.cancel(submission.job, submission.name, PATIENCE_SECONDS)
+        slurm_client.cancel(submission.job, submission.name, PATIENCE_SECONDS)
 
 
 def _stop_driver(folder: Path, driver: Driver) -> None:

@@ -1,14 +1,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from data_shards.progress import Progress, silent
-from sweeps.commands import PathLike
+from data_shards.common.progress import Progress, silent
+from sweeps.common.paths import PathLike
 from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.order import run_folder, shards_folder
+from sweeps.submission.request import run_folder, shards_folder
 
 if TYPE_CHECKING:
-    from sweeps.execution.checking import Checked
+    from sweeps.planning.checking import Checked
 
 
 def check(
@@ -23,9 +23,9 @@ def check(
     With a `cluster` profile, resources are judged against that and not against this machine.
     """
     file, profile = SweepFile(sweep, overrides), cluster and read_profile(cluster)
-    from sweeps.execution.checking import check_plan
-    from sweeps.execution.plan import make_plan
-    from sweeps.execution.pretrained import fetching_for
+    from sweeps.planning.checking import check_plan
+    from sweeps.planning.plan import make_plan
+    from sweeps.planning.pretrained import fetching_for
 
     if not profile:
         return check_plan(make_plan(file, out, progress), progress)

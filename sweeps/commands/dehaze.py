@@ -4,18 +4,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from data_shards.common.extras import require_extra
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.extras import require_extra
 from data_shards.ingest.names import some
-from data_shards.progress import Progress, silent
 from lightning_modules.deployment.inference import Restorer
-from lightning_modules.settings import Options
-from sweeps.commands import PathLike
+from lightning_modules.jobs.schema import Options
+from sweeps.common.paths import PathLike
+from sweeps.common.text import inert
 from sweeps.deployment.dehazing import Dehazed, Failure, Pipeline
 from sweeps.deployment.destinations import check_destinations
 from sweeps.deployment.inputs import Listing, list_inputs
 from sweeps.evaluation.lookup import FoundModel, find_model
-from sweeps.reporting.printable import inert
 
 
 class Dehazing(BaseModel):

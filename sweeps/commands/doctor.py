@@ -10,12 +10,12 @@ from pathlib import Path
 
 import torch
 
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.progress import Progress, silent
-from lightning_modules import devices
-from lightning_modules.gpu_check import gpu_problem
-from lightning_modules.settings import Options
-from sweeps.commands import PathLike
+from lightning_modules.hardware import devices
+from lightning_modules.hardware.gpu_check import gpu_problem
+from lightning_modules.jobs.schema import Options
+from sweeps.common.paths import PathLike
 from sweeps.config.model import Trial
 from sweeps.config.sweep_file import SweepFile
 from sweeps.diagnostics.diagnosis import Check, Diagnosis, SpeedOptions, Timing

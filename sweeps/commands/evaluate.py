@@ -3,17 +3,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from data_shards.common.plugins.code import Code, using
+from data_shards.common.plugins.references import references_in
+from data_shards.common.progress import Progress, silent
 from data_shards.detection.reading import is_detection_set
 from data_shards.errors import InputError, unknown
-from data_shards.own_code.code import Code, using
-from data_shards.own_code.references import references_in
-from data_shards.pairs import PairReader
-from data_shards.progress import Progress, silent
-from data_shards.shard_reader import open_manifest
+from data_shards.storage.pairs import PairReader
+from data_shards.storage.shard_reader import open_manifest
 from lightning_modules.detection.scoring import score_detection
-from lightning_modules.devices import best_device
-from lightning_modules.settings import ImageScores
-from sweeps.commands import PathLike
+from lightning_modules.hardware.devices import best_device
+from lightning_modules.jobs.schema import ImageScores
+from sweeps.common.paths import PathLike
 from sweeps.evaluation.datasets import count_seen, dataset_shards, run_shards
 from sweeps.evaluation.detection import evaluate_detection
 from sweeps.evaluation.detection_set import run_detection

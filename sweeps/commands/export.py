@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 from pydantic import BaseModel
 
+from data_shards.common.extras import require_extra
+from data_shards.common.files import replacing
+from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
-from data_shards.extras import require_extra
-from data_shards.files import replacing
-from data_shards.own_code.code import using
-from lightning_modules.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
 from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
-from lightning_modules.settings import Options
-from sweeps.commands import PathLike
+from lightning_modules.jobs.schema import Options
+from lightning_modules.weights.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
+from sweeps.common.paths import PathLike
 from sweeps.deployment.card import SIGNATURE, ExportedFile, model_card, trial_of
 from sweeps.deployment.destinations import check_destinations
 from sweeps.evaluation.lookup import FoundModel, find_model

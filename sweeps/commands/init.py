@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 
+from data_shards.common.files import replacing
 from data_shards.errors import InputError, unknown
-from data_shards.files import replacing
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 
 _FOLDER = resources.files("sweeps") / "recipes"
 

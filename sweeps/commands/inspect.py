@@ -3,15 +3,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from data_shards.cache import ImageCache
-from data_shards.cache_folder import cache_root
-from data_shards.contact_sheet import write_contact_sheet
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.manifest import MANIFEST_NAME, SPLITS, Manifest
-from data_shards.pairs import PairReader, decoded_bytes
-from data_shards.progress import Progress, silent
-from data_shards.shard_reader import open_manifest, verify_shards
-from sweeps.commands import PathLike
+from data_shards.images.contact_sheet import write_contact_sheet
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.cache_folder import cache_root
+from data_shards.storage.manifest import MANIFEST_NAME, SPLITS, Manifest
+from data_shards.storage.pairs import PairReader, decoded_bytes
+from data_shards.storage.shard_reader import open_manifest, verify_shards
+from sweeps.common.paths import PathLike
 
 PAIRS_PER_SPLIT_ON_SHEET = 6
 

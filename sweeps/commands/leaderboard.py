@@ -1,14 +1,14 @@
 import logging
 from pathlib import Path
 
+from data_shards.common.plugins.references import plugin_models
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.own_code.references import own_models
-from data_shards.progress import Progress, silent
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB, Leaderboard, Split, rank
 from sweeps.collector import collector_paused
-from sweeps.commands import PathLike
-from sweeps.record.code_copy import own_metrics
+from sweeps.common.paths import PathLike
+from sweeps.record.code_copy import plugin_metrics
 from sweeps.record.record import Record, read_record
 
 logger = logging.getLogger(__name__)
@@ -46,10 +46,10 @@ def _with_test_scores(record: Record, progress: Progress) -> Record:
     trials, lost = _unscored(record)
     if lost:
         logger.warning("%d row(s), such as %s, have no checkpoint here to score on test.", len(lost), lost[0])
-    if own := [number for number in _lacking_test(record) if _needs_own_code(record, number)]:
+    if own := [number for number in _lacking_test(record) if _needs_plugins(record, number)]:
         told = "%d row(s), such as %s, need your own code to be scored on test. Use `hazesweep evaluate`."
         logger.warning(told, len(own), record.rows[own[0]].label)
-    if not trials and (HAZY_TEST_JOB in record.outcomes or own_metrics(record)):
+    if not trials and (HAZY_TEST_JOB in record.outcomes or plugin_metrics(record)):
         return record
     from sweeps.record.writer import locked, writing
     from sweeps.reporting.held_out import score_on_test
@@ -69,16 +69,16 @@ def _lacking_test(record: Record) -> dict[int, list[int]]:
     return {number: seeds for number, seeds in lacking.items() if seeds}
 
 
-def _needs_own_code(record: Record, number: int) -> bool:
+def _needs_plugins(record: Record, number: int) -> bool:
     """Which a leaderboard never runs."""
-    return any([*own_metrics(record), *own_models(record.rows[number].configuration.settings.model)])
+    return any([*plugin_metrics(record), *plugin_models(record.rows[number].configuration.settings.model)])
 
 
 def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:
     """The row and seed of each trial still to be scored, and the rows that cannot be."""
     trials, lost = [], []
     for number, seeds in _lacking_test(record).items():
-        if _needs_own_code(record, number):
+        if _needs_plugins(record, number):
             continue
         if all(record.checkpoint(record.trials[number][seed]).is_file() for seed in seeds):
             trials += [(number, seed) for seed in seeds]

@@ -3,8 +3,8 @@ import inspect
 from pydantic import BaseModel
 
 from lightning_modules.complexity import count_macs
+from lightning_modules.jobs.schema import Options
 from lightning_modules.networks import NETWORKS
-from lightning_modules.settings import Options
 
 
 class ModelSummary(BaseModel):

@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from data_shards.errors import InputError
 from sweeps.analysis.leaderboard import rank
-from sweeps.commands import PathLike
-from sweeps.execution.submission import read_submission
-from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, is_free, read_record
+from sweeps.common.paths import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, PathLike
+from sweeps.record.record import is_free, read_record
 from sweeps.record.writer import locked
+from sweeps.submission.receipt import read_receipt
 
 # W&B's files are large, and `sync` makes them again.
 LEFT_BEHIND = (CHECKPOINTS_NAME, "wandb")
@@ -29,7 +29,7 @@ def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
     A Kubernetes run comes into `run` itself, and any other into `runs/` here, unless `out` is given.
     """
     source = Path(run)
-    submission = read_submission(source)
+    submission = read_receipt(source)
     kubernetes = submission.kubernetes if submission else None
     target = Path(out or (source if kubernetes else Path("runs", source.resolve().name)))
     if not kubernetes and read_record(source) and target.resolve().is_relative_to(source.resolve()):

@@ -4,18 +4,17 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from data_shards.common.files import replacing
+from data_shards.common.validation import validated
 from data_shards.errors import InputError, unknown
-from data_shards.files import replacing
-from data_shards.validation import validated
-from lightning_modules.detection.task import DETECTION_METRICS
+from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from sweeps.analysis.objective import training_sources
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation, recommend_run
-from sweeps.commands import PathLike
+from sweeps.common.paths import FINAL_PREFIX, PathLike
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Objective, Sweep
 from sweeps.config.overrides import override_trial, split_path
-from sweeps.record.code_copy import FINAL_PREFIX
 from sweeps.record.record import Record, read_record
 from sweeps.record.weights_copy import weights_copy
 

@@ -4,7 +4,7 @@ from data_shards.errors import InputError
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.analysis.results_table import read_results
 from sweeps.analysis.table_fit import recommend_table
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 
 
 def recommend_from_table(

@@ -2,11 +2,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from data_shards.files import replacing
-from data_shards.progress import Progress, silent
+from data_shards.common.files import replacing
+from data_shards.common.progress import Progress, silent
 from sweeps.analysis.leaderboard import rank
 from sweeps.collector import collector_paused
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 from sweeps.record.record import read_record
 from sweeps.reporting.page import render
 from sweeps.reporting.pictures import Pictures, before_and_after

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from cluster.joined import joined_ray, watching_nodes
-from data_shards.progress import Progress, silent
+from cluster.ray.joined import joined_ray, watching_nodes
+from data_shards.common.progress import Progress, silent
 from sweeps.analysis.leaderboard import Leaderboard, rank
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.order import Order
+from sweeps.submission.request import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def run(
 
 def run_submitted(progress: Progress = silent) -> Leaderboard:
     """What a job made by `submit` does, on the Ray that its scheduler started."""
-    order = Order.received()
+    order = Submission.received()
     return _run(
         order.file(), order.out, order.shards, os.environ.get("RAY_ADDRESS"), progress, is_submitted=True
     )
@@ -50,8 +50,8 @@ def _run(
         if address and is_submitted:
             stack.enter_context(watching_nodes(_pause))
         # After the file is read, so that a typing mistake is reported without the wait for torch.
-        from sweeps.execution.driver import carry_out, on_joined_ray, on_local_ray
-        from sweeps.execution.plan import make_plan
+        from sweeps.planning.plan import make_plan
+        from sweeps.scheduling.driver import carry_out, on_joined_ray, on_local_ray
 
         plan = make_plan(file, out, progress, cluster=cluster, shards=shards)
         return rank(carry_out(plan, on_joined_ray if address else on_local_ray, progress))

@@ -1,10 +1,10 @@
 from pathlib import Path
 
+from data_shards.common.progress import Progress, silent
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
-from data_shards.progress import Progress, silent
-from sweeps.commands import PathLike
 from sweeps.commands.inspect import ShardSummary, summarise
+from sweeps.common.paths import PathLike
 
 
 def shard(

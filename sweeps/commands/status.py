@@ -5,16 +5,16 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cluster.batch import QueueState
-from cluster.errors import ClusterError
-from cluster.slurm import LOG_NAME
+from cluster.common.errors import ClusterError
+from cluster.common.submitted_job import QueueState
+from cluster.slurm.slurm_client import LOG_NAME
 from sweeps.analysis.contenders import line_up
 from sweeps.collector import collector_paused
-from sweeps.commands import PathLike
-from sweeps.execution.submission import CLUSTER_FOLDER, Submission, read_submission
-from sweeps.execution.time_left import seconds_left
-from sweeps.record.record import HEADER_NAME, OPEN, Record, read_record
+from sweeps.common.paths import HEADER_NAME, PathLike
+from sweeps.record.record import OPEN, Record, read_record
 from sweeps.record.writer import live_steps
+from sweeps.scheduling.time_left import seconds_left
+from sweeps.submission.receipt import CLUSTER_FOLDER, Receipt, read_receipt
 
 
 class RunningTrial(BaseModel):
@@ -53,7 +53,7 @@ class Status(BaseModel):
 def status(run: PathLike) -> Status:
     """Where a run stands. It may be asked while the run goes on."""
     folder = Path(run)
-    if not (submission := read_submission(folder)):
+    if not (submission := read_receipt(folder)):
         return _recorded(folder)
     try:
         queue = submission.state()
@@ -75,7 +75,7 @@ def status(run: PathLike) -> Status:
     return found
 
 
-def _from_head(submission: Submission) -> Status | None:
+def _from_head(submission: Receipt) -> Status | None:
     # The head has no record to read during its first moments.
     with suppress(ClusterError):
         command = ["hazesweep", "status", "--format=json", submission.out]

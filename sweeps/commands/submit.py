@@ -7,19 +7,26 @@ from pathlib import Path
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from cluster import slurm
-from cluster.batch import BatchJob, job_name
-from cluster.kubernetes import Kubernetes
-from cluster.manifests import ray_job
-from cluster.profile import KubernetesProfile, Profile, SlurmProfile
+from cluster.common.profile import KubernetesProfile, Profile, SlurmProfile
+from cluster.common.submitted_job import BatchJob, job_name
+from cluster.kubernetes.kubernetes_client import Kubernetes
+from cluster.kubernetes.manifests import ray_job
+from cluster.slurm import slurm_client
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.progress import Progress, silent
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.order import VARIABLE, Order, make_order, node_variables, run_folder, shards_folder
-from sweeps.execution.submission import CLUSTER_FOLDER, Submission, live_driver, read_submission
 from sweeps.record.writer import locked
+from sweeps.submission.receipt import CLUSTER_FOLDER, Receipt, live_driver, read_receipt
+from sweeps.submission.request import (
+    VARIABLE,
+    Submission,
+    make_submission,
+    node_variables,
+    run_folder,
+    shards_folder,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +54,7 @@ def submit(
     """Start or continue the sweep on the profile's cluster. A dry run contacts and writes nothing."""
     file, profile = SweepFile(sweep, overrides), read_profile(cluster)
     folder = run_folder(profile, file.sweep.name, out)
-    order = make_order(file, profile, folder)
+    order = make_submission(file, profile, folder)
     if not dry_run:
         _refuse_a_second_job(folder)
     profile = _request(file, profile, order, dry_run, progress)
@@ -56,7 +63,9 @@ def submit(
     if isinstance(profile, SlurmProfile):
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
-        text = slurm.batch_script(profile, BatchJob(name, command, variables | {"HF_HUB_OFFLINE": "1"}))
+        text = slurm_client.batch_script(
+            profile, BatchJob(name, command, variables | {"HF_HUB_OFFLINE": "1"})
+        )
     else:
         manifest = ray_job(profile, BatchJob(name, ["hazesweep", "run-submitted"], variables))
         text = _as_yaml(manifest)
@@ -67,12 +76,12 @@ def submit(
             _refuse_a_second_job(folder)
             if isinstance(profile, SlurmProfile):
                 (notes / "job.sh").write_text(text)
-                job = slurm.submit(text, notes)
+                job = slurm_client.submit(text, notes)
             else:
                 (notes / "job.yaml").write_text(text)
                 profile, job = Kubernetes(profile).pinned(), name
                 Kubernetes(profile).submit(manifest)
-            Submission(sweep=file.sweep.name, name=name, job=job, out=str(order.out), profile=profile).save(
+            Receipt(sweep=file.sweep.name, name=name, job=job, out=str(order.out), profile=profile).save(
                 folder
             )
     size = profile.model_dump(include={"kind", "nodes", "gpus_per_node"})
@@ -81,18 +90,20 @@ def submit(
 
 def _refuse_a_second_job(folder: Path) -> None:
     remedy = "Wait for it, stop it with `hazesweep cancel`, or use --out."
-    if (earlier := read_submission(folder)) and (state := earlier.state()).phase != "ended":
+    if (earlier := read_receipt(folder)) and (state := earlier.state()).phase != "ended":
         raise InputError(f"job {state.job} is already {state.phase} for {folder}. {remedy}")
     if driver := live_driver(folder):
         raise InputError(f"a sweep is already running in {folder}, on {driver.host}. {remedy}")
 
 
-def _request(file: SweepFile, profile: Profile, order: Order, dry_run: bool, progress: Progress) -> Profile:
+def _request(
+    file: SweepFile, profile: Profile, order: Submission, dry_run: bool, progress: Progress
+) -> Profile:
     """Refuse what would fail, prepare what the nodes need, and cut the profile to what the sweep can use."""
-    from sweeps.execution.allocation import smallest_request
-    from sweeps.execution.continuation import earlier_record
-    from sweeps.execution.plan import count_trials, make_plan
-    from sweeps.execution.pretrained import fetching_for
+    from sweeps.planning.allocation import smallest_request
+    from sweeps.planning.continuation import earlier_record
+    from sweeps.planning.plan import count_trials, make_plan
+    from sweeps.planning.pretrained import fetching_for
 
     if dry_run or isinstance(profile, KubernetesProfile):
         file.folder = order.path.parent

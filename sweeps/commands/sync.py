@@ -1,8 +1,8 @@
 from pydantic import BaseModel
 
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
-from data_shards.progress import Progress, silent
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 from sweeps.config.model import Wandb
 from sweeps.record.record import read_record
 from sweeps.tracking.snapshots import summary_snapshot, trial_snapshot

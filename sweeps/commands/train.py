@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 
-from data_shards.progress import Progress, silent
+from data_shards.common.progress import Progress, silent
 from sweeps.analysis.leaderboard import Leaderboard, rank
-from sweeps.commands import PathLike
+from sweeps.common.paths import PathLike
 from sweeps.config.sweep_file import SweepFile
 
 
@@ -14,7 +14,7 @@ def train(
     If the file also describes a search, the run folder is by default `runs/<name>-train`.
     """
     file = SweepFile(sweep, overrides)
-    from sweeps.execution.driver import carry_out, in_this_process
-    from sweeps.execution.plan import make_plan
+    from sweeps.planning.plan import make_plan
+    from sweeps.scheduling.driver import carry_out, in_this_process
 
     return rank(carry_out(make_plan(file, out, progress, single=True), in_this_process, progress))

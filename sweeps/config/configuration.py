@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from lightning_modules.settings import Job, Options, StageSettings
+from lightning_modules.jobs.schema import Job, Options, StageSettings
 
 BRANCH_SHARE = 3 / 4
 

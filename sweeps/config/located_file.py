@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from data_shards.errors import FieldPath, InputError
-from sweeps.config.yaml_text import MOST_BYTES, YamlError, parse_yaml
+from sweeps.config.yaml_text import MAX_BYTES, YamlError, parse_yaml
 
 
 class LocatedError(InputError):
@@ -52,6 +52,6 @@ class LocatedFile:
     def _read(self, remedy: str) -> bytes:
         try:
             with self.path.open("rb") as file:
-                return file.read(MOST_BYTES + 1)
+                return file.read(MAX_BYTES + 1)
         except OSError as error:
             raise InputError(f"{error.strerror}; {remedy}") from None

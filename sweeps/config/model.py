@@ -25,11 +25,11 @@ from pydantic import (
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
-from lightning_modules.detection.task import DETECTION, DETECTION_METRICS
-from lightning_modules.settings import Optimisation, Options, Steps, Strict
+from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
+from lightning_modules.jobs.schema import Optimisation, Options, Steps, Strict
 
-MOST_SOURCES = 10
-MOST_TRIALS = 100_000
+MAX_SOURCES = 10
+MAX_TRIALS = 100_000
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -175,7 +175,7 @@ Dimension = Annotated[
 class Search(Strict):
     method: Literal["grid", "random", "tpe", "mixture"] | None = None
     """By default `grid` if `space` holds only lists, else `tpe`."""
-    trials: Annotated[int, Field(gt=0, le=MOST_TRIALS)] | None = None
+    trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
     """Configurations to train. By default the whole grid, 20, or as many as `steps` or `gpu_hours` allow."""
     steps: Annotated[Steps, Field(gt=0)] | None = None
     """A hard cap on the optimiser steps of the whole sweep."""
@@ -333,8 +333,8 @@ class Sweep(Strict):
                 raise InputError(
                     "this name could be misread in a mixture or a path. Rename it.", ("sources", name)
                 )
-        if not 0 < len(self.training_sources) <= MOST_SOURCES:
-            raise InputError(f"between 1 and {MOST_SOURCES} sources must have `role: train`.", ("sources",))
+        if not 0 < len(self.training_sources) <= MAX_SOURCES:
+            raise InputError(f"between 1 and {MAX_SOURCES} sources must have `role: train`.", ("sources",))
         return self
 
     @model_validator(mode="after")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from data_shards.errors import FieldPath, InputError
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 from sweeps.config.mixtures import written_weights
 from sweeps.config.model import Sweep
 

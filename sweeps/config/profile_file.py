@@ -2,9 +2,9 @@
 
 import os
 
-from cluster.profile import PROFILES, Profile, SlurmProfile
+from cluster.common.profile import PROFILES, Profile, SlurmProfile
+from data_shards.common.validation import validated
 from data_shards.errors import InputError, unknown
-from data_shards.validation import validated
 from sweeps.config.located_file import LocatedFile
 
 _REMEDY = 'a cluster profile is a mapping like {kind: slurm, nodes: 2, gpus_per_node: 4, time: "12:00:00"}.'

@@ -8,23 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data_shards.augment.policies import resolve_policy
+from data_shards.common.files import file_sha256
+from data_shards.common.plugins.code import code_for
+from data_shards.common.plugins.references import plugin_models
 from data_shards.errors import InputError, inside, unknown
-from data_shards.own_code.code import code_for
-from data_shards.own_code.references import own_models
-from lightning_modules.checkpoints import load_weights
 from lightning_modules.dehazer import Dehazer, TrainingShape
+from lightning_modules.jobs.schema import Optimisation, Options, StageSettings
 from lightning_modules.losses import LOSSES
 from lightning_modules.losses.terms import resolve_terms
 from lightning_modules.losses.weighted import WeightedLoss
-from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
-from lightning_modules.published_weights import WeightsChoice
-from lightning_modules.settings import Optimisation, Options, StageSettings
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.weights.checkpoints import load_weights
+from lightning_modules.weights.published import WeightsChoice
 from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Stage, Trial
 from sweeps.config.overrides import shared_policy
-from sweeps.config.starting_weights import file_sha256
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Resolver:
         """Options that belong to one of the sweep's `other_models` are left out, and not refused."""
         with inside("model"):
             model = resolve_model(own_options(trial.model, other_models))
-            dehazer = _built(json.dumps(model), *map(_digest, own_models(model)))
+            dehazer = _built(json.dumps(model), *map(_digest, plugin_models(model)))
         stages: list[StageSettings] = []
         parts = dehazer.parts()
         for index, stage in enumerate(trial.stages or [Stage()]):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from data_shards.common.validation import validated
 from data_shards.errors import FieldPath, InputError, inside
-from data_shards.validation import validated
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 from sweeps.config.configuration import Configuration
 from sweeps.config.mixtures import mean_shares
 from sweeps.config.model import Range, Simplex, Sweep, Trial
@@ -20,7 +20,7 @@ from sweeps.config.simplex import Floats, MixtureRegion
 
 ROW = "row"
 """The key under which a point names its row."""
-MOST_CORNERS = 500
+MAX_CORNERS = 500
 
 
 class Space:
@@ -71,7 +71,7 @@ class Space:
     def corners(self) -> Iterator[Options]:
         """Every listed value and both ends of every range: all combinations, or one at a time if too many."""
         ends = {path: self._ends(dimension) for path, dimension in self.dimensions.items()}
-        if math.prod(map(len, ends.values())) <= MOST_CORNERS:
+        if math.prod(map(len, ends.values())) <= MAX_CORNERS:
             yield from (dict(zip(ends, values, strict=True)) for values in itertools.product(*ends.values()))
             return
         first = {path: values[0] for path, values in ends.items()}
@@ -80,7 +80,7 @@ class Space:
     @property
     def corners_are_everything(self) -> bool:
         lists = [dimension for dimension in self.dimensions.values() if isinstance(dimension, list)]
-        return len(lists) == len(self.dimensions) and math.prod(map(len, lists)) <= MOST_CORNERS
+        return len(lists) == len(self.dimensions) and math.prod(map(len, lists)) <= MAX_CORNERS
 
     def is_whole(self, path: str) -> bool:
         """Whether a range is over whole numbers. The field decides: a weight from 0 to 1 is not."""

@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from data_shards.common.plugins.code import Code
+from data_shards.common.plugins.references import references_in
+from data_shards.common.validation import validated
 from data_shards.errors import FieldPath, InputError, inside
-from data_shards.own_code.code import Code
-from data_shards.own_code.references import references_in
-from data_shards.validation import validated
+from sweeps.common.paths import CODE_NAME, uses_code_copy
 from sweeps.config.located_file import LocatedError, LocatedFile
 from sweeps.config.model import Sweep, Trial
 from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
-from sweeps.record.code_copy import CODE_NAME, uses_code_copy
 
 _BY_PATH = ("sources", "detection")
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."

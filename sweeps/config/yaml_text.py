@@ -11,8 +11,8 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from data_shards.errors import FieldPath, InputError
 
-MOST_BYTES = 256 * 1024
-MOST_VALUES = 100_000
+MAX_BYTES = 256 * 1024
+MAX_VALUES = 100_000
 DEEPEST = 20
 _TOO_DEEP = f"values are nested over {DEEPEST} deep, which is the limit."
 
@@ -24,10 +24,8 @@ class YamlError(InputError):
 
 
 def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
-    if len(text) > MOST_BYTES:
-        raise YamlError(
-            f"the file is over {MOST_BYTES // 1024} KiB, which is the limit. Is it the right one?"
-        )
+    if len(text) > MAX_BYTES:
+        raise YamlError(f"the file is over {MAX_BYTES // 1024} KiB, which is the limit. Is it the right one?")
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = DEEPEST
     try:
@@ -37,9 +35,9 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
         lines: dict[FieldPath, int] = {(): 1}
         for field, line in _fields(root, ()):
             lines[field] = line
-            if len(lines) > MOST_VALUES:
+            if len(lines) > MAX_VALUES:
                 raise YamlError(
-                    f"its aliases expand to over {MOST_VALUES:,} values, which is the limit.", line
+                    f"its aliases expand to over {MAX_VALUES:,} values, which is the limit.", line
                 )
         return _plain(yaml.load(text)), lines
     except MaxDepthExceededError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lightning_modules.settings import mean_scores
+from lightning_modules.jobs.schema import mean_scores
 from sweeps.analysis.leaderboard import rank
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.entries import Queued

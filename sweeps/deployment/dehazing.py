@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.images import Image
-from data_shards.progress import Progress
+from data_shards.images.decoding import Image
 from lightning_modules.deployment.inference import Restorer
 from sweeps.deployment.inputs import Item
 from sweeps.deployment.photos import Photo, check_writable, read_photo, write_photo

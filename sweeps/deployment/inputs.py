@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from data_shards.errors import InputError
-from data_shards.images import SUFFIXES
+from data_shards.images.decoding import SUFFIXES
 from data_shards.ingest.files import File, file_at, open_files, suffix
 
 CONTAINERS = {".avi": "avi", ".m4v": "mp4", ".mkv": "matroska", ".mov": "mov", ".mp4": "mp4", ".webm": "webm"}

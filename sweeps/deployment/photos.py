@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import PIL.Image
 
-from data_shards.bit_depth import decode_photo
+from data_shards.common.files import replacing
 from data_shards.errors import InputError
-from data_shards.files import replacing
-from data_shards.images import Image
+from data_shards.images.bit_depth import decode_photo
+from data_shards.images.decoding import Image
 from data_shards.ingest.files import File
 
 _SAVING: dict[str, dict[str, Any]] = {

@@ -10,10 +10,10 @@ import numpy as np
 from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace
 
+from data_shards.common.files import replacing
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.files import replacing
-from data_shards.images import MAX_PIXELS, Image
-from data_shards.progress import Progress
+from data_shards.images.decoding import MAX_PIXELS, Image
 from sweeps.deployment.inputs import CONTAINERS
 
 # A playlist under a video's name would make FFmpeg open other files or addresses.

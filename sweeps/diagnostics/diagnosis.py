@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 
 
 class Check(BaseModel):

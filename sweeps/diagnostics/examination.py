@@ -4,8 +4,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from data_shards.progress import Progress
-from lightning_modules.settings import Options
+from data_shards.common.progress import Progress
+from lightning_modules.jobs.schema import Options
 from sweeps.diagnostics.diagnosis import Check, SpeedOptions, Timing
 from sweeps.diagnostics.probe import Experiment, Result
 from sweeps.diagnostics.processes import run_experiment
@@ -15,9 +15,9 @@ TOTAL_SECONDS = 280
 EXPERIMENT_SECONDS = 110
 TOLERANCE_DB = 0.1
 """On each image's PSNR after 20 steps. TF32, bfloat16 and another device's dropout masks all move it."""
-LEAST_GAIN = 1.05
+MIN_GAIN = 1.05
 """An option that gains less than this is inside the noise of the timing."""
-MOST_TRIALS_PER_CARD = 4
+MAX_TRIALS_PER_CARD = 4
 
 
 class Examination:
@@ -36,7 +36,7 @@ class Examination:
         trials[shared] = METHOD_TRIALS["supervised"] | {"batch": 2 * ranks}
         every = {name: plan_workload(each, pairs, self._scratch / "a.yaml") for name, each in trials.items()}
         for workload in every.values():
-            workload.workplace.threads = 1  # These run side by side, and are too small for more.
+            workload.runtime.threads = 1  # These run side by side, and are too small for more.
         alone = {name: workload for name, workload in every.items() if name != shared}
         on_ranks = Experiment(
             workloads={shared: every[shared]}, gpu_share=min(1, self._cards), processes=ranks, as_ranks=True
@@ -59,7 +59,7 @@ class Examination:
         """Time eager float32, and then each option on top of the best so far for trials of `steps` steps."""
         changes: list[Options] = [{}, {"precision": "bfloat16"}, {"compile": True}]
         if may_share and self._cards:
-            changes += [{"trials_per_card": count} for count in range(2, MOST_TRIALS_PER_CARD + 1)]
+            changes += [{"trials_per_card": count} for count in range(2, MAX_TRIALS_PER_CARD + 1)]
         timings: list[Timing] = []
         expected: Result | None = None
         for change in changes:
@@ -75,8 +75,8 @@ class Examination:
 
     def _time(self, workload: Workload, options: SpeedOptions) -> list[Result]:
         workload = workload.model_copy(deep=True)
-        workload.workplace.compile = options.compile
-        workload.workplace.threads = max(1, workload.workplace.threads // options.trials_per_card)
+        workload.runtime.compile = options.compile
+        workload.runtime.threads = max(1, workload.runtime.threads // options.trials_per_card)
         for job in workload.jobs:
             if job.stage is not None:
                 job.stage.precision = options.precision
@@ -96,7 +96,7 @@ def fastest(timings: list[Timing], steps: int) -> SpeedOptions:
         if timing.steps_per_second and not timing.problem:
             trials = timing.options.trials_per_card
             rate = trials / ((timing.startup_seconds or 0) + steps * trials / timing.steps_per_second)
-            if rate > LEAST_GAIN * best_rate:
+            if rate > MIN_GAIN * best_rate:
                 best, best_rate = timing.options, rate
     return best
 

@@ -13,12 +13,12 @@ import torch
 from pydantic import BaseModel
 from torch import distributed
 
-from data_shards.files import replacing
-from data_shards.own_code.code import using
-from lightning_modules import devices
-from lightning_modules.scoring import PausedError
-from lightning_modules.settings import Job, Outcome, Update, Workplace
-from lightning_modules.training import run_job
+from data_shards.common.files import replacing
+from data_shards.common.plugins.code import using
+from lightning_modules.hardware import devices
+from lightning_modules.jobs.schema import Job, Outcome, RuntimeConfig, Update
+from lightning_modules.scoring.sources import PausedError
+from lightning_modules.training.job import run_job
 from sweeps.diagnostics.workloads import Workload
 
 EXPERIMENT_NAME = "experiment.json"
@@ -54,12 +54,12 @@ def main(folder: Path, index: int) -> None:
         checkpoints = folder / f"checkpoints-{0 if experiment.as_ranks else index}-{number}"
         checkpoints.mkdir(exist_ok=True)
         changes = {"checkpoints": checkpoints, "gpu_share": experiment.gpu_share}
-        workplace = workload.workplace.model_copy(update=changes)
-        with using(workplace.code):
-            result, outcome = _train(workload.jobs, workplace)
+        runtime = workload.runtime.model_copy(update=changes)
+        with using(runtime.code):
+            result, outcome = _train(workload.jobs, runtime)
             if experiment.is_timed and not result.problem:
                 stopwatch = _Stopwatch(folder, index, experiment.processes)
-                _time(workload.jobs[-1], workplace, stopwatch, outcome, result)
+                _time(workload.jobs[-1], runtime, stopwatch, outcome, result)
         with replacing(result_path(folder, index, number), durable=False) as file:
             file.write(result.model_dump_json().encode())
     if experiment.as_ranks:
@@ -83,9 +83,9 @@ def _join_ranks(experiment: Experiment, folder: Path, rank: int) -> None:
         raise SystemExit("The all-reduce gave a wrong sum.")
 
 
-def _train(jobs: list[Job], workplace: Workplace) -> tuple[Result, Outcome]:
+def _train(jobs: list[Job], runtime: RuntimeConfig) -> tuple[Result, Outcome]:
     for job in jobs:
-        outcome = run_job(job, workplace, lambda update: None)
+        outcome = run_job(job, runtime, lambda update: None)
         if outcome.status != "finished":
             return Result(problem=_problem(outcome)), outcome
     return Result(psnr=[value for scores in outcome.scores.values() for value in scores["psnr"]]), outcome
@@ -116,14 +116,14 @@ class _Stopwatch:
             raise PausedError
 
 
-def _time(job: Job, workplace: Workplace, stopwatch: _Stopwatch, first: Outcome, result: Result) -> None:
+def _time(job: Job, runtime: RuntimeConfig, stopwatch: _Stopwatch, first: Outcome, result: Result) -> None:
     """Train `job` again, for as long as the stopwatch needs. Its `first` run has paid for compiling."""
     if job.stage is None:
         result.problem = "this model needs no training, so there is no step to time"
         return
     stage = job.stage.model_copy(update={"steps": _ENDLESS})
     endless = job.model_copy(update={"id": "timed", "stage": stage, "last_step": _ENDLESS})
-    outcome = run_job(endless, workplace, stopwatch)
+    outcome = run_job(endless, runtime, stopwatch)
     if outcome.status == "paused":
         result.steps_per_second = stopwatch.steps_per_second
         result.startup_seconds = max(0, first.seconds - job.steps / stopwatch.steps_per_second)

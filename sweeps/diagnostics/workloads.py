@@ -10,14 +10,14 @@ import numpy as np
 import skimage.data
 from pydantic import BaseModel
 
-from data_shards.images import encode_png
+from data_shards.common.progress import silent
+from data_shards.images.decoding import encode_png
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
-from data_shards.progress import silent
-from data_shards.synthetic import add_haze
-from lightning_modules.settings import Job, Options, Workplace
+from data_shards.ingest.synthetic import add_haze
+from lightning_modules.jobs.schema import Job, Options, RuntimeConfig
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 
 STEPS = 20
 _KTDN = {"name": "ktdn", "encoder": "tiny"}
@@ -37,7 +37,7 @@ class Workload(BaseModel):
     """The jobs of one trial, in order, and where they run."""
 
     jobs: list[Job]
-    workplace: Workplace
+    runtime: RuntimeConfig
 
 
 def write_pairs(folder: Path, side: int) -> Path:
@@ -71,8 +71,8 @@ def plan_workload(trial: Mapping[str, Any], pairs: Path, path: Path) -> Workload
     }
     file = SweepFile(path, content=json.dumps(sweep).encode())
     plan = make_plan(file, pairs.parent / "run", silent, single=True)
-    workplace = plan.workplace.model_copy(update={"samples": None})
-    return Workload(jobs=plan.search.examples[0].settings.jobs(0), workplace=workplace)
+    runtime = plan.runtime.model_copy(update={"samples": None})
+    return Workload(jobs=plan.search.examples[0].settings.jobs(0), runtime=runtime)
 
 
 def timed_trial(file: SweepFile) -> Options:

@@ -5,16 +5,16 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from data_shards.cache_folder import cache_root
+from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from data_shards.ingest.destination import holds_shards
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import DEFAULTS, ShardOptions
-from data_shards.manifest import Pair
-from data_shards.overlap import masked_keys
-from data_shards.pairs import PairReader
-from data_shards.progress import Progress, silent
-from data_shards.shard_reader import open_manifest
+from data_shards.storage.cache_folder import cache_root
+from data_shards.storage.manifest import Pair
+from data_shards.storage.overlap import masked_keys
+from data_shards.storage.pairs import PairReader
+from data_shards.storage.shard_reader import open_manifest
 from sweeps.record.manifest_copy import kept_manifest
 from sweeps.record.record import Record
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from data_shards.common.files import replacing
+from data_shards.common.progress import Progress
+from data_shards.common.validation import validated
 from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
-from data_shards.files import replacing
-from data_shards.progress import Progress
-from data_shards.validation import validated
 from lightning_modules.detection.drawing import side_by_side
 from lightning_modules.detection.matching import Matches
 from lightning_modules.detection.scoring import look
-from lightning_modules.detection.task import FEWEST_SCENES, DetectionTask, deal
-from lightning_modules.devices import best_device
+from lightning_modules.hardware.devices import best_device
+from lightning_modules.jobs.detection_task import MIN_SCENES, DetectionTask, deal
 from sweeps.analysis.certainty import RISK
 from sweeps.config.model import Detection
 from sweeps.evaluation.detection_set import count_choosing, open_detection
@@ -69,7 +69,7 @@ def evaluate_detection(
         )
     if len(groups) == 1:
         notes.append(
-            f"{len(photos)} photo(s) prove little. An interval takes {FEWEST_SCENES} different ones or more."
+            f"{len(photos)} photo(s) prove little. An interval takes {MIN_SCENES} different ones or more."
         )
     hazy, dehazed, counts = before.by_group(), after.by_group(), (before.counts(), after.counts())
     classes = before.by_class(), after.by_class()

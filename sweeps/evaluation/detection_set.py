@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from data_shards.common.progress import Progress
 from data_shards.detection.photos import Photo, Scene
 from data_shards.detection.reading import photo_folder, read_photos
 from data_shards.detection.splits import group_scenes, split_scenes
 from data_shards.errors import InputError, inside
-from data_shards.progress import Progress
 from lightning_modules.detection.classes import match_classes
 from lightning_modules.detection.detectors import load_detector
-from lightning_modules.detection.task import DetectionTask, deal
+from lightning_modules.jobs.detection_task import DetectionTask, deal
 from sweeps.config.model import Detection
 from sweeps.record.entries import DetectionRecord
 from sweeps.record.record import Record

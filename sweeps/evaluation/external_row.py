@@ -3,18 +3,18 @@
 import time
 from pathlib import Path
 
+from data_shards.common.files import file_sha256
+from data_shards.common.plugins.references import plugin_models
 from data_shards.errors import InputError
-from data_shards.own_code.references import own_models
-from lightning_modules.checkpoints import save_checkpoint
+from lightning_modules.jobs.schema import Outcome
 from lightning_modules.metrics import METRICS
-from lightning_modules.scoring import Scored
-from lightning_modules.settings import Outcome
+from lightning_modules.scoring.sources import Scored
+from lightning_modules.weights.checkpoints import save_checkpoint
+from sweeps.common.paths import ADDED_CODE_NAME, CHECKPOINTS_NAME
 from sweeps.config.configuration import Configuration, Settings
-from sweeps.config.starting_weights import file_sha256
 from sweeps.evaluation.lookup import FoundModel
-from sweeps.record.code_copy import ADDED_CODE_NAME
 from sweeps.record.entries import Ended, Proposed, Queued
-from sweeps.record.record import CHECKPOINTS_NAME, Record, read_record
+from sweeps.record.record import Record, read_record
 from sweeps.record.writer import locked, writing
 
 
@@ -50,7 +50,7 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
         record, job = writer.record, settings.key
         check_addition(record, name, settings)
         if model is not None:
-            if any(own_models(model.description)):
+            if any(plugin_models(model.description)):
                 model.code.copy_to(folder / ADDED_CODE_NAME / job)
             weights = model.dehazer.cpu().state_dict()
             save_checkpoint(

@@ -6,28 +6,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_shards.errors import InputError, unknown
-from data_shards.own_code.code import Code, using
-from data_shards.own_code.references import (
+from data_shards.common.plugins.code import Code, using
+from data_shards.common.plugins.references import (
     is_python_file,
     is_reference,
-    own_models,
+    plugin_models,
     references_in,
     split_reference,
 )
-from data_shards.own_code.target import OwnCodeError
-from lightning_modules.checkpoints import load_weights, read_checkpoint
+from data_shards.common.plugins.target import PluginError
+from data_shards.errors import InputError, unknown
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.models import LINKS, build_model, resolve_model
+from lightning_modules.jobs.schema import Options
 from lightning_modules.networks import NETWORKS
-from lightning_modules.published_weights import WeightsChoice
-from lightning_modules.settings import Options
+from lightning_modules.networks.building import LINKS, build_model, resolve_model
+from lightning_modules.weights.checkpoints import load_weights, read_checkpoint
+from lightning_modules.weights.published import WeightsChoice
 from sweeps.analysis.leaderboard import rank
-from sweeps.commands import PathLike
+from sweeps.common.paths import CHECKPOINTS_NAME, HEADER_NAME, PathLike
 from sweeps.config.overrides import put, split_path
 from sweeps.config.yaml_text import parse_yaml
 from sweeps.record.code_copy import checkpoint_code
-from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, Record, read_record
+from sweeps.record.record import Record, read_record
 
 WEIGHTS_SUFFIXES = (".pt", ".pth", ".pk", ".pkl", ".ckpt", ".safetensors", ".onnx", ".mat", ".bin")
 
@@ -104,7 +104,7 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
     written, values = _overridden(written, overrides)
     typed = references_in([model if is_name(model) else None, values])
     # --set may have written an enhancer as only its name.
-    needed = {*own_models(written), *filter(is_reference, (written.get(link, "") for link in LINKS))}
+    needed = {*plugin_models(written), *filter(is_reference, (written.get(link, "") for link in LINKS))}
     code = _code(needed, set(typed), path, run)
     with using(code):
         description, dehazer = _built(written)
@@ -176,7 +176,7 @@ def _built(written: Options) -> tuple[Options, Dehazer]:
         resolved = resolve_model(written)
         return resolved, build_model(resolved)
     except InputError as error:
-        if isinstance(error, OwnCodeError) or (error.field == ("name",) and is_reference(written["name"])):
+        if isinstance(error, PluginError) or (error.field == ("name",) and is_reference(written["name"])):
             raise
         raise InputError(f"--set {'.'.join(map(str, error.field))}: {error}") from None
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import torch
 
+from data_shards.common.plugins.code import using
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError, unknown
-from data_shards.own_code.code import using
-from data_shards.pairs import PairReader
-from data_shards.progress import Progress
+from data_shards.storage.pairs import PairReader
 from lightning_modules.complexity import count_macs
-from lightning_modules.devices import best_device, is_out_of_memory
+from lightning_modules.hardware.devices import best_device, is_out_of_memory
+from lightning_modules.jobs.schema import describe_size, mean_scores
 from lightning_modules.metrics import METRICS
-from lightning_modules.models import build_model
+from lightning_modules.networks.building import build_model
 from lightning_modules.networks.routed import CLASSES
-from lightning_modules.scoring import DivergedError, Scored, evaluating, score_sources
-from lightning_modules.settings import describe_size, mean_scores
+from lightning_modules.scoring.sources import DivergedError, Scored, evaluating, score_sources
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import torch
 
-from data_shards.bit_depth import decode_photo
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.images import Image, shrink
+from data_shards.images.bit_depth import decode_photo
+from data_shards.images.decoding import Image, shrink
 from data_shards.ingest.files import File, images_among, open_files
 from data_shards.ingest.matching import identity
 from data_shards.ingest.names import folded, stem
-from data_shards.manifest import Pair
-from data_shards.pairs import PairReader
-from data_shards.progress import Progress
-from lightning_modules.scoring import Scored, as_tensor, image_scorer
+from data_shards.storage.manifest import Pair
+from data_shards.storage.pairs import PairReader
+from lightning_modules.scoring.sources import Scored, as_tensor, image_scorer
 
 # Without `gt` and `clear`, so that ground truth which lies in the folder is never taken for an output.
 MARKERS = frozenset({"hazy", "dehazed", "output", "out", "result", "pred"})

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from data_shards.common.files import replacing
 from data_shards.errors import InputError
-from data_shards.files import replacing
-from lightning_modules.settings import Options
-from sweeps.reporting.printable import inert
+from lightning_modules.jobs.schema import Options
+from sweeps.common.text import inert
 
 
 class Evaluation(BaseModel):

@@ -2,31 +2,20 @@
 
 from pathlib import Path
 
-from data_shards.own_code.code import Code
-from data_shards.own_code.references import is_reference, own_models
+from data_shards.common.plugins.code import Code
+from data_shards.common.plugins.references import is_reference, plugin_models
+from sweeps.common.paths import ADDED_CODE_NAME, CODE_NAME
 from sweeps.config.configuration import Settings
-from sweeps.record.record import HEADER_NAME, RESOLVED_NAME, Record
-
-CODE_NAME = "code"
-ADDED_CODE_NAME = "added-code"
-"""Holds a folder for each row that `evaluate --add` brought, whose files may be called like the run's."""
-FINAL_PREFIX = "final-"
-"""Starts the name of each sweep file that `recommend` writes in a run folder."""
-
-
-def uses_code_copy(sweep_file: Path) -> bool:
-    """Whether hazesweep wrote this sweep file into a run folder, far from the code that it names."""
-    is_final = sweep_file.name.startswith(FINAL_PREFIX) and sweep_file.with_name(HEADER_NAME).is_file()
-    return is_final or sweep_file.name == RESOLVED_NAME
+from sweeps.record.record import Record
 
 
 def references_of(settings: Settings) -> set[str]:
     stages = [*settings.stages, *filter(None, [settings.branch])]
     names = [name for stage in stages for group in (stage.loss, *stage.augment.values()) for name in group]
-    return {*own_models(settings.model), *filter(is_reference, names)}
+    return {*plugin_models(settings.model), *filter(is_reference, names)}
 
 
-def own_metrics(record: Record) -> list[str]:
+def plugin_metrics(record: Record) -> list[str]:
     return list(filter(is_reference, record.header.protocol.metrics))
 
 

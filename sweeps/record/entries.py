@@ -4,7 +4,7 @@ from typing import Annotated, Final, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from lightning_modules.settings import ImageScores, Options, Outcome, Update
+from lightning_modules.jobs.schema import ImageScores, Options, Outcome, Update
 from sweeps.config.configuration import Configuration
 from sweeps.config.model import Objective
 

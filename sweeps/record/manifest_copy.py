@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from data_shards.files import replacing
-from data_shards.manifest import Manifest
+from data_shards.common.files import replacing
+from data_shards.storage.manifest import Manifest
 
 MANIFESTS_NAME = "manifests"
 

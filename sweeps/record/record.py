@@ -10,16 +10,17 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from data_shards.errors import InputError
-from lightning_modules.settings import Outcome, Tiles, Update
+from lightning_modules.jobs.schema import Outcome, Tiles, Update
+from sweeps.common.paths import (
+    BATCHES_PICTURE,
+    CHECKPOINTS_NAME,
+    HEADER_NAME,
+    LOG_NAME,
+    SAMPLES_NAME,
+)
 from sweeps.record import entries
 from sweeps.record.entries import ENTRY, Entry, Header, Queued
 
-HEADER_NAME = "run.json"
-RESOLVED_NAME = "sweep.resolved.yaml"
-LOG_NAME = "log.jsonl"
-CHECKPOINTS_NAME = "checkpoints"
-SAMPLES_NAME = "samples"
-BATCHES_PICTURE = "batches.png"
 CRASHED = ("out_of_memory", "failed")
 """Unlike diverging, these are no verdict on a configuration, and the next launch tries again."""
 BROKEN = ("diverged", *CRASHED)

@@ -10,10 +10,11 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from ruamel.yaml import YAML
 
+from data_shards.common.files import naming, replacing
 from data_shards.errors import InputError
-from data_shards.files import naming, replacing
+from sweeps.common.paths import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, RESOLVED_NAME
 from sweeps.record.entries import Ended, Entry, Header
-from sweeps.record.record import CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME, RESOLVED_NAME, Record, read_record
+from sweeps.record.record import Record, read_record
 
 LOCK_NAME = ".lock"
 STEPS_NAME = ".steps.json"

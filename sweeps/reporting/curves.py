@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 from statistics import fmean
 
-from lightning_modules.settings import Means, mean_scores
+from lightning_modules.jobs.schema import Means, mean_scores
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.analysis.objective import pair_metric, sign
 from sweeps.record.entries import Queued
@@ -12,9 +12,9 @@ from sweeps.record.record import Record
 from sweeps.reporting.chart import Chart, Dot, Line
 from sweeps.reporting.table import decimals, number
 
-MOST_ROWS = 4
+MAX_ROWS = 4
 # Of the score: 0.6 dB at 20 dB, which is over twice what a seed moves it by.
-LEAST_FALL = 0.03
+MIN_FALL = 0.03
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Curves:
 def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
     """None if no row was validated more than once."""
     candidates = ((row, _curve(record, row)) for row in board.rows if row.status != "branch")
-    curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MOST_ROWS))
+    curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MAX_ROWS))
     if not curves:
         return None
     metric = pair_metric(record.header)
@@ -84,4 +84,4 @@ def _early_peak(record: Record, row: Row, points: list[tuple[int, float]]) -> tu
     earlier = itertools.dropwhile(lambda stage: stage.part == stages[-1].part, reversed(stages))
     start, last = sum(stage.steps for stage in earlier), points[-1]
     peak = max((point for point in points if point[0] > start), key=lambda p: better * p[1], default=last)
-    return peak if abs(peak[1] - last[1]) > LEAST_FALL * abs(last[1]) else None
+    return peak if abs(peak[1] - last[1]) > MIN_FALL * abs(last[1]) else None

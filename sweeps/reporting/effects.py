@@ -8,10 +8,10 @@ from statistics import fmean, quantiles
 from typing import Any
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.cli.output import setting
+from sweeps.common.text import setting
 
-MOST_VALUES = 8
-MOST_SETTINGS = 9
+MAX_VALUES = 8
+MAX_SETTINGS = 9
 BINS = 5
 
 
@@ -41,13 +41,13 @@ def setting_effects(board: Leaderboard) -> list[Effect]:
             for name, members in _groups(rows, path).items()
         ]
         best_first = sorted(levels, key=lambda level: -direction * level.score)
-        if len(levels) > MOST_VALUES:
-            levels = [*best_first[: MOST_VALUES - 1], best_first[-1]]
+        if len(levels) > MAX_VALUES:
+            levels = [*best_first[: MAX_VALUES - 1], best_first[-1]]
         if len(levels) > 1:
             effects.append(
                 Effect(path, levels, best_first[0], abs(best_first[0].score - best_first[-1].score))
             )
-    return sorted(effects, key=lambda effect: -effect.spread)[:MOST_SETTINGS]
+    return sorted(effects, key=lambda effect: -effect.spread)[:MAX_SETTINGS]
 
 
 def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
@@ -55,7 +55,7 @@ def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
     groups: dict[str, list[Row]] = defaultdict(list)
     setting_it = [row for row in rows if path in row.params]
     values: list[Any] = [row.params[path] for row in setting_it]
-    are_many = len(set(map(str, values))) > MOST_VALUES
+    are_many = len(set(map(str, values))) > MAX_VALUES
     if all(type(value) in (int, float) for value in values):
         setting_it.sort(key=lambda row: row.params[path])
         edges = [min(values), *quantiles(values, n=BINS, method="inclusive"), max(values)] if are_many else []

@@ -5,13 +5,10 @@ import io
 import re
 from collections.abc import Callable, Sequence
 
-from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.cli.output import setting
-from sweeps.reporting.printable import inert, printable
+from sweeps.analysis.leaderboard import Leaderboard, Row, flat_means
+from sweeps.common.text import inert, printable
 from sweeps.reporting.table import Column, columns, notes, title
 
-_PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
-_MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")
 _LATEX = {
     **{special: f"\\{special}" for special in "&%$#_{}"},
     # Brackets and stars would be read as options of the `\\` that ends the line before.
@@ -29,7 +26,7 @@ _LATEX = {
 def as_csv(board: Leaderboard, rows: Sequence[Row]) -> str:
     """At full precision, with the hazy input as the last line."""
     hazy = {"trial": "hazy input", "status": "floor", "split": board.split, "score": board.hazy_score}
-    lines = [*map(flat_row, rows), hazy | _flat_means(board.hazy_metrics)]
+    lines = [*map(Row.flat, rows), hazy | flat_means(board.hazy_metrics)]
     names = list(dict.fromkeys(name for line in lines for name in line))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
@@ -66,23 +63,3 @@ def as_latex(board: Leaderboard, rows: Sequence[Row]) -> str:
 
 def _lines(shown: Sequence[Column], escaped: Callable[[str], str]) -> list[tuple[str, ...]]:
     return list(zip(*(map(escaped, [column.name, *column.cells]) for column in shown), strict=True))
-
-
-def flat_row(row: Row) -> dict[str, object]:
-    gap = {f"behind{end}": row.gap and getattr(row.gap, end[1:] or "behind") for end in ("", "_low", "_high")}
-    return {
-        **{name: getattr(row, name) for name in _PLAIN_FIELDS},
-        **gap,
-        **{
-            f"params.{path}": value if isinstance(value, int | float) else setting(value)
-            for path, value in row.params.items()
-        },
-        **_flat_means(row.metrics),
-        **{f"delivered.{source}": crops for source, crops in row.delivered.items()},
-        "seeds": len(row.seeds),
-        **{name: getattr(row, name) for name in _MORE_FIELDS},
-    }
-
-
-def _flat_means(means: dict[str, dict[str, float]]) -> dict[str, object]:
-    return {f"{source}.{name}": value for source, metrics in means.items() for name, value in metrics.items()}

@@ -5,17 +5,18 @@ import time
 
 import torch
 
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.progress import Progress
-from lightning_modules.devices import CPU, best_device
+from lightning_modules.hardware.devices import CPU, best_device
+from lightning_modules.jobs.schema import Job, RuntimeConfig, SourceData
 from lightning_modules.metrics import METRICS
-from lightning_modules.settings import Job, SourceData, Workplace
-from lightning_modules.training import run_job
+from lightning_modules.training.job import run_job
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB
+from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.evaluation.datasets import run_shards
 from sweeps.evaluation.detection_set import run_detection
 from sweeps.record.entries import Ended, Queued
-from sweeps.record.record import CHECKPOINTS_NAME, Record
+from sweeps.record.record import Record
 from sweeps.record.writer import RecordWriter
 
 logger = logging.getLogger(__name__)
@@ -24,34 +25,34 @@ logger = logging.getLogger(__name__)
 def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress: Progress) -> None:
     """These rows and seeds, and the hazy input. A kill loses only the row in hand."""
     record = writer.record
-    workplace = _workplace(record, progress)
+    runtime = _runtime(record, progress)
     if HAZY_TEST_JOB not in record.outcomes:
         hazy = Job(id=HAZY_TEST_JOB, model={"name": "identity"}, stage=None, seed=0, split="test")
-        _score(writer, hazy, workplace, "the hazy input")
+        _score(writer, hazy, runtime, "the hazy input")
     for done, (number, seed) in enumerate(trials):
         progress("Scoring on the test split", done, len(trials))
         row = record.rows[number]
         if seed not in record.tests[number]:
             writer.append(Queued.of(number, seed, "test", row.configuration))
         if seed not in record.test_results(number):
-            _score(writer, row.configuration.settings.test_job(seed), workplace, row.label)
+            _score(writer, row.configuration.settings.test_job(seed), runtime, row.label)
     progress("Scoring on the test split", len(trials), len(trials))
 
 
-def _score(writer: RecordWriter, job: Job, workplace: Workplace, label: str) -> None:
-    outcome = run_job(job.model_copy(update={"tiles": writer.record.tiles}), workplace, lambda _: None)
+def _score(writer: RecordWriter, job: Job, runtime: RuntimeConfig, label: str) -> None:
+    outcome = run_job(job.model_copy(update={"tiles": writer.record.tiles}), runtime, lambda _: None)
     if outcome.status == "finished":
         writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
     else:
         logger.warning("%s could not be scored on test: %s", label, outcome.message.splitlines()[-1])
 
 
-def _workplace(record: Record, progress: Progress) -> Workplace:
+def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
     protocol = record.header.protocol
     for name, metric in protocol.metrics.items():
         if METRICS[name].protocol != metric.convention:
             raise InputError(f"{record.folder} scored {name} in another way. Use the version that ran it.")
-    return Workplace(
+    return RuntimeConfig(
         sources={
             name: SourceData(location=location, scored="val")
             for name, location in run_shards(record, progress).items()

@@ -14,8 +14,8 @@ from sweeps.reporting.chart import Chart, Dot, Line, thinned
 from sweeps.reporting.table import decimals, number
 from sweeps.reporting.ternary import Ternary, shades, ternary
 
-MOST_DOTS = 400
-MOST_LABELS = 8
+MAX_DOTS = 400
+MAX_LABELS = 8
 CURVE_POINTS = 60
 
 
@@ -52,7 +52,7 @@ class _Plotter:
         self._peers, self._board, self._answer, self._header = peers, board, answer, peers.record.header
         by_number = {row.number: row for row in board.rows if row.rank and row.steps}
         rows = [by_number[number] for number in (peers.numbers if answer else by_number)]
-        self._rows, self.is_sample = thinned(rows, MOST_DOTS), len(rows) > MOST_DOTS
+        self._rows, self.is_sample = thinned(rows, MAX_DOTS), len(rows) > MAX_DOTS
         self.shares = np.array([peers.shares(row.number) for row in self._rows])
         self._branch_rows = [row for row in board.rows if row.status == "branch" and peers.has_branches]
         self.branches = np.reshape(
@@ -69,7 +69,7 @@ class _Plotter:
 
         dots = [self._dot(row, 0, row.score or 0, with_score=True) for row in self._rows]
         legend = None
-        if self.response is None and len(dots) > MOST_LABELS:
+        if self.response is None and len(dots) > MAX_LABELS:
             legend = shades(np.array([dot.y for dot in dots]), self._board.higher_is_better)
             for dot in dots[1:]:
                 dot.colour = legend.colour(dot.y)
@@ -94,13 +94,7 @@ class _Plotter:
         for row, shares in zip(self._rows, self.shares, strict=True):
             score = (row.score or 0) if scored is None else row.metrics[sources[scored]][metric]
             dots.append(self._dot(row, 100 * shares[moved], score))
-            if (
-                scored is None
-                and self._answer
-                and row.gap
-                and row.gap.high
-                and len(self._rows) <= MOST_LABELS
-            ):
+            if scored is None and self._answer and row.gap and row.gap.high and len(self._rows) <= MAX_LABELS:
                 reach = row.gap.high - row.gap.behind
                 dots[-1].reach = (score - reach, score + reach)
         if self.response is not None:
@@ -133,6 +127,6 @@ class _Plotter:
     def _dot(self, row: Row, x: float, score: float, with_score: bool = False) -> Dot:
         is_first, shown = row is self._rows[0], number(score, self._digits)
         ratio = self._peers.ratio(row.number).split()[0]
-        label = (f"{ratio} · {shown}" if with_score else ratio) * (is_first or len(self._rows) <= MOST_LABELS)
-        style = "leader" if is_first else "run" if len(self._rows) <= MOST_LABELS else "run small"
+        label = (f"{ratio} · {shown}" if with_score else ratio) * (is_first or len(self._rows) <= MAX_LABELS)
+        style = "leader" if is_first else "run" if len(self._rows) <= MAX_LABELS else "run small"
         return Dot(x, score, style, f"{row.trial}: {ratio}, {shown}", label)

@@ -11,7 +11,7 @@ from sweeps.analysis.leaderboard import Leaderboard
 from sweeps.analysis.objective import pair_metric
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation, recommend_run
-from sweeps.cli.output import duration, setting
+from sweeps.common.text import duration, setting
 from sweeps.record.record import Record
 from sweeps.reporting import chart, table, ternary
 from sweeps.reporting.curves import learning_curves
@@ -20,7 +20,7 @@ from sweeps.reporting.effects import setting_effects
 from sweeps.reporting.mixtures import mixture_plots
 from sweeps.reporting.pictures import Pictures
 
-MOST_ROWS = 1000
+MAX_ROWS = 1000
 
 
 def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str, str]:
@@ -33,7 +33,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     answer = answer if plots else None
     sentence, rows, digits = (
         _sentence(board, answer),
-        board.rows[:MOST_ROWS],
+        board.rows[:MAX_ROWS],
         table.decimals(board, board.metric),
     )
     environment = Environment(

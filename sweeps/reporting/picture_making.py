@@ -5,15 +5,15 @@ from pathlib import Path
 
 import PIL.Image
 
+from data_shards.common.files import replacing
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.files import replacing
-from data_shards.images import Image
-from data_shards.pairs import PairReader
-from data_shards.progress import Progress
-from lightning_modules.checkpoints import load_dehazer
-from lightning_modules.devices import best_device, is_out_of_memory
-from lightning_modules.scoring import as_tensor, evaluating
+from data_shards.images.decoding import Image
+from data_shards.storage.pairs import PairReader
+from lightning_modules.hardware.devices import best_device, is_out_of_memory
+from lightning_modules.scoring.sources import as_tensor, evaluating
 from lightning_modules.tensors import to_image
+from lightning_modules.weights.checkpoints import load_dehazer
 from sweeps.evaluation.datasets import run_shards
 from sweeps.record.record import Record
 from sweeps.reporting.pictures import Example

@@ -7,9 +7,9 @@ import base64
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from data_shards.common.plugins.references import plugin_models
+from data_shards.common.progress import Progress
 from data_shards.errors import InputError
-from data_shards.own_code.references import own_models
-from data_shards.progress import Progress
 from sweeps.analysis.leaderboard import Leaderboard, rank
 from sweeps.analysis.objective import pair_metric, sign
 from sweeps.record.record import Record
@@ -40,14 +40,14 @@ class Pictures:
     """Why there are none."""
 
 
-def picture_own_model(record: Record, progress: Progress) -> None:
+def picture_plugin_model(record: Record, progress: Progress) -> None:
     """While a sweep still has the user's code in use, since a report will not run it."""
-    if any(any(own_models(row.configuration.settings.model)) for row in record.rows.values()):
-        before_and_after(record, rank(record), progress, runs_own_code=True)
+    if any(any(plugin_models(row.configuration.settings.model)) for row in record.rows.values()):
+        before_and_after(record, rank(record), progress, runs_plugins=True)
 
 
 def before_and_after(
-    record: Record, board: Leaderboard, progress: Progress, runs_own_code: bool = False
+    record: Record, board: Leaderboard, progress: Progress, runs_plugins: bool = False
 ) -> Pictures:
     # A row added from a folder of outputs has no model.
     models = (row for row in board.rows if row.rank)
@@ -68,8 +68,8 @@ def before_and_after(
             examples.append(Example(kind, source, index, image, before[index], after[index], files))
     if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
         configuration = record.rows[row.number].configuration
-        if any(own_models(configuration.settings.model)) and (
-            not runs_own_code or configuration.origin == "external"
+        if any(plugin_models(configuration.settings.model)) and (
+            not runs_plugins or configuration.origin == "external"
         ):
             return Pictures(reason=f"{row.trial} is your own code, which a report never runs.")
         if not checkpoint.is_file():

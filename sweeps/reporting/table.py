@@ -4,14 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from lightning_modules.detection.task import DETECTION_METRICS
-from lightning_modules.settings import Means
+from lightning_modules.jobs.detection_task import DETECTION_METRICS
+from lightning_modules.jobs.schema import Means
 from sweeps.analysis.certainty import RISK
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.cli.output import duration, setting
-from sweeps.reporting.printable import printable
+from sweeps.common.text import duration, printable, setting
 
-MOST_SETTINGS = 5
+MAX_SETTINGS = 5
 Kind = Literal["rank", "trial", "setting", "score", "gap", "source", "other metric", "seeds", "steps", "time"]
 
 
@@ -116,7 +115,7 @@ def title(board: Leaderboard) -> str:
 
 def setting_paths(rows: Sequence[Row]) -> list[str]:
     paths = list(dict.fromkeys(path for row in rows for path in row.params))
-    if len(paths) <= MOST_SETTINGS:
+    if len(paths) <= MAX_SETTINGS:
         return paths
     # Named rows may each set something else, and their names already say what.
     return [path for path in paths if 2 * sum(path in row.params for row in rows) > len(rows)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from data_shards.errors import InputError
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 from sweeps.analysis.response import landmarks
 from sweeps.config.configuration import Configuration
 from sweeps.config.simplex import Floats, MixtureRegion

@@ -11,7 +11,7 @@ from sweeps.config.configuration import Settings
 from sweeps.record.record import Record
 
 RUNG_SHARES = (1 / 4, 1 / 2)
-FEWEST_PEERS = 3
+MIN_PEERS = 3
 
 
 def rungs(settings: Settings) -> list[int]:
@@ -35,4 +35,4 @@ def rung_score(record: Record, number: int, step: int) -> float | None:
 
 def passes(record: Record, step: int, score: float) -> bool:
     peers = [sign(record.header) * judged.score for judged in record.judged[step].values()]
-    return len(peers) < FEWEST_PEERS or sign(record.header) * score >= median(peers)
+    return len(peers) < MIN_PEERS or sign(record.header) * score >= median(peers)

@@ -4,13 +4,13 @@ from sweeps.analysis.certainty import gaps_to_first
 from sweeps.analysis.objective import row_score, sign
 from sweeps.record.record import Record
 
-MOST_FINALISTS = 3
+MAX_FINALISTS = 3
 
 
 def choose_finalists(record: Record) -> list[int]:
     """The best two, and the third unless it is clearly behind. Only the search's own seeds choose."""
     scores = {number: row_score(record, number) for number in record.rows if record.is_ranked(number)}
-    best = sorted(scores, key=lambda number: -sign(record.header) * (scores[number] or 0))[:MOST_FINALISTS]
+    best = sorted(scores, key=lambda number: -sign(record.header) * (scores[number] or 0))[:MAX_FINALISTS]
     if len(best) < 2:
         return []
     rows = [{seed: outcome.scores for seed, outcome in record.results(number).items()} for number in best]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from data_shards.errors import InputError
 from sweeps.config.configuration import Configuration
-from sweeps.config.model import MOST_TRIALS
+from sweeps.config.model import MAX_TRIALS
 from sweeps.config.space import Space
 from sweeps.record.record import Record
 from sweeps.search.base import Expense, distinct_steps
@@ -38,9 +38,9 @@ def grid_search(space: Space) -> Listed:
         if not isinstance(dimension, list):
             raise InputError("a grid needs a list here. Give one, or use `method: tpe`.", ("space", path))
         lists[path] = dimension
-    if (points := math.prod(map(len, lists.values()))) > MOST_TRIALS:
+    if (points := math.prod(map(len, lists.values()))) > MAX_TRIALS:
         raise InputError(
-            f"the grid has {points:,} points, over the limit of {MOST_TRIALS:,}. Use `method: tpe`.",
+            f"the grid has {points:,} points, over the limit of {MAX_TRIALS:,}. Use `method: tpe`.",
             ("space",),
         )
     each_point = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))

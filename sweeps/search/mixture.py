@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from data_shards.errors import InputError
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 from sweeps.analysis.certainty import gaps_to_first
 from sweeps.analysis.objective import row_score, sign, source_means
 from sweeps.analysis.response import Response, best_mixture, merit, shares_of
@@ -28,7 +28,7 @@ from sweeps.search.grid import grid_search
 BASELINES = ("equal", "natural", "best single")
 FULL_RUNS = len(BASELINES)
 """Beside equal weights, which the search of the other fields supplies."""
-MOST_FURTHER_RUNS = 2
+MAX_FURTHER_RUNS = 2
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class MixtureSearch:
         ]
         needed_steps = sum(each.steps for each in needed)
         self._others = _search_of_others(others, budget.reserving(needed_steps))
-        self._further = MOST_FURTHER_RUNS
+        self._further = MAX_FURTHER_RUNS
         if sweep.search.trials is not None:
             self._further = min(self._further, sweep.search.trials - FULL_RUNS - self._others.planned)
         first = "other fields, on equal weights" if self._others.planned > 1 else "equal weights"

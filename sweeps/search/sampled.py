@@ -14,7 +14,7 @@ from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
 from data_shards.errors import InputError
-from lightning_modules.settings import Options
+from lightning_modules.jobs.schema import Options
 from sweeps.analysis.objective import row_score, sign
 from sweeps.config.configuration import Configuration
 from sweeps.config.model import Range
@@ -25,9 +25,9 @@ from sweeps.search.budget import Budget
 from sweeps.search.grid import Listed
 
 DEFAULT_TRIALS = 20
-MOST_CAPPED_TRIALS = 1000
+MAX_CAPPED_TRIALS = 1000
 GUIDED_ATTEMPTS = 4
-MOST_ATTEMPTS = 1000
+MAX_ATTEMPTS = 1000
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Sampled:
         self._sweep = sweep = space.sweep
         self.examples = Listed(map(space.configuration, space.corners()), sweep.seeds).examples
         each = max(example.settings.steps for example in self.examples) * len(sweep.seeds)
-        self._most = sweep.search.trials or (MOST_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
+        self._most = sweep.search.trials or (MAX_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
         if space.corners_are_everything:
             self._most = min(self._most, len(self.examples))
         self._fewest = min(2, self._most)
@@ -65,7 +65,7 @@ class Sampled:
         self._catch_up(record)
         if len(self._seen) >= self._most:
             return None
-        for attempt in range(MOST_ATTEMPTS):
+        for attempt in range(MAX_ATTEMPTS):
             self._study.sampler = self._sampler(attempt)
             trial = self._study.ask(self._distributions)
             # What is trained enters the study from the record, by the same road as after a restart.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from lightning_modules.settings import Means, Options, mean_scores
+from lightning_modules.jobs.schema import Means, Options, mean_scores
 from sweeps.analysis.leaderboard import describe_protocol, rank
 from sweeps.analysis.objective import objective_value
 from sweeps.record.entries import Queued

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cluster.environment import environment
+from cluster.common.environment import environment
 from data_shards.errors import InputError
 from sweeps.config.model import Wandb
 from sweeps.record.entries import Header

@@ -3,8 +3,8 @@ import sys
 
 SCRIPT = """
 import fcntl, sys
-from cluster.errors import ClusterError
-from cluster.local import local_ray
+from cluster.common.errors import ClusterError
+from cluster.ray.local import local_ray
 
 path = sys.argv[1]
 
@@ -13,8 +13,8 @@ def lock():
     return file
 
 with local_ray(1, 1):
-    from cluster.node_check import check_gpu_nodes
-    from cluster.node_hold import held_on_every_node
+    from cluster.ray.node_check import check_gpu_nodes
+    from cluster.ray.node_hold import held_on_every_node
 
     check_gpu_nodes(lambda: None)
     try:

@@ -1,7 +1,7 @@
 import random
 
-from cluster.gpu_shares import spread_shares
-from cluster.machine import Node
+from cluster.common.machine import Node
+from cluster.ray.gpu_shares import spread_shares
 
 
 def test_rays_best_fit_puts_the_shares_on_the_cards_evenly():

@@ -121,8 +121,8 @@ def test_run_judges_resources_against_the_joined_cluster_and_needs_its_token(hea
 def test_nodes_with_other_versions_or_missing_data_are_named(head):
     script = f"""
 from pathlib import Path
-from cluster.joined import joined_ray
-from cluster.node_check import check_nodes
+from cluster.ray.joined import joined_ray
+from cluster.ray.node_check import check_nodes
 with joined_ray({head.address!r}):
     check_nodes(Path({str(head.folder)!r}), ["/absent/shards"], {{"numpy": "0.1", "absent-package": "1"}})
 """

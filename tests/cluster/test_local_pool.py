@@ -12,17 +12,17 @@ pytestmark = pytest.mark.usefixtures("isolated_network")
 
 POOL = """
 import json, os, subprocess, sys, threading
-from cluster.local import local_ray
-from cluster.tasks import Result, Task
+from cluster.ray.local import local_ray
+from cluster.common.tasks import Result, Task
 
 class Queue:
     def __init__(self, payloads):
         self.waiting, self.events = [Task(str(n), payload) for n, payload in enumerate(payloads)], []
     def take(self):
         return self.waiting.pop(0) if self.waiting else None
-    def hear(self, task, news): self.events.append(["news", task, news])
+    def on_update(self, task, news): self.events.append(["news", task, news])
     def finish(self, task, result): self.events.append(["result", task, result])
-    def lose(self, task, reason): self.events.append(["lost", task, reason])
+    def on_worker_lost(self, task, reason): self.events.append(["lost", task, reason])
 
 def work(payload, send):
     send(payload)
@@ -48,7 +48,7 @@ def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(t
     events = run_script(
         """
         import ray
-        from cluster.tune_pool import run_with_tune
+        from cluster.ray.tune_pool import run_with_tune
         queue = Queue(["a", "b", "spoil", "c", "die", "d"])
         with local_ray(1, 0) as scratch:
             run_with_tune(queue, work, 1, {"cpu": 1}, scratch)
@@ -90,7 +90,7 @@ def test_shares_of_a_card_run_side_by_side_and_a_dead_one_is_replaced_amid_short
     workers = run_script(
         """
         import time
-        from cluster.tune_pool import run_with_tune
+        from cluster.ray.tune_pool import run_with_tune
 
         def brief(payload, send):
             if payload == "die":
@@ -119,7 +119,7 @@ def test_fractional_tasks_spread_over_the_cards_and_a_frozen_one_is_killed_and_r
     cards, lost = run_script(
         """
         import signal, time
-        from cluster.tune_pool import run_with_tune
+        from cluster.ray.tune_pool import run_with_tune
 
         def hold(payload, send):
             send(f"{os.getpid()} {os.environ['CUDA_VISIBLE_DEVICES']}")
@@ -152,7 +152,7 @@ def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_ro
     # There is room for exactly one group, so a reservation that was left behind would stall the pool.
     events = run_script(
         """
-        from cluster.tune_pool import run_with_tune
+        from cluster.ray.tune_pool import run_with_tune
 
         def share(payload, send):
             from torch import distributed

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster.privacy import private_folder
+from cluster.ray.privacy import private_folder
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
-from cluster.machine import Node
-from data_shards.progress import silent
-from lightning_modules.devices import claim_device
+from cluster.common.machine import Node
+from data_shards.common.progress import silent
+from lightning_modules.hardware.devices import claim_device
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 
 
 @pytest.mark.parametrize(
@@ -43,6 +43,6 @@ def test_a_quarter_of_a_card_means_four_trials_each_capped_at_a_quarter_of_its_m
     with (
         mock.patch("torch.cuda.current_device", return_value=0),
         mock.patch("torch.cuda.set_per_process_memory_fraction") as cap,
-        claim_device(plan.workplace) as device,
+        claim_device(plan.runtime) as device,
     ):
         cap.assert_called_once_with(0.25, device)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import sweeps
-from lightning_modules.supervision import Supervisor
+from lightning_modules.training.supervisor import Supervisor
 from sweeps.record.record import read_record
 
 pytestmark = pytest.mark.usefixtures("inline")

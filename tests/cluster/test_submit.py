@@ -11,12 +11,12 @@ import pytest
 from ruamel.yaml import YAML
 
 import sweeps
-from cluster.batch import job_name
-from cluster.machine import Node
-from cluster.profile import PROFILES
+from cluster.common.machine import Node
+from cluster.common.profile import PROFILES
+from cluster.common.submitted_job import job_name
 from sweeps.config.model import Resources
 from sweeps.config.profile_file import read_profile
-from sweeps.execution.allocation import allocate
+from sweeps.planning.allocation import allocate
 from tests.cluster.support import AWKWARD
 
 SLURM = 'kind: slurm\nnodes: 2\ngpus_per_node: 4\ntime: "12:00:00"\n'

@@ -8,8 +8,8 @@ import pytest
 
 import sweeps
 from data_shards.errors import InputError
-from sweeps.execution.time_left import seconds_left
 from sweeps.record.record import read_record
+from sweeps.scheduling.time_left import seconds_left
 from tests.cluster.support import HAZESWEEP, wait_for
 
 

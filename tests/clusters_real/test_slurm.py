@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.batch import BatchJob
-from cluster.profile import SlurmProfile
-from cluster.slurm import batch_script
+from cluster.common.profile import SlurmProfile
+from cluster.common.submitted_job import BatchJob
+from cluster.slurm.slurm_client import batch_script
 from sweeps.record.record import read_record
 from tests.cluster.support import AWKWARD, holding, wait_for
 from tests.clusters_real.namespaces import kill
@@ -150,7 +150,8 @@ def test_the_schedulers_refusal_is_shown_as_it_gave_it(slurm, tmp_path, tiny_sou
 @pytest.mark.parametrize("name", ["a%jb%%c", r"a\b%j"])
 def test_the_log_lands_in_a_folder_whose_name_slurm_could_take_for_a_pattern(slurm, tmp_path, name):
     (folder := tmp_path / name).mkdir()
-    script = "import pathlib, cluster.slurm as s; print(s.submit('#!/bin/sh\\necho here', pathlib.Path()))"
+    script = "from pathlib import Path; from cluster.slurm.slurm_client import submit\n"
+    script += "print(submit('#!/bin/sh\\necho here', Path()))"
     job = slurm.run(sys.executable, "-c", script, cwd=folder).stdout.strip()
     wait_for(lambda: slurm.job(job)[0] in ENDED)
     assert (folder / "job.log").read_text() == "here\n"

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import PIL.Image
 
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
 

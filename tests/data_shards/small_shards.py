@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from data_shards.cache import ImageCache
 from data_shards.ingest.sharding import write_shards
-from data_shards.pairs import PairReader
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.pairs import PairReader
 
 
 def noise(seed, height, width):

@@ -13,13 +13,13 @@ import numpy as np
 import psutil
 import pytest
 
-from data_shards import cache as cache_module
-from data_shards import pairs
-from data_shards.cache import ImageCache
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
-from data_shards.pairs import PairReader
+from data_shards.storage import cache as cache_module
+from data_shards.storage import pairs
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.pairs import PairReader
 from tests.data_shards.small_shards import same_pixels, shard_noise, uncached
 
 IMAGE = 40 * 56 * 3 + 24
@@ -196,7 +196,7 @@ def test_a_budget_beyond_the_disk_caches_what_fits_the_disk(sources, tmp_path):
         pytest.skip("a small disk cannot be mounted in a private namespace here")
     script = f"""
 from pathlib import Path
-from data_shards.pairs import ImageCache, PairReader
+from data_shards.storage.pairs import ImageCache, PairReader
 folder = Path({str(tmp_path)!r})
 reader = PairReader({sources[0]!r}, "all", cache=ImageCache(folder, 10**9))
 print(reader.cached, reader.cached_share, reader[3][0].shape)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from data_shards.contact_sheet import write_contact_sheet
 from data_shards.errors import InputError
-from data_shards.images import decode
+from data_shards.images.contact_sheet import write_contact_sheet
+from data_shards.images.decoding import decode
 
 
 def flat(colour, height, width):

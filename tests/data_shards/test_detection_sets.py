@@ -4,10 +4,10 @@ import shutil
 import cv2
 import pytest
 
+from data_shards.common.progress import silent
 from data_shards.detection.reading import is_detection_set, read_photos
 from data_shards.detection.splits import group_scenes, split_scenes
 from data_shards.errors import InputError
-from data_shards.progress import silent
 from tests.detection_sets import write_coco, write_voc
 
 

@@ -8,7 +8,7 @@ import PIL.Image
 import pytest
 
 from data_shards.errors import InputError
-from data_shards.images import decode, encode_png
+from data_shards.images.decoding import decode, encode_png
 from tests.data_shards.raw_datasets import photo
 
 RGB = photo(0)

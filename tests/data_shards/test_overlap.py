@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
-from data_shards.images import decode
-from data_shards.overlap import (
+from data_shards.images.decoding import decode
+from data_shards.storage.overlap import (
     SAME_PHOTO_BITS,
     hash_distance,
     masked_keys,

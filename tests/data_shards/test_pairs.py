@@ -8,9 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 
-from data_shards.cache import ImageCache
-from data_shards.manifest import read_manifest
-from data_shards.pairs import PairReader, _image_key, decoded_bytes, read_size
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.manifest import read_manifest
+from data_shards.storage.pairs import PairReader, _image_key, decoded_bytes, read_size
 from tests.data_shards.small_shards import (
     hazed,
     noise,
@@ -80,7 +80,7 @@ def test_opencv_keeps_its_threads_except_in_a_forked_worker():
     script = """
 import os, signal, cv2, numpy
 cv2.setNumThreads(3)
-import data_shards.pairs
+import data_shards.storage.pairs
 resize = lambda: cv2.resize(numpy.zeros((1200, 1600, 3), "uint8"), (700, 500), interpolation=cv2.INTER_AREA)
 resize()
 if not os.fork():

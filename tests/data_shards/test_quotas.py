@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import pytest
 
-from data_shards import quotas
-from data_shards.quotas import Quotas
+from data_shards.stream import quotas
+from data_shards.stream.quotas import Quotas
 
 
 def exact_shares(schedule, step):

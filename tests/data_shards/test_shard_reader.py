@@ -10,11 +10,11 @@ import pytest
 from botocore.exceptions import NoCredentialsError
 from moto.server import ThreadedMotoServer
 
-from data_shards import shard_reader
-from data_shards.cache import ImageCache
 from data_shards.errors import InputError
-from data_shards.pairs import PairReader
-from data_shards.shard_reader import open_manifest, read_image, storage_errors, verify_shards
+from data_shards.storage import shard_reader
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.pairs import PairReader
+from data_shards.storage.shard_reader import open_manifest, read_image, storage_errors, verify_shards
 from tests.data_shards.small_shards import same, same_pixels, shard_noise, uncached
 
 
@@ -127,7 +127,7 @@ def test_missing_s3fs_gets_a_remedy(bucket):
     script = f"""
 import sys
 sys.modules["s3fs"] = None
-from data_shards.shard_reader import open_manifest
+from data_shards.storage.shard_reader import open_manifest
 open_manifest("{bucket}")
 """
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

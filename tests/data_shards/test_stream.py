@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from data_shards.augment import OPERATIONS
-from data_shards.cache import ImageCache
 from data_shards.errors import InputError
-from data_shards.pairs import PairReader
-from data_shards.stream import MixedStream
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.pairs import PairReader
+from data_shards.stream.mixed_stream import MixedStream
 from tests.data_shards.small_shards import hazed, noise, same, shard_noise, shard_scenes, uncached
 
 EVERYTHING = dict.fromkeys(OPERATIONS.names(), 0.5)
@@ -151,5 +151,5 @@ def test_an_empty_source_is_refused_only_if_it_has_weight(sources):
 
 
 def test_the_stream_imports_no_torch():
-    script = "import sys, data_shards.stream; print('torch' in sys.modules)"
+    script = "import sys, data_shards.stream.mixed_stream; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"

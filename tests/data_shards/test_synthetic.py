@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data_shards.synthetic import THICKNESS, add_haze
+from data_shards.ingest.synthetic import THICKNESS, add_haze
 from tests.data_shards.raw_datasets import photo
 
 

@@ -19,14 +19,14 @@ def pairs(tmp_path_factory):
 
 @pytest.fixture
 def prepare(pairs, tmp_path_factory):
-    """Returns the jobs of a trial, and a workplace with new checkpoints, on the device or on the CPU."""
+    """Returns the jobs of a trial, and a runtime with new checkpoints, on the device or on the CPU."""
 
-    def jobs_and_workplace(trial, on_device, steps=None, **workplace):
+    def jobs_and_runtime(trial, on_device, steps=None, **runtime):
         workload = plan_workload(trial, pairs, pairs.parent / "sweep.yaml")
         for job in workload.jobs:
             if steps and job.stage:
                 job.last_step = job.stage.steps = steps
         changes = {"checkpoints": tmp_path_factory.mktemp("checkpoints"), "gpu_share": float(on_device)}
-        return workload.jobs, workload.workplace.model_copy(update=changes | {"threads": 1} | workplace)
+        return workload.jobs, workload.runtime.model_copy(update=changes | {"threads": 1} | runtime)
 
-    return jobs_and_workplace
+    return jobs_and_runtime

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from pytorch_lightning.loops import _TrainingEpochLoop
 
-from lightning_modules import supervision
+from lightning_modules.training import supervisor as supervision
 from tests.devices import simulated_device
 
 IS_REAL = bool(os.environ.get("HAZESWEEP_TEST_GPU"))

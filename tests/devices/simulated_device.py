@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
-from lightning_modules import devices
+from lightning_modules.hardware import devices
 from tests.devices.gpu_only_operations import GPU_ONLY
 
 NAME = "sim"

@@ -23,7 +23,7 @@ def test_doctor_checks_and_times_the_device_and_outlives_a_crash(hazesweep, tmp_
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
         monkeypatch.setattr(processes, "PROBE", ("-m", "tests.devices.probe_on_device"))
         monkeypatch.setattr(examination, "METHOD_TRIALS", {"supervised": {"model": "aod_net"}})
-        monkeypatch.setattr(examination, "MOST_TRIALS_PER_CARD", 2)
+        monkeypatch.setattr(examination, "MAX_TRIALS_PER_CARD", 2)
     (tmp_path / "network.py").write_text(NETWORK)
     sweep = (
         "sources: {absent: nowhere}\ntrial: {crop: 24, batch: 3}\nspace: {model: [network.py:Network, gunet]}"

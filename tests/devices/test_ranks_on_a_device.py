@@ -11,8 +11,8 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from lightning_modules.checkpoints import require_checkpoint
-from lightning_modules.training import run_job
+from lightning_modules.training.job import run_job
+from lightning_modules.weights.checkpoints import require_checkpoint
 from tests.devices import second_device
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB, watching_steps
 
@@ -20,7 +20,7 @@ ANTN = {"name": "antn", "width": 8, "repeats": 1, "grid": "1x1"}
 ROUTED = {"name": "routed", "mild": ANTN, "dense": "aod_net", "width": 4, "dense_above": 0.3}
 
 
-def as_rank(rank, store, jobs, workplace):
+def as_rank(rank, store, jobs, runtime):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", f"file://{store}", timedelta(minutes=1), world_size=2, rank=rank)
     seen = set()
@@ -33,7 +33,7 @@ def as_rank(rank, store, jobs, workplace):
 
     try:
         with watching_steps() as watched, nn.modules.module.register_module_forward_pre_hook(note):
-            outcomes = [run_job(job, workplace, lambda update: None) for job in jobs]
+            outcomes = [run_job(job, runtime, lambda update: None) for job in jobs]
     finally:
         distributed.destroy_process_group()
     return outcomes, {wait for step in watched for wait in step}, seen
@@ -45,9 +45,9 @@ def on_two_ranks(tmp_path_factory):
         context = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, context, second_device.set_up)) for _ in range(2)]
 
-        def run(jobs, workplace):
+        def run(jobs, runtime):
             store = tmp_path_factory.mktemp("group") / "store"
-            calls = [pool.submit(as_rank, rank, store, jobs, workplace) for rank, pool in enumerate(pools)]
+            calls = [pool.submit(as_rank, rank, store, jobs, runtime) for rank, pool in enumerate(pools)]
             return [call.result() for call in calls]
 
         yield run

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import sweeps
-from lightning_modules import devices
-from lightning_modules.training import run_job
+from lightning_modules.hardware import devices
+from lightning_modules.training.job import run_job
 from sweeps.diagnostics.workloads import plan_workload, write_pairs
 from tests.devices import simulated_device
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB
@@ -27,8 +27,8 @@ def train(large_pairs, tmp_path_factory):
     def outcome(on_device, report=lambda update: None):
         workload = plan_workload({"model": "aod_net"}, large_pairs, large_pairs.parent / "sweep.yaml")
         changes = {"checkpoints": tmp_path_factory.mktemp("checkpoints"), "gpu_share": float(on_device)}
-        workplace = workload.workplace.model_copy(update=changes | {"validate_every": 8, "metrics": ["psnr"]})
-        return run_job(workload.jobs[0], workplace, report)
+        runtime = workload.runtime.model_copy(update=changes | {"validate_every": 8, "metrics": ["psnr"]})
+        return run_job(workload.jobs[0], runtime, report)
 
     return outcome
 
@@ -57,17 +57,17 @@ def test_images_that_cannot_fit_at_all_cost_no_step(train, monkeypatch):
 
 @simulated_only
 def test_a_share_of_a_card_is_enforced_only_while_the_job_runs(prepare):
-    [job], workplace = prepare({"model": "aod_net"}, True, 3, gpu_share=0.25, validate_every=1)
+    [job], runtime = prepare({"model": "aod_net"}, True, 3, gpu_share=0.25, validate_every=1)
     fractions = []
-    run_job(job, workplace, lambda update: fractions.append(simulated_device.card.fraction))
+    run_job(job, runtime, lambda update: fractions.append(simulated_device.card.fraction))
     assert (set(fractions), simulated_device.card.fraction) == ({(4 - 0.75) / 16}, 1)
 
 
 @pytest.fixture
 def checkpoint(prepare):
-    [job], workplace = prepare({"model": {"name": "antn", "width": 8}}, False, 3)
-    run_job(job, workplace, lambda update: None)
-    return workplace.checkpoint(job.id)
+    [job], runtime = prepare({"model": {"name": "antn", "width": 8}}, False, 3)
+    run_job(job, runtime, lambda update: None)
+    return runtime.checkpoint(job.id)
 
 
 def test_evaluate_gives_the_cpus_scores(checkpoint, pairs, monkeypatch):
@@ -90,7 +90,7 @@ def test_dehaze_gives_the_cpus_pixels(checkpoint, large_pairs, tmp_path, monkeyp
 
 
 def test_scoring_does_not_round_to_tf32(prepare):
-    [job], workplace = prepare({"model": "aod_net"}, True, 2)
+    [job], runtime = prepare({"model": "aod_net"}, True, 2)
     seen = set()
 
     def note(module, inputs):
@@ -98,5 +98,5 @@ def test_scoring_does_not_round_to_tf32(prepare):
             seen.add((module.training, torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark))
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):
-        run_job(job, workplace, lambda update: None)
+        run_job(job, runtime, lambda update: None)
     assert seen == {(True, True, True), (False, False, False)}

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from lightning_modules import devices
-from lightning_modules.checkpoints import require_checkpoint
+from lightning_modules.hardware import devices
 from lightning_modules.losses import LOSSES
 from lightning_modules.methods import METHODS
 from lightning_modules.metrics import METRICS
-from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import NETWORKS
-from lightning_modules.training import run_job
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.training.job import run_job
+from lightning_modules.weights.checkpoints import require_checkpoint
 from sweeps.diagnostics.workloads import METHOD_TRIALS
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB, watching_steps
 from tests.lightning_modules.losses.test_perceptual import WEIGHTS
@@ -25,9 +25,9 @@ def small(name):
     return {"name": name, **SMALL.get(name, {})}
 
 
-def train(jobs, workplace, status="finished"):
+def train(jobs, runtime, status="finished"):
     for job in jobs:
-        outcome = run_job(job, workplace, lambda update: None)
+        outcome = run_job(job, runtime, lambda update: None)
         assert outcome.status == status, outcome.message
     return outcome
 
@@ -127,10 +127,10 @@ def test_the_device_refuses_what_a_gpu_refuses():
 def test_every_metric_and_a_validation_on_the_way(prepare):
     curves, outcomes = [[], []], []
     for on_device, curve in zip((False, True), curves, strict=True):
-        [job], workplace = prepare(
+        [job], runtime = prepare(
             {"model": "aod_net"}, on_device, 4, metrics=METRICS.names(), validate_every=2
         )
-        outcomes.append(run_job(job, workplace, curve.append))
+        outcomes.append(run_job(job, runtime, curve.append))
     expected, found = (outcome.scores["synthetic"] for outcome in outcomes)
     assert list(found) == METRICS.names()
     for name in METRICS.names():
@@ -143,11 +143,11 @@ def test_every_metric_and_a_validation_on_the_way(prepare):
 @pytest.mark.parametrize(("first", "second"), [(True, True), (True, False), (False, True)])
 def test_a_checkpoint_continues_on_either_device(prepare, method, first, second):
     expected = train(*prepare(METHOD_TRIALS[method], False, steps=6))
-    [job], workplace = prepare(METHOD_TRIALS[method], first, steps=6)
-    train([job.model_copy(update={"allowed_steps": 3})], workplace, "paused")
-    assert require_checkpoint(workplace.checkpoint(job.id))["step"] == 3
+    [job], runtime = prepare(METHOD_TRIALS[method], first, steps=6)
+    train([job.model_copy(update={"allowed_steps": 3})], runtime, "paused")
+    assert require_checkpoint(runtime.checkpoint(job.id))["step"] == 3
     with watching_steps() as watched:
-        found = train([job], workplace.model_copy(update={"gpu_share": float(second)}))
+        found = train([job], runtime.model_copy(update={"gpu_share": float(second)}))
     assert (found.taken, watched) == (3, [[]])
     assert psnr(found) == pytest.approx(psnr(expected), abs=TOLERANCE_DB)
 

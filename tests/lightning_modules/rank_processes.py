@@ -9,16 +9,16 @@ from tempfile import TemporaryDirectory
 
 from torch import distributed
 
-from lightning_modules.training import run_job
+from lightning_modules.training.job import run_job
 
 
-def _as_rank(rank, count, folder, job, workplace):
+def _as_rank(rank, count, folder, job, runtime):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group(
         "gloo", f"file://{folder}/store", timedelta(minutes=4), world_size=count, rank=rank
     )
     try:
-        return run_job(job, workplace, lambda update: None)
+        return run_job(job, runtime, lambda update: None)
     finally:
         distributed.destroy_process_group()
 
@@ -30,9 +30,9 @@ def rank_processes(most):
         context = multiprocessing.get_context("spawn")
         pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in range(most)]
 
-        def run(count, job, workplace):
+        def run(count, job, runtime):
             with TemporaryDirectory() as folder:
-                calls = [pools[n].submit(_as_rank, n, count, folder, job, workplace) for n in range(count)]
+                calls = [pools[n].submit(_as_rank, n, count, folder, job, runtime) for n in range(count)]
                 return [call.result() for call in calls]
 
         yield run

@@ -3,7 +3,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from lightning_modules.checkpoints import (
+from lightning_modules.networks.building import build_model
+from lightning_modules.weights.checkpoints import (
     DamagedCheckpointError,
     exported_checkpoint,
     load_weights,
@@ -11,7 +12,6 @@ from lightning_modules.checkpoints import (
     require_checkpoint,
     save_checkpoint,
 )
-from lightning_modules.models import build_model
 
 MODEL = {"name": "aod_net"}
 OURS = ["ours.pt", "ours.safetensors"]

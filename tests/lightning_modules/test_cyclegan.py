@@ -4,8 +4,8 @@ import torch.nn.functional as F
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules.checkpoints import load_dehazer
-from lightning_modules.supervision import Supervisor
+from lightning_modules.training.supervisor import Supervisor
+from lightning_modules.weights.checkpoints import load_dehazer
 from tests.lightning_modules.training_steps import built, same_weights, scenes, train_on, veiled
 
 SMALL = {"name": "cyclegan", "width": 4, "blocks": 1}

@@ -6,10 +6,11 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from lightning_modules import devices, training
-from lightning_modules.checkpoints import require_checkpoint
-from lightning_modules.data import open_stream, step_batches
-from lightning_modules.deployment import memory
+from lightning_modules.hardware import devices
+from lightning_modules.tiling import memory
+from lightning_modules.training import job as training
+from lightning_modules.training.batches import open_stream, step_batches
+from lightning_modules.weights.checkpoints import require_checkpoint
 from tests.lightning_modules.test_training import prepare, train  # noqa: F401
 
 # ruff: noqa: F811
@@ -54,25 +55,25 @@ def test_a_gpu_that_cannot_be_used_is_explained_once(monkeypatch, caplog):
 def test_loader_workers_start_only_to_decode_or_when_asked_for(
     prepare, monkeypatch, is_cached, asked, expected
 ):
-    job, workplace = prepare({"loader_workers": asked, "decoding_workers": 2})
+    job, runtime = prepare({"loader_workers": asked, "decoding_workers": 2})
     if not is_cached:
         monkeypatch.setenv("HAZESWEEP_CACHE_BUDGET", "0")
-    batches = step_batches(open_stream(job.stage, workplace, 0), range(3), workplace, devices.CPU)
+    batches = step_batches(open_stream(job.stage, runtime, 0), range(3), runtime, devices.CPU)
     assert (batches.num_workers if isinstance(batches, DataLoader) else 0) == expected
 
 
 def test_a_crash_in_validation_costs_no_step(prepare, monkeypatch):
-    job, workplace = prepare({"validate_every": 3})
+    job, runtime = prepare({"validate_every": 3})
     with monkeypatch.context() as patch:
         patch.setattr(training, "score_sources", lambda *_: 1 / 0)
-        assert training.run_job(job, workplace, lambda update: None).status == "failed"
-    assert require_checkpoint(workplace.checkpoint(job.id))["step"] == 3
-    assert train(job, workplace).taken == 2
+        assert training.run_job(job, runtime, lambda update: None).status == "failed"
+    assert require_checkpoint(runtime.checkpoint(job.id))["step"] == 3
+    assert train(job, runtime).taken == 2
 
 
 def test_the_cpu_tiles_only_what_its_whole_memory_could_not_hold(monkeypatch):
-    from lightning_modules.models import build_model, resolve_model
-    from lightning_modules.tile_choice import TileChoice
+    from lightning_modules.networks.building import build_model, resolve_model
+    from lightning_modules.scoring.tile_choice import TileChoice
 
     monkeypatch.setattr(memory, "_within_container", lambda total: 2**30)
     network, sizes = build_model(resolve_model("aod_net")), {"small": (1200, 1600), "large": (4000, 6000)}
@@ -89,8 +90,8 @@ def test_compiling_goes_on_past_eight_kinds_of_job_and_is_reused_within_a_kind(p
     monkeypatch.setattr(
         torch, "compile", lambda function, dynamic, mode: compile_(function, backend=backend, dynamic=dynamic)
     )
-    job, workplace = prepare({"compile": True}, steps=1, batch=2)
+    job, runtime = prepare({"compile": True}, steps=1, batch=2)
     for number, crop in enumerate([*range(8, 18), 17, 17]):
         stage = job.stage.model_copy(update={"crop": crop, "lr": 0.001 * (number + 1)})
-        train(job.model_copy(update={"id": str(number), "stage": stage}), workplace)
+        train(job.model_copy(update={"id": str(number), "stage": stage}), runtime)
     assert len(graphs) == 10

@@ -4,9 +4,10 @@ import torch.nn.functional as F
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules.checkpoints import load_dehazer
+from lightning_modules.weights.checkpoints import load_dehazer
+from sweeps.common.paths import LOG_NAME
 from sweeps.record.entries import ENTRY, Started
-from sweeps.record.record import LOG_NAME, read_record
+from sweeps.record.record import read_record
 from tests.lightning_modules.training_steps import built, same_weights, scenes, train_on, veiled
 
 TINY = {"name": "ktdn", "encoder": "tiny"}

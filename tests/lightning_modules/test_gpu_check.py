@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from lightning_modules import gpu_check
-from lightning_modules.gpu_check import gpu_problem
+from lightning_modules.hardware import gpu_check
+from lightning_modules.hardware.gpu_check import gpu_problem
 
 K80, V100, A100, B200 = ("K80", 3, 7), ("V100", 7, 0), ("A100", 8, 0), ("B200", 10, 0)
 TOO_OLD = RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from pytorch_lightning.utilities import AttributeDict
 
 from data_shards.errors import InputError
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from lightning_modules.networks import NETWORKS
-from lightning_modules.published_weights import load_published
+from lightning_modules.weights.published import load_published
 
 MATLAB_SHAPES = {
     "ip": (48, 36),

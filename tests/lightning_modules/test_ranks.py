@@ -5,13 +5,13 @@ import pytest
 import torch
 from torch import nn
 
-from data_shards.progress import silent
-from lightning_modules.checkpoints import require_checkpoint
-from lightning_modules.models import build_model, resolve_model
+from data_shards.common.progress import silent
 from lightning_modules.networks import NETWORKS
-from lightning_modules.training import run_job
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.training.job import run_job
+from lightning_modules.weights.checkpoints import require_checkpoint
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 from tests.lightning_modules.rank_processes import rank_processes
 
 ANTN = {"name": "antn", "width": 8, "repeats": 1, "grid": "1x1"}
@@ -26,16 +26,16 @@ def on_ranks():
 
 @pytest.fixture
 def prepare(sweep_file, tmp_path_factory):
-    def jobs_and_workplace(**trial):
+    def jobs_and_runtime(**trial):
         plan = make_plan(SweepFile(sweep_file(**trial)), None, silent, single=True)
         changes = {"checkpoints": tmp_path_factory.mktemp("checkpoints"), "threads": 1}
-        return plan.search.examples[0].settings.jobs(0), plan.workplace.model_copy(update=changes)
+        return plan.search.examples[0].settings.jobs(0), plan.runtime.model_copy(update=changes)
 
-    return jobs_and_workplace
+    return jobs_and_runtime
 
 
-def alone(job, workplace):
-    return run_job(job, workplace, lambda update: None)
+def alone(job, runtime):
+    return run_job(job, runtime, lambda update: None)
 
 
 def agreed(outcomes, status="finished"):
@@ -48,8 +48,8 @@ def psnr(outcome):
     return np.concatenate([scores["psnr"] for scores in outcome.scores.values()])
 
 
-def weights(job, workplace):
-    return require_checkpoint(workplace.checkpoint(job.id))["weights"]
+def weights(job, runtime):
+    return require_checkpoint(runtime.checkpoint(job.id))["weights"]
 
 
 @pytest.mark.parametrize("model", ["aod_net", "gunet"])
@@ -114,26 +114,26 @@ def test_a_teacher_and_its_student_learn_the_same(prepare, on_ranks):
 
 
 def test_two_images_in_one_shard_are_scored_once_by_three_ranks(prepare, on_ranks):
-    [trained], workplace = prepare()
-    alone(trained, workplace)
-    workplace.sources = {"a": workplace.sources["a"]}
+    [trained], runtime = prepare()
+    alone(trained, runtime)
+    runtime.sources = {"a": runtime.sources["a"]}
     job = trained.model_copy(update={"id": "test", "stage": None, "parent": trained.id, "split": "test"})
-    scores = agreed(on_ranks(3, job, workplace)).scores
+    scores = agreed(on_ranks(3, job, runtime)).scores
     assert len(scores["a"]["psnr"]) == 2
-    assert scores == alone(job, workplace).scores
+    assert scores == alone(job, runtime).scores
 
 
 def test_all_ranks_stop_when_the_loss_diverges(prepare, on_ranks):
-    [job], workplace = prepare(optimizer="sgd", lr=1e30)
-    agreed(on_ranks(2, job, workplace), "diverged")
+    [job], runtime = prepare(optimizer="sgd", lr=1e30)
+    agreed(on_ranks(2, job, runtime), "diverged")
 
 
 def test_a_checkpoint_continues_exactly_and_under_any_other_number_of_ranks(prepare, on_ranks):
     trial = {"model": ANTN, "steps": 9, "optimizer": "sgd", "lr": 0.05, "ema": 0.5}
     ([job], whole), (_, resumed), (_, moved) = (prepare(**trial) for _ in range(3))
     expected, brief = agreed(on_ranks(2, job, whole)), job.model_copy(update={"allowed_steps": 3})
-    for workplace in (resumed, moved):
-        assert agreed(on_ranks(2, brief, workplace), "paused").step == 3
+    for runtime in (resumed, moved):
+        assert agreed(on_ranks(2, brief, runtime), "paused").step == 3
     assert agreed(on_ranks(2, job, resumed)).scores == expected.scores
     assert alone(brief, moved).step == 6
     ended = agreed(on_ranks(3, job, moved))
@@ -142,6 +142,6 @@ def test_a_checkpoint_continues_exactly_and_under_any_other_number_of_ranks(prep
 
 
 def test_ranks_pause_at_one_step_though_their_clocks_differ(prepare, on_ranks):
-    [job], workplace = prepare(steps=10**6)
-    paused = agreed(on_ranks(3, job.model_copy(update={"allowed_seconds": 1}), workplace), "paused")
-    assert require_checkpoint(workplace.checkpoint(job.id))["step"] == paused.step
+    [job], runtime = prepare(steps=10**6)
+    paused = agreed(on_ranks(3, job.model_copy(update={"allowed_seconds": 1}), runtime), "paused")
+    assert require_checkpoint(runtime.checkpoint(job.id))["step"] == paused.step

@@ -2,8 +2,8 @@ import pytest
 import pytorch_msssim
 import torch
 
-from lightning_modules import similarity as module
-from lightning_modules.similarity import similarity
+from lightning_modules.layers import similarity as module
+from lightning_modules.layers.similarity import similarity
 
 
 @pytest.fixture(params=["opencv", "torch"])

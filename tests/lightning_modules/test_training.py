@@ -3,39 +3,39 @@ import pytest
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from data_shards.common.progress import silent
 from data_shards.errors import InputError
-from data_shards.progress import silent
-from lightning_modules.checkpoints import load_dehazer, require_checkpoint
-from lightning_modules.data import scored_readers, training_reader
+from lightning_modules.jobs.schema import Optimisation
+from lightning_modules.methods.schedules import learning_rate
 from lightning_modules.networks import NETWORKS
-from lightning_modules.schedules import learning_rate
-from lightning_modules.settings import Optimisation
-from lightning_modules.training import run_job
+from lightning_modules.training.batches import scored_readers, training_reader
+from lightning_modules.training.job import run_job
+from lightning_modules.weights.checkpoints import load_dehazer, require_checkpoint
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 
 ANTN = {"name": "antn", "width": 8, "repeats": 1, "grid": "1x1"}
 
 
 @pytest.fixture
 def prepare(sweep_file, tmp_path_factory):
-    def job_and_workplace(workplace=None, **trial):
+    def job_and_runtime(runtime=None, **trial):
         plan = make_plan(SweepFile(sweep_file(**trial)), None, silent, single=True)
         [job] = plan.search.examples[0].settings.jobs(0, plan.search.examples[0].weights)
-        changes = {"checkpoints": tmp_path_factory.mktemp("checkpoints"), "threads": 1, **(workplace or {})}
-        return job, plan.workplace.model_copy(update=changes)
+        changes = {"checkpoints": tmp_path_factory.mktemp("checkpoints"), "threads": 1, **(runtime or {})}
+        return job, plan.runtime.model_copy(update=changes)
 
-    return job_and_workplace
+    return job_and_runtime
 
 
-def train(job, workplace, report=lambda update: None):
-    outcome = run_job(job, workplace, report)
+def train(job, runtime, report=lambda update: None):
+    outcome = run_job(job, runtime, report)
     assert outcome.status == "finished", outcome.message
     return outcome
 
 
-def weights(job, workplace):
-    return require_checkpoint(workplace.checkpoint(job.id))["weights"]
+def weights(job, runtime):
+    return require_checkpoint(runtime.checkpoint(job.id))["weights"]
 
 
 @pytest.fixture
@@ -70,9 +70,9 @@ def test_loader_workers_change_no_batch(prepare, inputs):
 
 
 def test_every_validation_image_is_scored_once_at_full_size_as_scikit_image_would(prepare):
-    job, workplace = prepare(model=ANTN)
-    scores, dehazer = train(job, workplace).scores, load_dehazer(workplace.checkpoint(job.id))
-    for source, reader in scored_readers(workplace).items():
+    job, runtime = prepare(model=ANTN)
+    scores, dehazer = train(job, runtime).scores, load_dehazer(runtime.checkpoint(job.id))
+    for source, reader in scored_readers(runtime).items():
         assert len(scores[source]["psnr"]) == len(reader) == 3
         for index in range(3):
             hazy, clear = (image / 255 for image in reader[index])
@@ -93,13 +93,11 @@ def test_every_validation_image_is_scored_once_at_full_size_as_scikit_image_woul
 
 
 def test_training_matches_a_bare_pytorch_loop(prepare, inputs):
-    job, workplace = prepare(
-        mixture="a", crop="full", batch=7, augment="none", loss="mse", clip=0.05, steps=6
-    )
-    train(job, workplace)
+    job, runtime = prepare(mixture="a", crop="full", batch=7, augment="none", loss="mse", clip=0.05, steps=6)
+    train(job, runtime)
     torch.manual_seed(0)
     bare = NETWORKS.build("aod_net")
-    reader = training_reader("a", workplace)
+    reader = training_reader("a", runtime)
     hazy, clear = (
         torch.tensor(np.stack([reader[i][side] for i in range(7)])).permute(0, 3, 1, 2) / 255
         for side in (0, 1)
@@ -112,22 +110,22 @@ def test_training_matches_a_bare_pytorch_loop(prepare, inputs):
         torch.nn.utils.clip_grad_norm_(bare.parameters(), 0.05)
         optimizer.step()
         schedule.step()
-    torch.testing.assert_close(weights(job, workplace), bare.state_dict(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(weights(job, runtime), bare.state_dict(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("trial", [{"model": ANTN}, {"ema": 0.9, "warmup": 2, "optimizer": "sgd"}])
 def test_an_interrupted_job_ends_exactly_as_an_undisturbed_one(prepare, trial):
     expected = train(*prepare(steps=9, **trial))
-    job, workplace = prepare({"checkpoint_seconds": 0, "validate_every": 2}, steps=9, **trial)
+    job, runtime = prepare({"checkpoint_seconds": 0, "validate_every": 2}, steps=9, **trial)
 
     def interrupt(update):
         if update.step == 6:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_job(job, workplace, interrupt)
+        run_job(job, runtime, interrupt)
     steps = []
-    resumed = train(job, workplace, lambda update: steps.append(update.step))
+    resumed = train(job, runtime, lambda update: steps.append(update.step))
     assert (resumed.scores, resumed.delivered, steps) == (expected.scores, expected.delivered, [7, 8])
 
 
@@ -157,8 +155,8 @@ def test_bfloat16_trains_to_nearly_the_same_scores(prepare):
 
 
 def test_a_trial_can_start_from_one_of_our_checkpoints_only_if_it_fits(prepare):
-    job, workplace = prepare(steps=20)
-    trained, path = train(job, workplace), str(workplace.checkpoint(job.id))
+    job, runtime = prepare(steps=20)
+    trained, path = train(job, runtime), str(runtime.checkpoint(job.id))
     assert train(*prepare(weights=path, steps=1, lr=1e-12)).scores["a"]["psnr"] == pytest.approx(
         trained.scores["a"]["psnr"]
     )
@@ -184,9 +182,9 @@ def test_slurms_variables_do_not_reach_lightning(prepare, monkeypatch):
     [(lambda *_: 1 / 0, "failed"), (lambda *_: torch.empty(2**60, dtype=torch.uint8), "out_of_memory")],
 )
 def test_a_crash_becomes_an_outcome(prepare, monkeypatch, failure, status):
-    job, workplace = prepare()
+    job, runtime = prepare()
     monkeypatch.setattr(NETWORKS["aod_net"], "forward", failure)
-    outcome = run_job(job, workplace, print)
+    outcome = run_job(job, runtime, print)
     assert (outcome.status, "Traceback" in outcome.message) == (status, True)
 
 

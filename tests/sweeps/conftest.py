@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lightning_modules import training
-from lightning_modules.settings import Outcome
+from lightning_modules.jobs.schema import Outcome
+from lightning_modules.training import job as training
 
 
 @pytest.fixture
@@ -10,7 +10,7 @@ def landscape(monkeypatch):
     """Replaces training by a known function of the job and its shares, so that decisions can be checked."""
 
     def install(scores_of, noise=0.0):
-        def run_job(job, workplace, *_):
+        def run_job(job, runtime, *_):
             random = np.random.default_rng(int(job.id, 16))
             means = (
                 [0, 0, 0]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lightning_modules.settings import Outcome, StageSettings, Update
+from lightning_modules.jobs.schema import Outcome, StageSettings, Update
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Objective
 from sweeps.record import entries

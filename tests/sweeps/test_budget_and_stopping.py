@@ -4,10 +4,10 @@ import pytest
 from optuna.trial import TrialState
 
 import sweeps
-from data_shards.progress import silent
-from lightning_modules import supervision
+from data_shards.common.progress import silent
+from lightning_modules.training import supervisor as supervision
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 from sweeps.record.record import read_record
 
 pytestmark = pytest.mark.usefixtures("inline")

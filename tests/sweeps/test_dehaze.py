@@ -13,10 +13,10 @@ import skimage.data
 import torch
 
 import sweeps
-from data_shards import extras
+from data_shards.common import extras
 from data_shards.errors import InputError
-from lightning_modules.checkpoints import save_checkpoint
-from lightning_modules.models import build_model, resolve_model
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.weights.checkpoints import save_checkpoint
 
 PHOTO = skimage.data.chelsea()[::4, ::4] // 2 + 100
 

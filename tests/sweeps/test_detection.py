@@ -8,10 +8,10 @@ import pytest
 from huggingface_hub import constants
 
 import sweeps
-from cluster import slurm
+from cluster.slurm import slurm_client as slurm
 from data_shards.errors import InputError
 from lightning_modules.detection import detectors
-from lightning_modules.detection.task import DETECTION_METRICS
+from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from sweeps.record.record import read_record
 from tests.detection_sets import DarkSquares, write_voc
 

@@ -10,7 +10,7 @@ from skimage.metrics import peak_signal_noise_ratio
 import sweeps
 from data_shards.errors import InputError
 from lightning_modules.complexity import count_macs
-from lightning_modules.models import build_model
+from lightning_modules.networks.building import build_model
 
 
 @pytest.fixture

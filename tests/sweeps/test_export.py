@@ -11,7 +11,7 @@ import torch
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules.checkpoints import load_dehazer
+from lightning_modules.weights.checkpoints import load_dehazer
 from sweeps.deployment.card import _text
 
 

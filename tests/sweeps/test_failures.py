@@ -15,15 +15,15 @@ import torch
 
 import sweeps
 from data_shards.errors import InputError, StorageError
-from lightning_modules import training
-from lightning_modules.faults import environment_fault
-from lightning_modules.settings import Outcome, Workplace
-from lightning_modules.supervision import Supervisor
+from lightning_modules.jobs.schema import Outcome, RuntimeConfig
+from lightning_modules.training import job as training
+from lightning_modules.training.faults import environment_fault
+from lightning_modules.training.supervisor import Supervisor
 from sweeps.errors import SweepStoppedError
-from sweeps.execution.failures import error_line, reason_to_stop
 from sweeps.record import entries
 from sweeps.record.record import read_record
 from sweeps.record.writer import writing
+from sweeps.scheduling.failures import error_line, reason_to_stop
 from tests.data_shards.test_shard_reader import bucket  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -141,10 +141,10 @@ def test_s3_credentials_that_stop_working_stop_the_sweep(
     ],
 )
 def test_whose_fault_an_error_is(error, is_fault):
-    workplace = Workplace(sources={}, metrics=[], checkpoints=Path("/run/checkpoints"))
+    runtime = RuntimeConfig(sources={}, metrics=[], checkpoints=Path("/run/checkpoints"))
     wrapped = InputError("the model raised an error")
     wrapped.__context__ = error
-    assert [environment_fault(each, workplace) is not None for each in (error, wrapped)] == [is_fault] * 2
+    assert [environment_fault(each, runtime) is not None for each in (error, wrapped)] == [is_fault] * 2
 
 
 def test_one_error_in_three_trials_stops_the_sweep_and_each_launch_gets_further(
@@ -244,11 +244,11 @@ def test_a_parent_whose_checkpoint_is_lost_is_trained_again(sweep_file, monkeypa
     path, run_job, jobs = sweep_file(text, **trial), training.run_job, []
     expected = scores(sweeps.run(path, "undisturbed"))
 
-    def harm_the_parent(job, workplace, *rest):
+    def harm_the_parent(job, runtime, *rest):
         if len(jobs) == harmed:
-            zero_some_bytes(workplace.checkpoint(job.parent))
+            zero_some_bytes(runtime.checkpoint(job.parent))
         jobs.append(job)
-        return run_job(job, workplace, *rest)
+        return run_job(job, runtime, *rest)
 
     monkeypatch.setattr(training, "run_job", harm_the_parent)
     assert scores(sweeps.run(path)) == expected
@@ -262,12 +262,12 @@ def test_a_trial_whose_every_checkpoint_is_gone_starts_from_its_first_stage(swee
     path, run_job, jobs = sweep_file(text, stages=[{"steps": 2}, {"steps": 8}]), training.run_job, []
     expected = scores(sweeps.run(path, "undisturbed"))
 
-    def delete_all(job, workplace, *rest):
+    def delete_all(job, runtime, *rest):
         jobs.append(job)
         assert len(jobs) < 12
-        for checkpoint in workplace.checkpoints.glob("*.pt") if len(jobs) == 4 else ():
+        for checkpoint in runtime.checkpoints.glob("*.pt") if len(jobs) == 4 else ():
             checkpoint.unlink()
-        return run_job(job, workplace, *rest)
+        return run_job(job, runtime, *rest)
 
     monkeypatch.setattr(training, "run_job", delete_all)
     assert scores(sweeps.run(path)) == expected

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 import sweeps
-from data_shards.cache import ImageCache
 from data_shards.errors import InputError
+from data_shards.storage.cache import ImageCache
 from sweeps.data import MixedDataset
-from sweeps.execution import caching, driver, gpus
+from sweeps.planning import caching, gpus
+from sweeps.scheduling import driver
 
 IMAGE = 40 * 48 * 3 + 24
 SOURCE = 7 * 2 * IMAGE

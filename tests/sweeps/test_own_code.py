@@ -10,14 +10,14 @@ import pytest
 import torch
 
 import sweeps
+from data_shards.common.plugins.code import Code, using
 from data_shards.errors import InputError
-from data_shards.own_code.code import Code, using
-from lightning_modules.checkpoints import read_checkpoint, save_checkpoint
-from lightning_modules.models import build_model, resolve_model
+from lightning_modules.networks.building import build_model, resolve_model
+from lightning_modules.weights.checkpoints import read_checkpoint, save_checkpoint
 from sweeps.config.overrides import split_path
 from sweeps.config.yaml_text import parse_yaml
 from sweeps.evaluation.lookup import find_model
-from sweeps.execution.order import VARIABLE
+from sweeps.submission.request import VARIABLE
 
 pytestmark = pytest.mark.usefixtures("inline")
 

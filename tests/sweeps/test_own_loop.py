@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
+from data_shards.common.progress import silent
 from data_shards.errors import InputError
-from data_shards.progress import silent
-from lightning_modules.data import open_stream
 from lightning_modules.tensors import to_unit_range
+from lightning_modules.training.batches import open_stream
 from sweeps.config.sweep_file import SweepFile
 from sweeps.data import MixedDataset
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 
 NOISY = """
 import random, numpy, torch
@@ -57,7 +57,7 @@ def hazy(crops):
 
 def test_the_crops_are_those_of_a_trial(sweep_file, tiny_sources):
     plan = make_plan(SweepFile(sweep_file(mixture="4:0:2", seed=3)), None, silent)
-    stream = open_stream(plan.search.examples[0].settings.stages[0], plan.workplace, 3)
+    stream = open_stream(plan.search.examples[0].settings.stages[0], plan.runtime, 3)
     crops = MixedDataset(tiny_sources, (2, 0, 1), crop=16, seed=3, length=30)
     for step, batch in enumerate(DataLoader(crops, 6)):
         assert torch.equal(batch["clear"], to_unit_range(torch.tensor(stream[step].clear)))

@@ -6,7 +6,7 @@ import pytest
 
 import sweeps
 from lightning_modules.networks import NETWORKS
-from sweeps.execution import checking
+from sweeps.planning import checking
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_one_ranks_share_of_the_batch_is_timed(sweep_file, profile, trained_shap
 @pytest.mark.parametrize(("gpus", "hours", "gpu_hours"), [(0.25, 2, 8), (1, 2, 8), (2, 4, 16)])
 def test_sharing_a_card_is_not_free(sweep_file, profile, monkeypatch, gpus, hours, gpu_hours):
     """Sixteen trials take eight hours one after another, and the cluster has four cards."""
-    monkeypatch.setattr(checking, "_rehearsed_seconds", lambda *_: 8 * 3600)
+    monkeypatch.setattr(checking, "_estimated_seconds", lambda *_: 8 * 3600)
     text = f"resources: {{gpus_per_trial: {gpus}}}\nspace: {{lr: {[n / 1000 for n in range(1, 17)]}}}"
     checked = sweeps.check(sweep_file(text), cluster=profile)
     assert (checked.seconds / 3600, checked.gpu_hours) == (hours, gpu_hours)

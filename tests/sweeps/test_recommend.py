@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import sweeps
-from lightning_modules import training
-from lightning_modules.settings import Outcome
+from lightning_modules.jobs.schema import Outcome
+from lightning_modules.training import job as training
 from sweeps.config.sweep_file import SweepFile
 
 pytestmark = pytest.mark.usefixtures("inline")

@@ -234,7 +234,7 @@ def test_a_baseline_outside_the_table_is_not_called_equal_weights(tmp_path, haze
 
 
 def test_the_row_limit_counts_results_and_is_checked_before_loading(tmp_path, monkeypatch):
-    monkeypatch.setattr(results_table, "MOST_ROWS", 10)
+    monkeypatch.setattr(results_table, "MAX_ROWS", 10)
     assert len(read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 10).scores) == 10
     with pytest.raises(InputError, match="over 10 rows"):
         read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 11)

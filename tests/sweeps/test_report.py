@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from skimage.measure import points_in_poly
 
 import sweeps
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from sweeps.analysis.recommendation import recommend_run
 from sweeps.record.record import read_record
 from sweeps.reporting.effects import setting_effects

@@ -145,9 +145,9 @@ def test_reading_a_run_imports_no_torch_or_ray(sweep_file, command):
 
 def test_planning_a_sweep_leaves_the_wait_for_lightning_to_the_workers(sweep_file):
     plan = f"make_plan(SweepFile({str(sweep_file(GRID))!r}), None, lambda *_: None)"
-    script = f"""import sys, sweeps.execution.driver
+    script = f"""import sys, sweeps.scheduling.driver
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 {plan}
 assert "pytorch_lightning" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)

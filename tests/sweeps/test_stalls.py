@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 import sweeps
-from cluster import inline_pool
-from lightning_modules import heartbeat
-from lightning_modules.settings import Outcome, StageSettings
-from lightning_modules.supervision import Supervisor
-from sweeps.execution import spending, stalls
+from cluster.common import inline_pool
+from lightning_modules.jobs import heartbeat
+from lightning_modules.jobs.schema import Outcome, StageSettings
+from lightning_modules.training.supervisor import Supervisor
 from sweeps.record import entries
 from sweeps.record.record import Record, read_record
+from sweeps.scheduling import spending, stalls
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -40,7 +40,7 @@ def test_a_trial_that_hangs_is_reported_and_restarted_from_its_checkpoint(
 ):
     path = sweep_file("resources: {checkpoint_seconds: 1e-9}", steps=6)
     expected = sweeps.train(path, "undisturbed").rows[0].score
-    monkeypatch.setattr(stalls, "LEAST_SECONDS", 0.5)
+    monkeypatch.setattr(stalls, "MIN_SECONDS", 0.5)
     hanging(lambda taken: taken == 4)
     assert sweeps.train(path).rows[0].score == expected
     report, restart = [line for line in caplog.messages if "no progress" in line]
@@ -49,7 +49,7 @@ def test_a_trial_that_hangs_is_reported_and_restarted_from_its_checkpoint(
 
 
 def test_a_trial_that_always_hangs_fails(sweep_file, hanging, monkeypatch):
-    monkeypatch.setattr(stalls, "LEAST_SECONDS", 0.1)
+    monkeypatch.setattr(stalls, "MIN_SECONDS", 0.1)
     monkeypatch.setattr(stalls, "TIMES_EXPECTED", 1)
     hanging(lambda taken: taken == 3)
     [row] = sweeps.train(sweep_file()).rows

@@ -7,11 +7,11 @@ import torch
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules import training
 from lightning_modules.networks import NETWORKS
+from lightning_modules.training import job as training
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.driver import carry_out, in_this_process
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
+from sweeps.scheduling.driver import carry_out, in_this_process
 
 pytestmark = pytest.mark.usefixtures("inline")
 # Rates too small to change a weight, so that a score tells which weights a trial started from.

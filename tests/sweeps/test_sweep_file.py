@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from data_shards.progress import silent
+from data_shards.common.progress import silent
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.plan import make_plan
+from sweeps.planning.plan import make_plan
 
 # Lines 1 and 2 of the file hold `sources` and `trial`.
 MISTAKES = {

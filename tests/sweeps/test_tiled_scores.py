@@ -4,7 +4,7 @@ import pytest
 
 import sweeps
 from data_shards.errors import InputError
-from lightning_modules import tile_choice
+from lightning_modules.scoring import tile_choice
 from sweeps.record.record import read_record
 
 MODELS = "space: {model: [aod_net, ld_net, {name: antn, width: 8, repeats: 1, grid: 1x1}]}"

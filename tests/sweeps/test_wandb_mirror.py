@@ -17,8 +17,8 @@ from PIL import Image
 from wandb.proto import wandb_internal_pb2
 
 import sweeps
-from sweeps.execution.job_queue import JobQueue
 from sweeps.record.record import read_record
+from sweeps.scheduling.job_queue import JobQueue
 from sweeps.tracking import wandb_mirror
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -94,7 +94,7 @@ def test_each_trial_is_one_run_and_the_summary_has_the_leaderboard_and_the_winne
 def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_once(sweep_file, monkeypatch):
     monkeypatch.setattr(wandb_mirror, "HURRIED_SECONDS", 120)
     path = sweep_file("space: {lr: [0.003, 0.001]}\nvalidate_every: 2\nwandb: {mode: offline}", steps=7)
-    hear = JobQueue.hear
+    hear = JobQueue.on_update
 
     def interrupt(queue, job, news):
         hear(queue, job, news)
@@ -159,7 +159,7 @@ def test_a_dead_server_fails_no_trial_and_the_key_reaches_no_file(
 ):
     monkeypatch.setenv("WANDB_API_KEY", key := "0123abcd" * 5)
     monkeypatch.setattr(wandb_mirror, "FLUSH_SECONDS", 1)
-    hear, before = JobQueue.hear, set(psutil.Process().children(recursive=True))
+    hear, before = JobQueue.on_update, set(psutil.Process().children(recursive=True))
 
     def once_wandb_waits(*arguments):
         assert select.select([own_port], [], [], 240)[0]

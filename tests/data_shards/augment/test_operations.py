@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from data_shards.augment import OPERATIONS
-from data_shards.pairs import PairReader
-from data_shards.stream import MixedStream
+from data_shards.storage.pairs import PairReader
+from data_shards.stream.mixed_stream import MixedStream
 from tests.data_shards.small_shards import hazed, noise, shard_noise, shard_scenes
 
 

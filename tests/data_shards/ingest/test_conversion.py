@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from data_shards.bit_depth import decode_photo
 from data_shards.errors import InputError
+from data_shards.images.bit_depth import decode_photo
 from data_shards.ingest.options import Haze
 from tests.data_shards.raw_datasets import notes, photo, shard, stored_bytes, stored_image, veiled
 

@@ -7,7 +7,7 @@ import pytest
 from data_shards.errors import InputError
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import DEFAULTS, ShardOptions
-from data_shards.manifest import read_manifest
+from data_shards.storage.manifest import read_manifest
 from tests.data_shards.raw_datasets import photo, save, shard, stored_image, veiled
 
 

@@ -4,12 +4,12 @@ import cv2
 import numpy as np
 import pytest
 
+from data_shards.common.progress import silent
 from data_shards.errors import InputError
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from data_shards.ingest.options import Haze
-from data_shards.progress import silent
 from sweeps.config.sweep_file import SweepFile
-from sweeps.execution.sources import open_sources
+from sweeps.planning.sources import open_sources
 from tests.data_shards.raw_datasets import counts, notes, photo, save, shard, veiled
 
 

@@ -16,7 +16,7 @@ from data_shards.ingest import files, packing
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
-from data_shards.manifest import read_manifest
+from data_shards.storage.manifest import read_manifest
 from tests.data_shards.raw_datasets import photo, plain, save, shard, stored_bytes, write_pairs, zipped
 
 KILLED_WHILE_WRITING = """

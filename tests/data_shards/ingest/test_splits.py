@@ -4,11 +4,11 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from data_shards.common.validation import validated
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.sharding import write_shards
-from data_shards.overlap import masked_keys
-from data_shards.validation import validated
+from data_shards.storage.overlap import masked_keys
 from tests.data_shards.raw_datasets import (
     counts,
     notes,

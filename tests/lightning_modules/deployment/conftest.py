@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from lightning_modules.models import build_model, resolve_model
 from lightning_modules.networks import dehazeformer, mb_taylorformer
+from lightning_modules.networks.building import build_model, resolve_model
 
 SMALL = {
     "antn": {"width": 8},

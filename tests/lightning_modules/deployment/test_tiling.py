@@ -6,8 +6,8 @@ from skimage.metrics import peak_signal_noise_ratio
 from torch import nn
 
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.deployment import memory
-from lightning_modules.deployment.tiling import in_tiles
+from lightning_modules.tiling import memory
+from lightning_modules.tiling.tiles import in_tiles
 
 
 def scene(height, width):

@@ -8,7 +8,7 @@ from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
 from lightning_modules.detection.classes import match_classes
 from lightning_modules.detection.matching import Matches
-from lightning_modules.detection.task import deal
+from lightning_modules.jobs.detection_task import deal
 
 
 def reference(photos, found):

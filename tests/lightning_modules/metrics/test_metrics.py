@@ -7,7 +7,7 @@ from PIL import Image
 from skimage import color, data, measure, transform
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from lightning_modules.metrics import METRICS
 
 

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from skimage import color, data, exposure
 
-from data_shards.images import decode
+from data_shards.images.decoding import decode
 from lightning_modules.metrics import METRICS
 from lightning_modules.networks import NETWORKS
 

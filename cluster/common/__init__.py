@@ -1,0 +1,1 @@
+"""What every kind of cluster shares: profiles, tasks, errors and machine sizes."""

@@ -1,0 +1,1 @@
+"""Starting or joining Ray, and running tasks on it with Ray Tune."""

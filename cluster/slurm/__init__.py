@@ -1,0 +1,1 @@
+"""Running a command on a Ray cluster inside a Slurm job."""

@@ -1,0 +1,131 @@
+"""Inside a Slurm allocation: start Ray as job steps, run a command on it, and requeue if it paused.
+
+SIGUSR1 warns of the time limit, SIGUSR2 is a user's cancel, and SIGTERM means that Slurm has decided.
+"""
+
+import argparse
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+
+from cluster.common.errors import ClusterError
+from cluster.common.submitted_job import call
+from cluster.ray.node import READY
+from cluster.ray.privacy import private_variables
+from cluster.slurm import slurm_client
+
+START_ATTEMPTS = 3
+STOP_SECONDS = 20
+SHARE_OF_WARNING = 0.75
+"""What the command may spend on saving. The rest is for stopping Ray and requeueing."""
+
+Step = subprocess.Popen[str]
+
+
+def supervise(options: argparse.Namespace) -> int:
+    signals: set[int] = set()
+    for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.add(number))
+    hosts = call("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
+    hosts.sort(key=lambda host: host != os.environ["SLURMD_NODENAME"])
+    # The token is born here and lives only in the environment of this job's processes.
+    os.environ.update(private_variables(secrets.token_hex(32), one_machine=len(hosts) == 1))
+    with ExitStack() as stack:
+        address, steps = _start_ray(hosts, options, stack)
+        _say(f"Ray is at {address}, on {', '.join(hosts)}.")
+        status = os.EX_TEMPFAIL if signals else _run(options, address, steps, signals)
+    job = os.environ["SLURM_JOB_ID"]
+    # Requeueing would also bring back a job that was cancelled a moment ago.
+    is_ours = slurm_client.state(job, os.environ["SLURM_JOB_NAME"]).detail.startswith("RUNNING")
+    if status != os.EX_TEMPFAIL or signal.SIGTERM in signals or not is_ours:
+        return status
+    if signal.SIGUSR2 in signals:
+        call("scancel", job)
+    elif int(os.environ.get("SLURM_RESTART_COUNT", 0)) < options.requeues:
+        _say("Requeueing.")
+        call("scontrol", "requeue", job)
+    else:
+        _say(f"Not requeued: the profile allows {options.requeues} requeues. Submit again to continue.")
+    return status
+
+
+def _start_ray(hosts: list[str], options: argparse.Namespace, stack: ExitStack) -> tuple[str, list[Step]]:
+    for _ in range(START_ATTEMPTS):
+        with ExitStack() as attempt:
+            steps: list[Step] = []
+            attempt.callback(_stop, steps)
+            steps.append(_step(hosts[0], options, f"--peer={hosts[-1] if hosts[1:] else '127.0.0.1'}"))
+            if address := _address(steps[0]):
+                steps += [_step(host, options, f"--head={address}") for host in hosts[1:]]
+                if all(map(_address, steps[1:])):
+                    stack.enter_context(attempt.pop_all())
+                    return address, steps
+    raise ClusterError(f"Ray did not start on every node in {START_ATTEMPTS} tries. The cause is above.")
+
+
+def _step(host: str, options: argparse.Namespace, role: str) -> Step:
+    place = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", f"--cpus-per-task={options.cpus}"]
+    node = [
+        sys.executable,
+        "-P",
+        "-m",
+        "cluster.ray.node",
+        f"--cpus={options.cpus}",
+        f"--gpus={options.gpus}",
+    ]
+    return subprocess.Popen(
+        ["srun", *place, "--overlap", "--export=ALL", *node, f"--scratch={options.scratch}", role],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def _address(step: Step) -> str | None:
+    """Wait until the node is ready, or has failed."""
+    return next((line.split()[-1] for line in step.stdout or () if line.startswith(READY)), None)
+
+
+def _stop(steps: list[Step]) -> None:
+    """A node stops when its input ends. `ray stop` would also end other jobs' processes on the host."""
+    for step in reversed(steps):
+        try:
+            step.communicate(timeout=STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            step.kill()
+
+
+def _run(options: argparse.Namespace, address: str, steps: list[Step], signals: set[int]) -> int:
+    command = subprocess.Popen(options.command, env=os.environ | {"RAY_ADDRESS": address})
+    while command.poll() is None and not signals and all(step.poll() is None for step in steps):
+        time.sleep(0.2)
+    lost = any(step.poll() is not None for step in steps)
+    if command.poll() is None or lost:
+        _say("A node was lost." if lost else f"Got {signal.Signals(min(signals)).name}. Saving.")
+        command.send_signal(signal.SIGUSR1)
+        with suppress(subprocess.TimeoutExpired):
+            command.wait(options.warning * SHARE_OF_WARNING)
+        command.kill()
+        return os.EX_TEMPFAIL if command.wait() or lost else 0
+    # Killed from outside, perhaps for lack of memory. What it had saved is still there.
+    return os.EX_TEMPFAIL if command.returncode < 0 else command.returncode
+
+
+def _say(line: str) -> None:
+    print(f"{time.strftime('%F %T')} {line}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("--cpus", "--gpus", "--warning", "--requeues"):
+        parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--scratch", default="")
+    parser.add_argument("command", nargs="+")
+    try:
+        sys.exit(supervise(parser.parse_args()))
+    except ClusterError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,76 @@
+"""What lets an own class or function stand where a built-in component does."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from data_shards.common.plugins.arguments import Arguments, parameters_of
+from data_shards.common.plugins.target import Target
+from data_shards.common.validation import validated
+
+
+class Adapter:
+    """A registry makes one subclass per target, and builds it from the options as one mapping."""
+
+    class Extras(BaseModel):
+        """Options that the adapter takes for itself."""
+
+        model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    target: ClassVar[Target]
+    arguments: ClassVar[Arguments]
+    inputs: ClassVar[int] = 2
+    """How many images a plain function takes before its options. With none, it is a factory."""
+    reserved: ClassVar[tuple[str, ...]] = ()
+    """Arguments that a sweep file cannot set."""
+
+    @classmethod
+    def of(cls, target: Target) -> type["Adapter"]:
+        inputs = 0 if inspect.isclass(target.callable) else cls.inputs
+        arguments = Arguments(target.callable, inputs, [*cls.reserved, *cls.Extras.model_fields])
+        return type(target.name, (cls,), {"target": target, "arguments": arguments})
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [*cls.arguments.parameters, *cls.Extras.model_fields]
+
+    @classmethod
+    def resolve(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        return cls.arguments.resolve(cls._theirs(options)) | validated(cls.Extras, options).model_dump()
+
+    @classmethod
+    def instance(cls, options: Mapping[str, Any]) -> Any:
+        """The class built, or the function with its options filled in."""
+        values = cls.arguments.values(cls._theirs(options))
+        if cls.inputs and not inspect.isclass(cls.target.callable):
+            return functools.partial(cls.target.callable, **values)
+        with cls.target.blamed("while it was built"):
+            return cls.target.callable(**values)
+
+    @classmethod
+    def _theirs(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if name not in cls.Extras.model_fields}
+
+
+def called_function(instance: Any) -> Callable[..., Any]:
+    """The user's function that a call of `instance` runs."""
+    if isinstance(instance, functools.partial):
+        return instance.func
+    function: Callable[..., Any] = getattr(instance, "forward", None) or type(instance).__call__
+    return function
+
+
+def takes(instance: Any, argument: str) -> bool:
+    return any(each.name == argument for each in parameters_of(called_function(instance)))
+
+
+def described(value: Any) -> str:
+    """A returned value, for a message."""
+    if hasattr(value, "shape"):
+        return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} ({', '.join(map(described, value[:4]))})"
+    return "None" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,128 @@
+"""Own code as it was at one moment. It is run from these bytes, so no later edit reaches it."""
+
+import ast
+import base64
+import hashlib
+import importlib.util
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel
+
+from data_shards.common.files import replacing
+from data_shards.common.plugins.places import NEVER_OWN, is_installed, path_of, reached
+from data_shards.common.plugins.references import is_python_file, split_reference
+from data_shards.errors import InputError
+
+MAX_BYTES = 8 * 2**20
+
+
+class Code(BaseModel):
+    names: list[str] = []
+    """The references that the user wrote. Nothing else is ever imported through this code."""
+    files: dict[str, bytes] = {}
+    """By place."""
+    origins: dict[str, str] = {}
+    """Where each was read, for messages and for `__file__`."""
+
+    @classmethod
+    def gather(cls, references: Iterable[str], folder: Path) -> Self:
+        """What these references lead to from `folder`. One that leads nowhere fails only when it is used."""
+        names, folder = sorted(set(references)), folder.resolve()
+        homes, origins = _uninstalled_packages(names), {}
+
+        def exists(place: str) -> bool:
+            for path in (path_of(place, root) for root in (folder, *homes)):
+                if os.path.isfile(path):  # noqa: PTH113 (pathlib raises where it may not look)
+                    origins[place] = path
+                    return True
+            return False
+
+        def read(place: str) -> bytes:
+            if origins[place].stat().st_size > MAX_BYTES:
+                raise InputError(f"{origins[place]} is over 8 MiB. Move its data into a file of weights.")
+            return origins[place].read_bytes()
+
+        files = reached(names, exists, read)
+        return cls(names=names, files=files, origins={place: str(origins[place]) for place in files})
+
+    @classmethod
+    def from_copy(cls, references: Iterable[str], folder: Path) -> Self:
+        paths = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*.[pP][yY]"))}
+        return cls(
+            names=sorted(set(references)),
+            files={place: path.read_bytes() for place, path in paths.items()},
+            origins={place: str(path.resolve()) for place, path in paths.items()},
+        )
+
+    def copy_to(self, folder: Path) -> None:
+        for place, source in self.files.items():
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(folder / place) as file:
+                file.write(source)
+
+    def meanings(self, references: Iterable[str]) -> dict[str, str]:
+        """The files behind these references, without their comments and layout."""
+        files = reached(references, self.files.__contains__, self.files.__getitem__)
+        return {place: _meaning(source) for place, source in files.items()}
+
+    def fingerprint(self, reference: str) -> str:
+        return hashlib.sha256(json.dumps(self.meanings([reference])).encode()).hexdigest()[:12]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.files, self.origins)).encode()).hexdigest()[:16]
+
+    def packed(self) -> str:
+        files = {place: source.decode("latin-1") for place, source in self.files.items()}
+        return base64.b64encode(
+            zlib.compress(json.dumps([self.names, files, self.origins]).encode())
+        ).decode()
+
+    @classmethod
+    def unpacked(cls, packed: str) -> Self:
+        names, files, origins = json.loads(zlib.decompress(base64.b64decode(packed)))
+        sources = {place: text.encode("latin-1") for place, text in files.items()}
+        return cls(names=names, files=sources, origins=origins)
+
+
+_in_use: list[Code] = []
+
+
+@contextmanager
+def using(code: Code) -> Iterator[None]:
+    """Let the registries take this code's names. Outside such a block, a name in a file runs nothing."""
+    _in_use.append(code)
+    try:
+        yield
+    finally:
+        _in_use.pop()
+
+
+def code_for(reference: str) -> Code | None:
+    return next((code for code in reversed(_in_use) if reference in code.names), None)
+
+
+def _uninstalled_packages(references: Iterable[str]) -> list[Path]:
+    """The folders of packages on `PYTHONPATH` or installed as editable, which change as files do."""
+    homes = []
+    for holder, _ in map(split_reference, references):
+        top = holder.partition(".")[0]
+        if is_python_file(holder) or top in NEVER_OWN or top == "__main__" or is_installed(top):
+            continue
+        if spec := importlib.util.find_spec(top):
+            homes.append(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent)
+    return homes
+
+
+def _meaning(source: bytes) -> str:
+    try:
+        return ast.unparse(ast.parse(source))
+    except (SyntaxError, ValueError):
+        return repr(source)

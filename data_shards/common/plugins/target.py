@@ -1,0 +1,86 @@
+"""One own class or function, whose failures are told by the user's file and line."""
+
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from typing import Any
+
+from data_shards.common.plugins.code import Code
+from data_shards.common.plugins.importing import import_place, package_name
+from data_shards.common.plugins.places import entry_place
+from data_shards.common.plugins.references import is_python_file, split_reference
+from data_shards.errors import InputError, unknown
+
+
+class PluginError(InputError, RuntimeError):
+    """Also a `RuntimeError`, which is what callers expect of a network that cannot take an input."""
+
+
+class Target:
+    def __init__(self, reference: str, code: Code) -> None:
+        """Imports it."""
+        self.reference, self.code = reference, code
+        holder, self.name = split_reference(reference)
+        self._files = set(code.origins.values())
+        self.definition = holder
+        """The file and line to name when no line of the user's raised the error."""
+        place = entry_place(reference, code.files.__contains__)
+        if not self.name:
+            raise InputError(f"say what to take from the file, as in {holder}:MyName.")
+        if place is None and is_python_file(holder):
+            raise InputError(
+                f"there is no file {holder}. Paths are relative to the sweep file, and on the command line "
+                "to the working folder."
+            )
+        if holder == "__main__":
+            raise InputError("workers cannot import a script or a notebook. Move it to a file: my.py:MyName.")
+        with self.blamed("while it was imported"):
+            module = import_place(code, place) if place else importlib.import_module(holder)
+        self._files.add(str(getattr(module, "__file__", None)))
+        found = getattr(module, self.name, None)
+        if not callable(found):
+            defined = (name for name, each in vars(module).items() if _is_defined_in(each, module.__name__))
+            raise unknown(f"class or function of {holder}", self.name, defined)
+        self.callable: Callable[..., Any] = found
+        self.definition = self.line_of(found)
+
+    def line_of(self, defined: Any) -> str:
+        """Where a class or function is written, if that is in the user's files."""
+        with suppress(TypeError, OSError):
+            defined = inspect.unwrap(defined)
+            if (file := inspect.getfile(defined)) in self._files:
+                return f"{file}:{inspect.getsourcelines(defined)[1]}"
+        return self.definition
+
+    def fault(self, what: str, function: Any = None) -> PluginError:
+        return PluginError(f"{self.line_of(function)}: {self.name} {what}")
+
+    @contextmanager
+    def blamed(self, doing: str, function: Any = None) -> Iterator[None]:
+        """Around a call of own code. What it prints goes to standard error, and so never into JSON."""
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        except (PluginError, MemoryError):
+            raise
+        except (Exception, SystemExit) as error:
+            if type(error).__name__ == "OutOfMemoryError":
+                raise
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename in self._files]
+            cause = str(error)
+            if isinstance(error, SyntaxError) and error.filename in self._files:
+                lines, cause = [f"{error.filename}:{error.lineno}"], error.msg
+            cause = " ".join(cause.replace(f"{package_name(self.code)}.", "").split()).rstrip(".")
+            place = lines[-1] if lines else self.line_of(function)
+            callers = [line for line in dict.fromkeys(reversed(lines)) if line != place][:3]
+            trail = f" (called from {', '.join(callers)})" if callers else ""
+            told = f"{place}: {self.name} raised {type(error).__name__} {doing}{trail}: {cause:.600}."
+            raise PluginError(told) from error
+
+
+def _is_defined_in(value: object, module: str) -> bool:
+    return (inspect.isclass(value) or inspect.isfunction(value)) and value.__module__ == module

@@ -1,0 +1,41 @@
+"""Work spread over this process's cores. Decoding, hashing and writing all release the GIL."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import cv2
+
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
+
+_MAX_THREADS = 8
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_THREADS)
+
+
+@contextmanager
+def in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Iterator[Outcome]]:
+    """The outcomes in order. Leaving the block drops the jobs not yet begun and waits for the others."""
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        yield pool.map(work, jobs)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def serial_opencv() -> Iterator[None]:
+    """For a trial, whose cores belong to torch. OpenCV would use every core of the machine for each crop."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        if threads > 1:  # In a forked process, setting 1 would wait forever for the parent's threads.
+            cv2.setNumThreads(threads)

@@ -1,0 +1,1 @@
+"""Decoding, encoding and showing single images."""

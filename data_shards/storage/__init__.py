@@ -1,0 +1,1 @@
+"""Reading shards, and caching their decoded images."""

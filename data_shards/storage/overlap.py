@@ -1,0 +1,93 @@
+"""Finding one photo in two places, even re-encoded, resized or mirrored.
+
+The hash is the signs of the lowest DCT frequencies (Zauner, 2010). Near hashes are found by bit sampling
+(Indyk and Motwani, 1998). It does not find a crop of a photo, nor the same place framed differently.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from data_shards.images.decoding import Image
+from data_shards.storage.manifest import Pair
+
+Thumbnail = NDArray[np.float32]
+
+HASH_BITS = 256
+SAME_PHOTO_BITS = 32
+"""Hashes that differ in no more bits than this show one photo."""
+
+# With these, the search misses about one in 10,000 matches at the threshold, and far fewer below it.
+_SAMPLES, _SAMPLE_BITS = 80, 16
+_MIRROR = np.tile(np.array([0, 1], np.uint8), HASH_BITS // 2)
+
+
+def thumbnail(image: Image) -> Thumbnail:
+    """64 x 64 grey levels. Two steps, because averaging by a whole factor is several times faster."""
+    grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (256, 256), interpolation=cv2.INTER_LINEAR)
+    return np.asarray(cv2.resize(grey, (64, 64), interpolation=cv2.INTER_AREA), np.float32)
+
+
+def perceptual_hash(small: Thumbnail) -> str:
+    frequencies = cv2.dct(small)[:16, :16]
+    if np.count_nonzero(np.abs(frequencies) > 1) < HASH_BITS // 2:
+        # The signs of a blank or a plain gradient mean nothing, so such an image matches only itself.
+        return hashlib.sha256(small.tobytes()).hexdigest()
+    return np.packbits(frequencies > 0).tobytes().hex()
+
+
+def hash_distance(first: str, second: str) -> int:
+    return (int(first, 16) ^ int(second, 16)).bit_count()
+
+
+def same_photos(hashes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Every two different hashes that show one photo, in near-linear time."""
+    distinct = sorted(set(hashes))
+    digests = np.frombuffer(bytes.fromhex("".join(distinct)), np.uint8).reshape(-1, HASH_BITS // 8)
+    upright = np.unpackbits(digests, axis=1)
+    bits = np.concatenate([upright, upright ^ _MIRROR])
+    words, columns = np.packbits(bits, axis=1).view(np.uint64), np.ascontiguousarray(bits.T)
+    random = np.random.RandomState(0)  # Frozen across NumPy releases, as splits must be.
+    found: set[tuple[int, int]] = set()
+    for _ in range(_SAMPLES):
+        buckets = np.zeros(len(bits), np.uint16)
+        for column in random.choice(HASH_BITS, _SAMPLE_BITS, replace=False):
+            buckets = buckets << 1 | columns[column]
+        for first, second in _bucket_mates(buckets):
+            near = np.bitwise_count(words[first] ^ words[second]).sum(axis=1) <= SAME_PHOTO_BITS
+            found.update(map(tuple, (np.stack([first[near], second[near]], 1) % len(distinct)).tolist()))
+    return ((distinct[first], distinct[second]) for first, second in found if first != second)
+
+
+def masked_keys(training: Mapping[str, Sequence[Pair]], held_out: Sequence[Pair]) -> dict[str, set[str]]:
+    """For each source, the keys of the training pairs whose photo is also held out, by any source."""
+    held_files = {image.sha256 for pair in held_out for image in (pair.hazy, pair.clear)}
+    held = {pair.clear.perceptual_hash for pair in held_out}
+    trained = [pair.clear.perceptual_hash for pairs in training.values() for pair in pairs]
+    leaked = set(held)
+    for match in same_photos([*held, *trained]):
+        if not held.isdisjoint(match):
+            leaked.update(match)
+    return {
+        source: {
+            pair.key
+            for pair in pairs
+            if pair.clear.perceptual_hash in leaked or {pair.hazy.sha256, pair.clear.sha256} & held_files
+        }
+        for source, pairs in training.items()
+    }
+
+
+def _bucket_mates(buckets: NDArray[np.uint16]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """Every two positions that hold one value, in batches."""
+    order = np.argsort(buckets, kind="stable")
+    ordered, starts = buckets[order], np.arange(len(order))
+    for gap in range(1, len(order)):
+        starts = starts[starts + gap < len(order)]
+        starts = starts[ordered[starts] == ordered[starts + gap]]
+        if not len(starts):
+            return
+        yield order[starts], order[starts + gap]

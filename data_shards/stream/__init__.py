@@ -1,0 +1,1 @@
+"""Mixed, augmented batches as a pure function of the seed and the step."""

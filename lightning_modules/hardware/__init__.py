@@ -1,0 +1,1 @@
+"""Choosing, checking and using a CPU or GPU."""

@@ -1,0 +1,1 @@
+"""What a training job is told and what it reports, as plain data. Nothing here imports torch."""

@@ -1,0 +1,183 @@
+"""What one training job is told and what it reports back, as plain data. Imports no torch."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
+
+from data_shards.common.plugins.code import Code
+from lightning_modules.jobs.detection_task import DetectionTask
+
+Options = dict[str, Any]
+ImageScores = dict[str, dict[str, list[float]]]
+"""Source, then metric, then one score per image in the manifest's order."""
+Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
+"""YAML reads 5e5 as a float."""
+Means = dict[str, dict[str, float]]
+Tiles = dict[str, int]
+"""The side of the tiles in which a source's images are scored. An absent source is scored whole."""
+
+
+def mean_scores(repeats: Iterable[ImageScores]) -> Means:
+    """Per source and metric, over the images and then over the repeats."""
+    repeats = list(repeats)
+    return {
+        source: {metric: fmean([fmean(each[source][metric]) for each in repeats]) for metric in metrics}
+        for source, metrics in (repeats[0] if repeats else {}).items()
+    }
+
+
+def describe_size(resize: int | None, tiles: Tiles) -> str:
+    """The part of a protocol that says at what size images are scored, and in what tiles."""
+    size = f"whole images shrunk to {resize} pixels" if resize else "whole images at full size"
+    return ", ".join(
+        [size, *(f"{source} in tiles of {side} pixels" for source, side in sorted(tiles.items()))]
+    )
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Optimisation(Strict):
+    steps: Annotated[Steps, Field(gt=0)] = 20_000
+    """Optimiser steps."""
+    crop: PositiveInt | Literal["full"] = 240
+    """Side of the square training crops, or `full` for whole images."""
+    batch: PositiveInt = 2
+    """Crops per step, over all devices together."""
+    lr: PositiveFloat = 1e-4
+    """Peak learning rate."""
+    schedule: Literal["cosine", "constant", "linear", "final_quarter"] = "cosine"
+    """How the rate falls to zero. `final_quarter` holds it for three quarters of the steps."""
+    warmup: Annotated[Steps, Field(ge=0)] = 0
+    """Steps over which the rate rises from zero."""
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """`sgd` has momentum 0.9."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Decoupled under `adamw`, an L2 penalty otherwise."""
+    clip: NonNegativeFloat = 0.0
+    """Largest gradient norm; 0 turns clipping off."""
+    ema: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """Decay of an average of the weights, which is then what is scored and kept; 0 turns it off."""
+    accumulate: PositiveInt = 1
+    """Compute each batch in this many pieces, to save memory. The batch stays the same size."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """Of the network's training pass. Losses and scoring use float32. In training, a GPU may run float32
+    convolutions in TF32, as PyTorch does by default."""
+
+
+class StageSettings(Optimisation):
+    """One stage with every shorthand written out, so that equal stages compare equal."""
+
+    part: str
+    mixture: dict[int, dict[str, float]]
+    augment: dict[str, dict[str, Options]]
+    loss: dict[str, Options]
+
+
+class Job(BaseModel):
+    """One stage of one trial, or a stretch of one. Without a stage, the model is scored as it is."""
+
+    id: str
+    model: Options
+    stage: StageSettings | None
+    seed: int
+    parent: str | None = None
+    """The job whose weights this one starts from."""
+    weights: Path | None = None
+    """Where a job without a parent starts, if not from random weights."""
+    earlier_steps: int = 0
+    """Of the trial's earlier stages."""
+    first_step: int = 0
+    """Within the stage. Above 0, the job goes on from its parent's optimiser too."""
+    last_step: int = 0
+    is_branch: bool = False
+    """Whether its mixture begins at `first_step`, and not with the stage."""
+    split: Literal["val", "test"] = "val"
+    tiles: Tiles = {}
+    """Sources that other jobs of the run had to score in tiles, so that this one scores them alike."""
+    allowed_steps: int | None = None
+    """The job saves and pauses once it has taken this many steps, or `allowed_seconds`."""
+    allowed_seconds: float | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.last_step - self.first_step
+
+
+class SourceData(BaseModel):
+    location: str
+    scored: Literal["val", "all"]
+    masked: list[str] = []
+    """Keys of the pairs that would leak a photo from one split into another."""
+
+
+class RuntimeConfig(BaseModel):
+    """Everything a job needs that does not change what it means."""
+
+    sources: dict[str, SourceData]
+    metrics: list[str]
+    detection: DetectionTask | None = None
+    resize: int | None = None
+    checkpoints: Path
+    samples: Path | None = None
+    """Where a job that ends a stage leaves a picture of its outputs."""
+    checkpoint_seconds: float = 300
+    validate_every: int | None = None
+    gpu_share: float = 0
+    threads: int = 1
+    loader_workers: int | None = None
+    """As many as the user asked for. If None, there are `decoding_workers`, or none for cached images."""
+    decoding_workers: int = 0
+    code: Code = Code()
+    """The user's own, as the run folder's copy has it."""
+    compile: bool = False
+
+    def checkpoint(self, job: str) -> Path:
+        return self.checkpoints / f"{job}.pt"
+
+    @property
+    def pause_marker(self) -> Path:
+        """Running jobs save and pause once this file holds anything."""
+        return self.checkpoints / ".pause"
+
+
+class Update(BaseModel):
+    """News from a running job. `step` counts from the trial's beginning, and `taken` from this attempt's."""
+
+    step: int
+    taken: int = 0
+    loss: float | None = None
+    means: Means | None = None
+    """Per source and metric, if this step was validated."""
+
+
+class Outcome(BaseModel):
+    status: Literal["finished", "paused", "diverged", "out_of_memory", "failed"]
+    step: int = 0
+    taken: int = 0
+    loss: float | None = None
+    seconds: float = 0
+    delivered: dict[str, int] = {}
+    """Crops of each source that reached the model, earlier stages included."""
+    scores: ImageScores = {}
+    tiles: Tiles = {}
+    seconds_per_image: float = 0
+    labels: dict[str, list[dict[str, str]]] = {}
+    """Per source and image, what a classifying model called it and what it was."""
+    message: str = ""
+    is_environment_fault: bool = False
+    """Whether the job paused over a fault of the machine or the storage, which `message` names."""
+    lost_checkpoint: str | None = None
+    """The job whose checkpoint was damaged or missing, if that is why this one paused."""

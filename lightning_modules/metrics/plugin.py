@@ -1,0 +1,49 @@
+"""The user's own metric: `(output, clear)` in, each a batch of one image, and one number out."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from data_shards.common.plugins.adapter import Adapter, called_function, described
+from data_shards.common.plugins.target import Target
+from lightning_modules.metrics import METRICS
+from lightning_modules.metrics.base import Metric
+
+
+@METRICS.adapts_plugins
+class PluginMetric(Adapter, Metric):
+    @classmethod
+    def of(cls, target: Target) -> type[Adapter]:
+        metric: Any = super().of(target)
+        metric.higher_is_better = getattr(target.callable, "higher_is_better", None) is not False
+        metric.protocol = f"own code {target.code.fingerprint(target.reference)}"
+        return metric  # type: ignore[no-any-return]
+
+    @classmethod
+    def require_direction(cls) -> None:
+        if not isinstance(getattr(cls.target.callable, "higher_is_better", None), bool):
+            raise cls.target.fault(
+                "does not say which way is better, so it cannot rank trials. "
+                f"Add `{cls.target.name}.higher_is_better = True`, or False."
+            )
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._metric = self.instance(options)
+
+    def __call__(self, output: Tensor, clear: Tensor) -> float:
+        function = called_function(self._metric)
+        images = [image[None].clone(memory_format=torch.contiguous_format) for image in (output, clear)]
+        with self.target.blamed(f"on images of shape {tuple(images[0].shape)}", function):
+            if isinstance(self._metric, nn.Module):
+                self._metric.to(output.device).eval()
+            value = self._metric(*images)
+        if isinstance(value, Tensor) and value.numel() == 1:
+            value = value.item()
+        if not isinstance(value, Real) or not math.isfinite(value):
+            returned = value if isinstance(value, Real) else described(value)
+            raise self.target.fault(f"returned {returned}. Return one finite number.", function)
+        return float(value)

@@ -1,0 +1,192 @@
+"""Scoring a dehazer on every image of some sources, once each and at full size."""
+
+import math
+import time
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from data_shards.common.progress import Progress, silent
+from data_shards.images.decoding import Image
+from data_shards.storage.pairs import PairReader
+from lightning_modules.dehazer import Dehazer
+from lightning_modules.distributed import ranks
+from lightning_modules.hardware.devices import (
+    CPU,
+    cudnn_settings,
+    random_state,
+    restore_random_state,
+    synchronize,
+)
+from lightning_modules.jobs.schema import ImageScores, Tiles
+from lightning_modules.metrics import METRICS
+from lightning_modules.scoring.samples import sample_strip, save_samples
+from lightning_modules.scoring.tile_choice import TileChoice, TooLargeError
+from lightning_modules.tensors import to_unit_range
+
+# Far below any difference that matters, and half the size in the record.
+DECIMALS = 6
+
+ImageKey = tuple[str, int]
+"""A source, and an index in its reader."""
+
+
+class DivergedError(ArithmeticError):
+    """The loss or the output stopped being finite."""
+
+
+class PausedError(Exception):
+    """The job stops short of its end, to go on later from its checkpoint."""
+
+
+@dataclass
+class Scored:
+    scores: ImageScores = field(default_factory=dict)
+    labels: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    seconds_per_image: float = 0
+    tiles: Tiles = field(default_factory=dict)
+
+
+def as_tensor(image: Image, device: torch.device) -> Tensor:
+    return to_unit_range(torch.tensor(image).to(device)[None])
+
+
+def image_scorer(metrics: Sequence[str]) -> Callable[[Tensor, Tensor], dict[str, float]]:
+    """A function from one output and its ground truth to its score under each metric."""
+    built = {name: METRICS.build(name) for name in metrics}
+
+    def score(output: Tensor, clear: Tensor) -> dict[str, float]:
+        if not output.sum().isfinite():
+            raise DivergedError("the output is not finite")
+        output = output[0].clamp(0, 1)
+        return {name: round(metric(output, clear[0]), DECIMALS) for name, metric in built.items()}
+
+    return score
+
+
+class _ScoredImage(NamedTuple):
+    scores: dict[str, float]
+    labels: list[dict[str, str]]
+    seconds: float
+    sample: Image | None
+
+
+def score_sources(
+    dehazer: Dehazer,
+    readers: Mapping[str, PairReader],
+    metrics: Sequence[str],
+    device: torch.device,
+    progress: Progress = silent,
+    samples: Path | None = None,
+    tiles: Mapping[str, int] = {},
+) -> Scored:
+    """Ranks take the images in turn, and each gets all the scores.
+
+    `samples` names a picture of each source's first image. The sources in `tiles` are scored in tiles, and
+    so is any other whose images do not fit in memory. The result says which.
+    """
+    images = [(source, index) for source, reader in readers.items() for index in range(len(reader))]
+    with evaluating(dehazer):
+        choice = TileChoice(dehazer, _largest_sizes(readers), device, tiles)
+        done = choice.retrying(
+            lambda: _score_images(choice, readers, images, metrics, progress, bool(samples))
+        )
+    result = Scored({source: {name: [] for name in metrics} for source in readers}, tiles=choice.tiles)
+    for source, index in images:
+        scored = done[source, index]
+        result.seconds_per_image += scored.seconds / len(images)
+        for name, value in scored.scores.items():
+            result.scores[source][name].append(value)
+        if scored.labels:
+            result.labels.setdefault(source, []).extend(scored.labels)
+    if samples and images and ranks.rank() == 0:
+        save_samples([strip for image in images if (strip := done[image].sample) is not None], samples)
+    return result
+
+
+def tiles_that_fit(
+    dehazer: Dehazer,
+    readers: Mapping[str, PairReader],
+    metrics: Sequence[str],
+    device: torch.device,
+    tiles: Mapping[str, int] = {},
+) -> Tiles:
+    """The `tiles` that `score_sources` would end up with. A GPU is tried on each source's largest image."""
+    state = random_state(device)
+    # Untrained weights may give an output that is not finite. That says nothing about memory.
+    with evaluating(dehazer), suppress(DivergedError):
+        choice = TileChoice(dehazer, _largest_sizes(readers), device, tiles)
+        if device != CPU:
+            images = [(source, _largest(reader)) for source, reader in readers.items() if len(reader)]
+            on_device = [name for name in metrics if not METRICS[name].runs_on_host]
+            choice.retrying(lambda: _score_images(choice, readers, images, on_device, silent, False))
+    restore_random_state(state, device)
+    return choice.tiles
+
+
+def _largest(reader: PairReader) -> int:
+    return max(range(len(reader)), key=lambda index: math.prod(reader.size(index)))
+
+
+def _largest_sizes(readers: Mapping[str, PairReader]) -> dict[str, tuple[int, int]]:
+    return {source: reader.size(_largest(reader)) for source, reader in readers.items() if len(reader)}
+
+
+def _score_images(
+    choice: TileChoice,
+    readers: Mapping[str, PairReader],
+    images: Sequence[ImageKey],
+    metrics: Sequence[str],
+    progress: Progress,
+    keeps_samples: bool,
+) -> dict[ImageKey, _ScoredImage]:
+    device, own, threads = choice.device, images[ranks.rank() :: ranks.count()], torch.get_num_threads()
+    deferred = [name for name in metrics if device != CPU and METRICS[name].runs_on_host]
+    score, score_on_host = (
+        image_scorer([name for name in metrics if name not in deferred]),
+        image_scorer(deferred),
+    )
+    done: dict[ImageKey, _ScoredImage] = {}
+    pending: deque[tuple[ImageKey, Future[dict[str, float]]]] = deque()
+    with (
+        ranks.stopping_together(DivergedError, PausedError, TooLargeError),
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        for source, index in own:
+            with choice.dehazer_for(source) as dehazer:
+                hazy, clear = (as_tensor(image, device) for image in readers[source][index])
+                began = time.perf_counter()
+                output = dehazer(hazy)
+                synchronize(device)
+                seconds, scores = time.perf_counter() - began, score(output, clear)
+                sample = sample_strip(hazy, output, clear) if keeps_samples and index == 0 else None
+                done[source, index] = _ScoredImage(scores, dehazer.label(hazy, clear), seconds, sample)
+            if deferred:
+                pending.append(((source, index), pool.submit(score_on_host, output.cpu(), clear.cpu())))
+            # Each waiting image holds memory, so only a few may wait.
+            while len(pending) > (0 if len(done) == len(own) else threads):
+                key, future = pending.popleft()
+                done[key].scores.update(future.result())
+            progress("Scoring", len(done), len(own))
+    return dict(ChainMap(*ranks.gathered(done)))
+
+
+@contextmanager
+def evaluating(dehazer: Dehazer) -> Iterator[None]:
+    """Evaluation mode in full float32, after which frozen parts are still frozen and the rest train again."""
+    modes = {module: module.training for module in dehazer.modules()}
+    dehazer.eval()
+    try:
+        # Scored images come in many sizes, and cuDNN would time its algorithms again for each.
+        with torch.no_grad(), cudnn_settings(benchmark=False, tf32=False):
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training

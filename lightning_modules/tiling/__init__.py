@@ -1,0 +1,1 @@
+"""Running a network in tiles when an image does not fit in memory."""

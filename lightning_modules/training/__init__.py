@@ -1,0 +1,1 @@
+"""The one training path, which `job.run_job` starts."""

@@ -1,0 +1,101 @@
+"""A few steps and one image of a job, to meet its failures and learn its speed before it is paid for."""
+
+import itertools
+import math
+import statistics
+import time
+from dataclasses import dataclass
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from data_shards.errors import InputError
+from lightning_modules.dehazer import Dehazer, TrainingShape
+from lightning_modules.hardware.devices import CPU, claim_device, synchronize
+from lightning_modules.jobs.schema import Job, RuntimeConfig, StageSettings
+from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.methods import METHODS
+from lightning_modules.networks.building import build_model
+from lightning_modules.scoring.sources import evaluating, image_scorer
+from lightning_modules.scoring.tile_choice import TileChoice
+from lightning_modules.training.batches import open_stream, step_batches
+from lightning_modules.training.trainer import fit
+
+MAX_STEPS = 12
+ENOUGH_SECONDS = 1.0
+# A full-size image can take a CPU minutes, and it is a GPU whose memory is in doubt.
+LARGEST_SIDE_ON_CPU = 256
+SMALL_CROPS = (64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Speed:
+    seconds_per_step: float
+    seconds_per_scored_pixel: float
+
+
+class _Stopwatch(Callback):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
+        synchronize(pl_module.device)
+        self.ends.append(time.perf_counter())
+        trainer.should_stop = self.ends[-1] - self.ends[0] > ENOUGH_SECONDS
+
+
+def dry_run(job: Job, runtime: RuntimeConfig, largest: tuple[int, int], ranks: int, small: bool) -> Speed:
+    """Time one rank's share of a job that has this many `ranks`.
+
+    `largest` is the height and width of the largest image that will be scored. With `small`, two small
+    crops stand in for the batch. That finds faults on a machine that could not hold it, but not the speed.
+    """
+    with claim_device(runtime) as device:
+        dehazer, per_step = build_model(job.model), 0.0
+        if job.stage is not None:
+            stage = _small_stage(dehazer, job.stage) if small else _one_ranks_stage(dehazer, job.stage, ranks)
+            stage = stage.model_copy(update={"steps": max(stage.steps, MAX_STEPS)})
+            stream, watch = open_stream(stage, runtime, job.seed), _Stopwatch()
+            method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
+            in_process = runtime.model_copy(update={"loader_workers": 0})
+            fit(method, step_batches(stream, range(MAX_STEPS), in_process, device), device, watch)
+            per_step = statistics.median(later - earlier for earlier, later in itertools.pairwise(watch.ends))
+            dehazer = build_model(job.model)
+        height, width = (min(side, LARGEST_SIDE_ON_CPU) if device == CPU else side for side in largest)
+        with evaluating(dehazer.to(device)):
+            choice = TileChoice(dehazer, {"the largest source": (height, width)}, device, {})
+            seconds = choice.retrying(lambda: _scoring_seconds(choice, height, width, runtime))
+        return Speed(per_step, seconds / (height * width) / ranks)
+
+
+def _scoring_seconds(choice: TileChoice, height: int, width: int, runtime: RuntimeConfig) -> float:
+    with choice.dehazer_for("the largest source") as dehazer:
+        image = torch.rand(1, height, width, 3, device=choice.device).permute(0, 3, 1, 2)
+        began = time.perf_counter()
+        image_scorer(runtime.metrics)(dehazer(image).nan_to_num(), image)
+        return time.perf_counter() - began
+
+
+def _one_ranks_stage(dehazer: Dehazer, stage: StageSettings, ranks: int) -> StageSettings:
+    batch = stage.batch // ranks
+    accumulate = min(stage.accumulate, batch)
+    if ranks > 1 and stage.crop != "full" and not _can_train(dehazer, stage.crop, batch // accumulate):
+        batch = 2 * accumulate  # Alone, this rank's batch norm would lack the other ranks' crops.
+    return stage.model_copy(update={"batch": batch, "accumulate": accumulate})
+
+
+def _small_stage(dehazer: Dehazer, stage: StageSettings) -> StageSettings:
+    batch, crop = min(2, stage.batch), math.inf if stage.crop == "full" else stage.crop
+    least = WeightedLoss(stage.loss).smallest_side if dehazer.parts()[stage.part].takes_loss else 1
+    # Each side keeps the real crop's remainder by 64, since a user's network may depend on it.
+    sides = [side + (0 if stage.crop == "full" else stage.crop % 64) for side in SMALL_CROPS]
+    usable = (side for side in sides if least <= side < crop and _can_train(dehazer, side, batch))
+    return stage.model_copy(update={"batch": batch, "accumulate": 1, "crop": next(usable, stage.crop)})
+
+
+def _can_train(dehazer: Dehazer, crop: int, batch: int) -> bool:
+    try:
+        dehazer.check_training(TrainingShape(crop, crop, batch, quarter_turns=False))
+    except InputError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Saving and loading weights, without running code from the file."""

@@ -1,1 +1,0 @@
-"""From a search to running jobs."""

@@ -1,0 +1,146 @@
+"""A plan put to the test, and summed up for the person who will pay for it."""
+
+import math
+from dataclasses import replace
+
+import torch
+from pydantic import BaseModel
+
+from data_shards.common.plugins.code import using
+from data_shards.common.progress import Progress
+from data_shards.errors import InputError
+from data_shards.storage.cache import ImageCache
+from data_shards.storage.shard_reader import verify_shards
+from lightning_modules.jobs.schema import Options
+from sweeps.analysis.certainty import resolvable_margin
+from sweeps.common.paths import BATCHES_PICTURE
+from sweeps.planning.allocation import Allocation
+from sweeps.planning.caching import Decoding, cache_for_check, forecast_decoding
+from sweeps.planning.continuation import earlier_record
+from sweeps.planning.cost import estimate_seconds
+from sweeps.planning.gpus import may_use_local_gpu
+from sweeps.planning.plan import Plan
+from sweeps.planning.preview import SourcePlan, draw_batches, source_plans
+from sweeps.record.entries import DetectionRecord
+
+
+class Checked(BaseModel):
+    name: str
+    out: str
+    method: str
+    trials: int
+    """Distinct configurations."""
+    seeds: list[int]
+    configurations: list[Options]
+    """Empty if the search chooses them as it goes."""
+    finished: int
+    """Configurations that the run folder already holds."""
+    steps: int
+    """At most: early stopping and a dropped finalist save some."""
+    expenses: list[Options]
+    """The plan item by item, each with its purpose, runs and steps."""
+    stops_early: bool
+    resolvable_margin: float | None
+    """About the smallest gap in dB that would be called clear. None unless the objective is PSNR."""
+    sources: dict[str, SourcePlan]
+    detection: DetectionRecord | None
+    cache_budget: int
+    decoding: Decoding | None
+    """None if every training image fits the cache."""
+    allocation: Allocation
+    seconds: float | None
+    """By the clock, for the whole sweep. None if it will run on GPUs and there is none here to time."""
+    gpu_hours: float | None
+    picture: str | None
+
+
+def check_plan(plan: Plan, progress: Progress) -> Checked:
+    with using(plan.file.code):
+        return _checked(plan, progress)
+
+
+def _checked(plan: Plan, progress: Progress) -> Checked:
+    earlier = earlier_record(plan)
+    for name, source in plan.sources.items():
+        with plan.file.located("sources", name):
+            verify_shards(source.location, source.manifest, progress)
+    steps = sum(expense.steps for expense in plan.expenses)
+    listed = [] if plan.search.adaptive else plan.search.examples
+    picture = plan.out / BATCHES_PICTURE
+    with cache_for_check(plan, progress):
+        with plan.file.located("trial", "augment"):
+            is_drawn = draw_batches(plan, picture)
+        seconds = _estimated_seconds(plan, steps, progress)
+    return Checked(
+        name=plan.file.sweep.name,
+        out=str(plan.out),
+        method=plan.file.sweep.method,
+        trials=plan.search.planned,
+        seeds=plan.seeds,
+        configurations=[
+            ({"row": " = ".join(each.rows)} if each.rows else {}) | each.params for each in listed
+        ],
+        finished=sum(earlier.status(number) == "finished" for number in earlier.rows) if earlier else 0,
+        steps=steps,
+        expenses=[expense._asdict() for expense in plan.expenses],
+        stops_early=plan.stops_early,
+        resolvable_margin=_resolvable_margin(plan),
+        sources=source_plans(plan),
+        detection=plan.detection.record() if plan.detection else None,
+        cache_budget=ImageCache().capacity(),
+        decoding=forecast_decoding(plan),
+        allocation=plan.allocation,
+        seconds=seconds and seconds / _unshared_slots(plan),
+        gpu_hours=seconds and seconds * math.ceil(plan.allocation.gpus) / 3600,
+        picture=str(picture) if is_drawn else None,
+    )
+
+
+def _unshared_slots(plan: Plan) -> int:
+    """How many trials run at full speed at once. Trials on one card are taken to split its time.
+
+    Small networks do better than that, and `doctor` measures by how much.
+    """
+    if not 0 < plan.allocation.gpus < 1:
+        return plan.allocation.slots
+    cards = sum(node.gpus for node in plan.cluster) if plan.cluster else torch.cuda.device_count()
+    return min(plan.allocation.slots, cards)
+
+
+def _estimated_seconds(plan: Plan, steps: int, progress: Progress) -> float | None:
+    can_time = not plan.allocation.gpus or (torch.cuda.is_available() and may_use_local_gpu(plan.cluster))
+    here = {
+        "gpu_share": plan.runtime.gpu_share if can_time else 0,
+        "threads": min(plan.runtime.threads, torch.get_num_threads()),
+    }
+    local = replace(plan, runtime=plan.runtime.model_copy(update=here))
+    seconds = estimate_seconds(local, progress, small=not can_time)
+    return _within_hours(plan, seconds, steps) if can_time else None
+
+
+def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
+    """The seconds that the cap on GPU-hours leaves, if that is enough for what the plan cannot do without."""
+    devices = max(1, plan.allocation.gpus)
+    optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
+    least = seconds * devices * (1 - optional / max(1, steps))
+    if least > plan.budget.gpu_seconds:
+        with plan.file.located("search", "gpu_hours"):
+            raise InputError(
+                f"the plan needs about {least / 3600:.3g} GPU-hours at the speed measured here. "
+                "Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`."
+            )
+    return min(seconds, plan.budget.gpu_seconds / devices)
+
+
+def _resolvable_margin(plan: Plan) -> float | None:
+    sweep = plan.file.sweep
+    if sweep.objective.metric != "psnr":
+        return None
+    scenes = {name: len(set(plan.sources[name].record().scenes)) for name in sweep.training_sources}
+    across = sweep.objective.across
+    if across == "worst":
+        across = {min(scenes, key=scenes.__getitem__): 1.0}
+    weights = [across.get(name, 0) if isinstance(across, dict) else 1 for name in scenes]
+    return resolvable_margin(
+        list(scenes.values()), weights, len(plan.seeds + plan.fresh_seeds), plan.search.planned
+    )

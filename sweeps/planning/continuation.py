@@ -1,0 +1,135 @@
+"""Whether a run folder is this sweep's. More of the same continues; a change of meaning is refused."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from data_shards.common.plugins.code import using
+from data_shards.errors import InputError
+from lightning_modules.metrics import METRICS
+from sweeps.common.paths import CODE_NAME, HEADER_NAME
+from sweeps.planning.plan import Plan
+from sweeps.record.code_copy import plugin_metrics, references_of, run_code
+from sweeps.record.entries import MetricRecord, Protocol
+from sweeps.record.record import Record, is_free, read_record
+from sweeps.record.weights_copy import weights_copy
+from sweeps.search.branches import branch
+
+
+def scoring_protocol(plan: Plan) -> Protocol:
+    metrics = {
+        name: MetricRecord(convention=METRICS[name].protocol, higher_is_better=METRICS[name].higher_is_better)
+        for name in plan.runtime.metrics
+    }
+    detection = plan.detection.record() if plan.detection else None
+    return Protocol(metrics=metrics, resize=plan.runtime.resize, detection=detection)
+
+
+def earlier_record(plan: Plan) -> Record | None:
+    """The record to continue, or None if the run folder is free."""
+    if not (plan.out / HEADER_NAME).exists():
+        if not is_free(plan.out):
+            raise InputError(f"{plan.out} exists and is not a run folder. Name another with --out.")
+        return None
+    record = read_record(plan.out)
+    _refuse_changed_code(plan, record)
+    with using(plan.file.code):
+        difference = next(_differences(plan, record), None)
+    if difference:
+        raise InputError(
+            f"{plan.out} holds a different sweep from {plan.file.path}: {difference}. "
+            "Nothing was changed. Undo that, or name another run folder with --out."
+        )
+    return record
+
+
+def _refuse_changed_code(plan: Plan, record: Record) -> None:
+    """Comments may change, and so may code that has nothing to show yet, such as code that crashed."""
+    code, copy = plan.file.code, run_code(record)
+    users = dict.fromkeys(plugin_metrics(record), "its scores")
+    for number, row in record.rows.items():
+        references = references_of(row.configuration.settings)
+        if references and row.configuration.origin != "external" and _has_progress(record, number):
+            users = dict.fromkeys(references, row.label) | users
+    for reference in sorted(users.keys() & code.names):
+        before = copy.meanings([reference])
+        for place, meaning in code.meanings([reference]).items():
+            if before.get(place) != meaning:
+                kept = plan.out / CODE_NAME / place
+                undo = f"Restore it from {kept}" if place in copy.files else f"There is no {kept}. Undo that"
+                raise InputError(
+                    f"{code.origins[place]} has changed since {plan.out} used it for {users[reference]}. "
+                    f"Nothing was changed. {undo}, or name another run folder with --out."
+                )
+
+
+def _has_progress(record: Record, number: int) -> bool:
+    return any(
+        record.job_checkpoint(job).exists()
+        or (job in record.outcomes and record.outcomes[job].status in ("finished", "diverged"))
+        for trial in record.trials[number].values()
+        for job in trial.jobs
+    )
+
+
+def _differences(plan: Plan, record: Record) -> Iterator[str]:
+    header, sweep = record.header, plan.file.sweep
+    yield from _changes("name", header.name, sweep.name)
+    yield from _changes("sources", sorted(header.sources), sorted(plan.sources))
+    for name, source in plan.sources.items():
+        yield from _changes(f"sources.{name}.role", header.sources[name].role, source.role)
+        if header.sources[name].checksum != source.manifest.checksum:
+            yield f"the images or splits of sources.{name} have changed"
+    yield from _changes("objective", header.objective.model_dump(), sweep.objective.model_dump())
+    if (header.protocol.detection is None) != (plan.detection is None):
+        yield f"`detection` has been {'added' if plan.detection else 'removed'}"
+    yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    is_single = plan.search.examples[0].origin == "train"
+    for number, row in record.rows.items():
+        point, origin = row.configuration.point, row.configuration.origin
+        if origin == "external":
+            continue
+        if (origin == "train") != is_single and (point or plan.space.dimensions):
+            yield (
+                "it holds a single training run"
+                if origin == "train"
+                else "it holds a search, and this is `train`"
+            )
+        if record.status(number) == "pruned" and not plan.stops_early:
+            yield f"{row.label} was stopped early, and now every trial is to be trained in full"
+        if origin != "train" and (path := plan.space.excludes(row.configuration)) is not None:
+            was = (
+                f"with {path} = {point[path]}, which is no longer"
+                if path in point
+                else f"without {path}, which is now"
+            )
+            yield f"{row.label} was run {was} in the sweep"
+        with plan.file.located():
+            now = (
+                branch(plan.space, point) if origin == "branch" else plan.space.configuration(point)
+            ).settings
+        if now.weights_sha256 != row.configuration.settings.weights_sha256:
+            copy = weights_copy(plan.out, row.configuration.settings.weights_sha256)
+            kept = f" (the run keeps a copy of the earlier ones in {copy})" if copy else ""
+            yield f"in {row.label}, the starting `weights` have changed{kept}"
+        for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
+            yield f"in {row.label}, {change}"
+        if dropped := {seed for seed, trial in record.trials[number].items() if trial.role == "search"} - {
+            sweep.trial.seed,
+            *sweep.seeds,
+        }:
+            yield f"{row.label} was run on seed {min(dropped)}, which is no longer in the sweep"
+
+
+def _changes(path: str, before: Any, now: Any) -> Iterator[str]:
+    if before == now:
+        return
+    if path == "stages" and len(before) == len(now):
+        for index, stages in enumerate(zip(before, now, strict=True)):
+            yield from _changes(f"stages[{index}]" if len(now) > 1 else "", *stages)
+    elif path == "stages":
+        yield f"there were {len(before)} stage(s) and there are now {len(now)}"
+    elif isinstance(before, dict) and isinstance(now, dict) and not path.endswith("mixture"):
+        for key in {**before, **now}:
+            yield from _changes(f"{path}.{key}".lstrip("."), before.get(key, "unset"), now.get(key, "unset"))
+    else:
+        yield f"{path} was {before} and is now {now}"

@@ -1,0 +1,81 @@
+"""What a plan will cost, from rehearsing its kinds of job on this machine."""
+
+import json
+import math
+from statistics import fmean
+
+from data_shards.common.progress import Progress
+from data_shards.errors import InputError
+from data_shards.storage.pairs import read_size
+from lightning_modules.hardware.devices import is_out_of_memory
+from lightning_modules.jobs.schema import Job
+from lightning_modules.training.dry_run import Speed, dry_run
+from lightning_modules.training.supervisor import validation_interval
+from sweeps.planning.detection import dry_run_detection
+from sweeps.planning.plan import Plan
+
+MAX_DRY_RUNS = 24
+
+
+def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> float:
+    """The seconds that all jobs take one after another, each with its devices to itself.
+
+    Raises `InputError` if a job cannot run. With `small`, only that is found out, on a few small crops.
+    """
+    jobs = list(
+        {job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.seeds[0])}.values()
+    )
+    runs, steps = (sum(column) for column in list(zip(*plan.expenses, strict=True))[1:])
+    example_steps = sum(job.steps for job in jobs)
+    scale = steps / example_steps if example_steps else runs / len(jobs)
+    sizes = {
+        name: [read_size(pair, plan.runtime.resize) for pair in source.scored_pairs]
+        for name, source in plan.sources.items()
+    }
+    largest = max((size for each in sizes.values() for size in each), key=math.prod)
+    pixels = {name: sum(map(math.prod, each)) for name, each in sizes.items()}
+    validated = sum(pixels[name] for name in plan.file.sweep.training_sources)
+    # One of each model first, in case there are more kinds than rehearsals.
+    by_model = {job.model["name"]: job for job in jobs}
+    kinds = list({_kind(job): job for job in [*by_model.values(), *jobs]}.items())[:MAX_DRY_RUNS]
+    speeds: dict[str, Speed] = {}
+    for kind, job in kinds:
+        progress("Rehearsing", len(speeds), len(kinds))
+        speeds[kind] = _dry_run(plan, job, largest, small)
+    progress("Rehearsing", len(kinds), len(kinds))
+    typical = Speed(
+        *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
+    )
+    detecting, dehazed = dry_run_detection(plan.runtime)
+    total = detecting * len(jobs)
+    for job in jobs:
+        speed, steps = speeds.get(_kind(job), typical), job.steps
+        on_the_way = max(0, steps - 1) // validation_interval(steps, plan.runtime.validate_every)
+        total += (
+            steps * speed.seconds_per_step
+            + (on_the_way * validated + sum(pixels.values()) + dehazed) * speed.seconds_per_scored_pixel
+        )
+    return total * scale
+
+
+def _kind(job: Job) -> str:
+    """Jobs of one kind take the same time and memory per step."""
+    stage = (
+        job.stage.model_dump(include={"part", "crop", "batch", "accumulate", "precision"})
+        if job.stage
+        else {}
+    )
+    return json.dumps([job.model, stage, list(job.stage.loss) if job.stage else []])
+
+
+def _dry_run(plan: Plan, job: Job, largest: tuple[int, int], small: bool) -> Speed:
+    try:
+        return dry_run(job, plan.runtime, largest, plan.allocation.workers, small)
+    except (RuntimeError, ValueError, MemoryError) as error:
+        if isinstance(error, InputError) and not is_out_of_memory(error):
+            raise
+        cause = f"fails ({error}). Change its options, or the crop, batch or loss"
+        if is_out_of_memory(error):
+            cause = "runs out of memory. Lower the crop or batch, or raise `accumulate` or `gpus_per_trial`"
+        with plan.file.located("trial", "model"):
+            raise InputError(f"{job.model} {cause}.") from None

@@ -1,0 +1,84 @@
+"""A sweep's `detection` section: what can be refused before a trial starts, and what it will cost."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+
+import torch
+
+from data_shards.common.progress import Progress
+from data_shards.errors import InputError, inside
+from data_shards.storage.overlap import same_photos
+from lightning_modules.detection.scoring import look, score_detection
+from lightning_modules.hardware.devices import best_device
+from lightning_modules.jobs.detection_task import DETECTION_METRICS, MIN_SCENES
+from lightning_modules.jobs.schema import ImageScores, RuntimeConfig
+from sweeps.config.sweep_file import SweepFile
+from sweeps.evaluation.detection_set import DetectionSet, open_detection
+from sweeps.planning.sources import OpenSource
+
+logger = logging.getLogger(__name__)
+
+
+def plan_detection(
+    file: SweepFile, sources: Mapping[str, OpenSource], progress: Progress
+) -> DetectionSet | None:
+    if file.sweep.detection is None:
+        return None
+    with inside("detection"):
+        opened = open_detection(file.sweep.detection.located(file.locate), progress)
+        opened.check_objects("val")
+        _refuse_trained_photos(opened, sources)
+    for note in opened.notes:
+        logger.warning("detection: %s", note)
+    opened.task.is_objective = file.sweep.objective.metric in DETECTION_METRICS
+    if opened.task.is_objective and len(opened.splits["val"]) < MIN_SCENES:
+        told = "detection: %d validation scene(s) cannot show the noise. No row can win with fewer than %d."
+        logger.warning(told, len(opened.splits["val"]), MIN_SCENES)
+    return opened
+
+
+def hazy_detection(runtime: RuntimeConfig, progress: Progress) -> ImageScores:
+    if runtime.detection is None:
+        return {}
+    scores = score_detection(None, runtime.detection, "val", runtime.resize, _device(runtime), progress)
+    torch.cuda.empty_cache()
+    return scores
+
+
+def dry_run_detection(runtime: RuntimeConfig) -> tuple[float, int]:
+    """The detector's seconds on the validation photos, and their pixels, judged from two of them."""
+    if runtime.detection is None:
+        return 0, 0
+    photos = [photo for group in runtime.detection.splits["val"] for photo in group]
+    seconds, pixels, began = 0.0, 0, time.perf_counter()
+    # The first pays for setting up.
+    for seen in look(None, runtime.detection, photos[:2], runtime.resize, _device(runtime)):
+        seconds, pixels = time.perf_counter() - began, math.prod(seen.image.shape[:2])
+        began += seconds
+    return seconds * len(photos), pixels * len(photos)
+
+
+def _device(runtime: RuntimeConfig) -> torch.device:
+    return best_device() if runtime.gpu_share else torch.device("cpu")
+
+
+def _refuse_trained_photos(opened: DetectionSet, sources: Mapping[str, OpenSource]) -> None:
+    scored = {
+        photo.perceptual_hash: photo.path for split in ("val", "test") for photo in opened.photos(split)
+    }
+    trained = {
+        image.perceptual_hash: f"{image.path} of {name}"
+        for name, source in sources.items()
+        for pair in source.training_pairs
+        for image in (pair.hazy, pair.clear)
+    }
+    near = [*same_photos([*scored, *trained])]
+    for ours, theirs in [*zip(scored, scored, strict=True), *near, *(pair[::-1] for pair in near)]:
+        if ours in scored and theirs in trained:
+            raise InputError(
+                f"{scored[ours]} is the same photo as {trained[theirs]}, which is trained on. "
+                "Remove the photos that the two share from one of them.",
+                ("path",),
+            )

@@ -1,0 +1,240 @@
+"""Everything that is settled, and can be refused, before a trial starts."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from cluster.common.machine import Node
+from data_shards.common.plugins.code import using
+from data_shards.common.plugins.references import is_reference
+from data_shards.common.progress import Progress
+from data_shards.errors import InputError, inside, unknown
+from data_shards.storage.cache_folder import ShardsInUse, is_made_on_first_use
+from data_shards.storage.pairs import read_size
+from lightning_modules.hardware.devices import CPU, best_device
+from lightning_modules.jobs.detection_task import DETECTION_METRICS
+from lightning_modules.jobs.schema import Options, RuntimeConfig
+from lightning_modules.metrics import METRICS
+from lightning_modules.metrics.plugin import PluginMetric
+from sweeps.common.paths import CHECKPOINTS_NAME, SAMPLES_NAME
+from sweeps.config.model import Resources, Sweep
+from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
+from sweeps.config.space import Space
+from sweeps.config.sweep_file import SweepFile
+from sweeps.evaluation.detection_set import DetectionSet
+from sweeps.planning.allocation import Allocation, allocate, check_resources
+from sweeps.planning.detection import plan_detection
+from sweeps.planning.gpus import check_local_gpus, may_use_local_gpu
+from sweeps.planning.plugin_check import check_plugins
+from sweeps.planning.pretrained import fetching_nothing
+from sweeps.planning.ranks import check_ranks
+from sweeps.planning.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
+from sweeps.planning.starting_weights import StartingWeights
+from sweeps.search.base import Expense, Search
+from sweeps.search.budget import Budget
+from sweeps.search.finalists import MAX_FINALISTS
+from sweeps.search.grid import Listed, grid_search
+from sweeps.search.mixture import MixtureSearch
+
+logger = logging.getLogger(__name__)
+
+_MakeResolver = Callable[[Mapping[str, TrainingSet]], Resolver]
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: SweepFile
+    out: Path
+    sources: dict[str, OpenSource]
+    detection: DetectionSet | None
+    weights: StartingWeights
+    space: Space
+    search: Search
+    seeds: list[int]
+    fresh_seeds: list[int]
+    stops_early: bool
+    budget: Budget
+    expenses: list[Expense]
+    allocation: Allocation
+    runtime: RuntimeConfig
+    cluster: Sequence[Node] | None
+    """The nodes that it is made for, unless that is this machine."""
+    shards_in_use: ShardsInUse | None
+
+
+def make_plan(
+    file: SweepFile,
+    out: str | os.PathLike[str] | None,
+    progress: Progress,
+    single: bool = False,
+    cluster: Sequence[Node] | None = None,
+    shards: Path | None = None,
+) -> Plan:
+    """The plan for the sweep or, if `single`, for one run of its `trial` section."""
+    sweep, out = file.sweep, Path(out or file.default_run_folder(single))
+    resources = sweep.resources.in_one_process() if single else sweep.resources
+    weights = StartingWeights(file, out)
+    resolver = partial(Resolver, locate=weights.locate, identify=weights.identify)
+    check_local_gpus(resources, cluster)
+    shards_in_use = ShardsInUse()
+    with file.located(), using(file.code):
+        check_paths(file, out)
+        _check_without_data(file, resources, cluster, single, resolver)
+        sources = open_sources(file, progress, shards, out)
+        _check_image_sizes(sweep, sources)
+        sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
+        space, search = _space_and_search(file, sets, single, resolver)
+        budget = Budget() if single else Budget.of(sweep.search)
+        contenders = MAX_FINALISTS if search.adaptive else search.planned
+        confirming = [] if single or search.planned < 2 else [_confirming(space, contenders)]
+        _check_steps(budget, search, confirming)
+        detection = plan_detection(file, sources, progress)
+    seeds = [sweep.trial.seed] if single else sweep.seeds
+    allocation = allocate(resources, search.planned * len(seeds), cluster)
+    if file.code.names:
+        sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
+        device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
+        with file.located(), using(file.code):
+            check_plugins(sweep, search.examples, sizes, device)
+    runtime = RuntimeConfig(
+        sources={name: source.data for name, source in sources.items()},
+        metrics=sweep.metric_names,
+        detection=detection.task if detection else None,
+        resize=sweep.resize,
+        checkpoints=out.resolve() / CHECKPOINTS_NAME,
+        samples=out.resolve() / SAMPLES_NAME,
+        checkpoint_seconds=sweep.resources.checkpoint_seconds,
+        validate_every=sweep.validate_every,
+        gpu_share=allocation.gpus / allocation.workers,
+        threads=allocation.threads,
+        loader_workers=resources.loader_workers,
+        decoding_workers=allocation.loader_workers,
+        code=file.code,
+        compile=resources.compile,
+    )
+    by_default = sweep.method in ("tpe", "random")
+    stops_early = not single and (
+        by_default if sweep.search.early_stopping is None else sweep.search.early_stopping
+    )
+    uses_cached_shards = any(is_made_on_first_use(source.location) for source in sources.values())
+    return Plan(
+        file=file,
+        out=out,
+        sources=sources,
+        detection=detection,
+        weights=weights,
+        space=space,
+        search=search,
+        seeds=seeds,
+        fresh_seeds=[] if single else sweep.fresh_seeds,
+        stops_early=stops_early,
+        budget=budget,
+        expenses=[expense for expense in search.expenses + confirming if expense.runs],
+        allocation=allocation,
+        runtime=runtime,
+        cluster=cluster,
+        shards_in_use=shards_in_use if uses_cached_shards else None,
+    )
+
+
+def count_trials(file: SweepFile, cluster: Sequence[Node]) -> int:
+    """After all the checks that need neither the data nor a download."""
+    warn_of_unseen_paths(file)
+    with file.located(), using(file.code), fetching_nothing():
+        resolver = partial(_FarResolver, locate=file.locate)
+        search = _check_without_data(file, file.sweep.resources, cluster, False, resolver)
+    return search.planned * len(file.sweep.seeds)
+
+
+class _FarResolver(Resolver):
+    """For a sweep whose files only the cluster may be able to see."""
+
+    def _check_weights(self, model: Options, path: Path | None) -> str | None:
+        if path is None or os.access(path, os.F_OK):
+            return super()._check_weights(model, path)
+        if ("", path) not in self._checksums:
+            logger.warning("weights: %s cannot be seen from here. The nodes must have it.", path)
+        return self._checksums.setdefault(("", path), str(path))
+
+
+def _check_without_data(
+    file: SweepFile,
+    resources: Resources,
+    cluster: Sequence[Node] | None,
+    single: bool,
+    resolver: _MakeResolver,
+) -> Search:
+    check_resources(resources, cluster)
+    _check_objective(file.sweep)
+    _, search = _space_and_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
+    check_ranks(file.sweep, search, resources.workers)
+    return search
+
+
+def _space_and_search(
+    file: SweepFile, sets: Mapping[str, TrainingSet], single: bool, resolver: _MakeResolver
+) -> tuple[Space, Search]:
+    space = Space(file.sweep, resolver(sets))
+    if single:
+        return space, Listed(
+            [space.configuration({}).model_copy(update={"origin": "train"})], [file.sweep.trial.seed]
+        )
+    if file.sweep.method == "grid":
+        return space, grid_search(space)
+    budget = Budget.of(file.sweep.search).reserving(_confirming(space, MAX_FINALISTS).steps)
+    if file.sweep.method == "mixture":
+        if file.sweep.search.early_stopping:
+            raise InputError("the mixture search branches instead. Remove it.", ("search", "early_stopping"))
+        return space, MixtureSearch(space, budget, [each.pairs for each in sets.values()])
+    from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
+
+    return space, Sampled(space, budget)
+
+
+def _confirming(space: Space, configurations: int) -> Expense:
+    runs = min(MAX_FINALISTS, configurations) * space.sweep.search.confirm
+    longest = max(space.configuration(corner).settings.steps for corner in space.corners()) if runs else 0
+    return Expense("finalists on fresh seeds", runs, runs * longest)
+
+
+def _check_steps(budget: Budget, search: Search, confirming: list[Expense]) -> None:
+    if (least := search.least_steps + sum(expense.steps for expense in confirming)) > budget.steps:
+        raise InputError(
+            f"the plan needs at least {least:,} steps, {least - search.least_steps:,} of them to confirm "
+            "finalists. Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`.",
+            ("search", "steps"),
+        )
+
+
+def _check_objective(sweep: Sweep) -> None:
+    with inside("objective", "metric"):
+        if sweep.objective.metric not in DETECTION_METRICS:
+            METRICS[sweep.objective.metric]
+        if is_reference(sweep.objective.metric):
+            cast(type[PluginMetric], METRICS[sweep.objective.metric]).require_direction()
+    for index, name in enumerate(sweep.metrics):
+        with inside("metrics", index):
+            if name not in DETECTION_METRICS:
+                METRICS[name]
+    if isinstance(weights := sweep.objective.across, dict):
+        for name in weights:
+            if name not in sweep.training_sources:
+                raise unknown("training source", name, sweep.training_sources, ("objective", "across", name))
+        if not any(weights.values()):
+            raise InputError("every weight is 0. Give at least one source a weight.", ("objective", "across"))
+
+
+def _check_image_sizes(sweep: Sweep, sources: Mapping[str, OpenSource]) -> None:
+    metric = max(sweep.metric_names, key=lambda name: METRICS[name].smallest_side)
+    for name, source in sources.items():
+        for pair in source.scored_pairs:
+            if min(read_size(pair, sweep.resize)) < METRICS[metric].smallest_side:
+                raise InputError(
+                    f"{pair.hazy.path} is too small for {metric}, which needs "
+                    f"{METRICS[metric].smallest_side} pixels a side. Remove it, or raise `resize`.",
+                    ("sources", name),
+                )

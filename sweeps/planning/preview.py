@@ -1,0 +1,76 @@
+"""What a plan will do with each source, in numbers and in a picture."""
+
+from collections import Counter
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from data_shards.images.contact_sheet import write_contact_sheet
+from data_shards.images.decoding import Image
+from data_shards.storage.pairs import decoded_bytes
+from lightning_modules.jobs.schema import StageSettings
+from lightning_modules.training.batches import open_stream
+from sweeps.config.mixtures import mean_shares
+from sweeps.planning.plan import Plan
+
+CROPS_ON_SHEET = 24
+MAX_POLICIES_ON_SHEET = 12
+
+
+class SourcePlan(BaseModel):
+    role: str
+    splits: dict[str, int]
+    masked: int
+    scored: int
+    objective_weight: float | None
+    """None where the objective takes the worst source."""
+    repeats: tuple[float, float]
+    """The least and the most times, over the configurations, that one trial draws each training image."""
+    shard_bytes: int
+    decoded_bytes: int
+
+
+def source_plans(plan: Plan) -> dict[str, SourcePlan]:
+    sweep, across = plan.file.sweep, plan.file.sweep.objective.across
+    weights = across if isinstance(across, dict) else dict.fromkeys(sweep.training_sources, 1.0)
+    drawn = [sum(map(_crops, example.settings.stages), Counter[str]()) for example in plan.search.examples]
+    plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
+    for name, source in plan.sources.items():
+        repeats = [crops[name] / max(1, len(source.training_pairs)) for crops in drawn]
+        record = source.record()
+        plans[name] = SourcePlan(
+            role=source.role,
+            splits=record.splits,
+            masked=record.masked,
+            scored=len(record.images),
+            objective_weight=None
+            if across == "worst" and name in weights
+            else weights.get(name, 0) / sum(weights.values()) * (not is_detected),
+            repeats=(min(repeats), max(repeats)),
+            shard_bytes=sum(shard.length for shard in source.manifest.shards),
+            decoded_bytes=decoded_bytes([*source.training_pairs, *source.scored_pairs], sweep.resize),
+        )
+    return plans
+
+
+def _crops(stage: StageSettings) -> Counter[str]:
+    shares = mean_shares(stage.mixture, stage.steps)
+    return Counter({name: round(stage.batch * stage.steps * share) for name, share in shares.items()})
+
+
+def draw_batches(plan: Plan, path: Path) -> bool:
+    """Draw crops of each source under each of its policies, as a model gets them. False if none trains."""
+    stages = (stage for example in plan.search.examples for stage in example.settings.stages)
+    shown = {(name, *policy): stage for stage in stages for name, policy in stage.augment.items()}
+    crops: list[tuple[str, Image, Image]] = []
+    for (name, *operations), stage in sorted(shown.items(), key=lambda item: item[0])[:MAX_POLICIES_ON_SHEET]:
+        count = max(2, CROPS_ON_SHEET // len(shown))
+        alone = {"mixture": {0: {name: 1.0}}, "augment": {name: stage.augment[name]}, "batch": count}
+        batch = open_stream(stage.model_copy(update=alone), plan.runtime, plan.seeds[0])[0]
+        caption = f"{name}: {', '.join(operations) or 'no augmentation'}"
+        for hazy, clear, (height, width) in zip(batch.hazy, batch.clear, batch.size, strict=True):
+            crops.append((caption, hazy[:height, :width], clear[:height, :width]))
+    if crops:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_contact_sheet(crops, path)
+    return bool(crops)

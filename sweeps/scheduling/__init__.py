@@ -1,0 +1,1 @@
+"""From a plan to finished jobs: what runs next, and what its results mean."""

@@ -1,0 +1,30 @@
+"""What a worker does with a job."""
+
+from collections.abc import Callable
+
+from cluster.common.tasks import Result
+from data_shards.common.plugins.code import using
+from data_shards.common.workers import serial_opencv
+from lightning_modules.jobs.heartbeat import Heartbeat, Pulse
+from lightning_modules.jobs.schema import Job, RuntimeConfig, Update
+from sweeps.collector import collector_paused
+from sweeps.record.record import CRASHED
+
+
+def work(runtime: RuntimeConfig, job: str, send: Callable[[str], None]) -> Result:
+    send(Heartbeat(activity="importing its libraries").model_dump_json())
+    # Imported here because the driver of a Ray sweep only passes this function on.
+    with collector_paused():
+        from lightning_modules.distributed import ranks
+        from lightning_modules.training.job import run_job
+
+    def report(update: Update) -> None:
+        if ranks.rank() == 0:
+            send(update.model_dump_json())
+
+    pulse = Pulse(lambda heartbeat: send(heartbeat.model_dump_json()), ranks.rank())
+    with using(runtime.code), serial_opencv():
+        outcome = run_job(Job.model_validate_json(job), runtime, report, pulse)
+    # After an error on one rank, the others may be waiting for it.
+    has_erred = outcome.status in CRASHED or outcome.is_environment_fault or outcome.lost_checkpoint
+    return Result(outcome.model_dump_json(), worker_is_sound=not has_erred)

@@ -1,0 +1,1 @@
+"""Sending a sweep to a cluster, and finding it there again."""

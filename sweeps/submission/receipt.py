@@ -1,0 +1,88 @@
+"""What a run folder remembers of the job that was submitted for it, and of the process that drives it."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field, ValidationError
+
+from cluster.common.profile import KubernetesProfile, Profile
+from cluster.common.submitted_job import QueueState
+from cluster.kubernetes.kubernetes_client import Kubernetes
+from cluster.slurm import slurm_client
+from data_shards.common.files import replacing
+from data_shards.errors import InputError
+from sweeps.record.writer import LOCK_NAME
+
+CLUSTER_FOLDER = ".cluster"
+SUBMISSION_NAME = "submission.json"
+DRIVER_NAME = ".driver.json"
+
+Note = TypeVar("Note", bound=BaseModel)
+
+
+class Receipt(BaseModel):
+    format: Literal[1] = 1
+    sweep: str
+    name: str
+    job: str
+    out: str
+    """The run folder as the cluster sees it."""
+    profile: Annotated[Profile, Field(discriminator="kind")]
+
+    @property
+    def kubernetes(self) -> Kubernetes | None:
+        return Kubernetes(self.profile) if isinstance(self.profile, KubernetesProfile) else None
+
+    def state(self) -> QueueState:
+        return (
+            self.kubernetes.state(self.name) if self.kubernetes else slurm_client.state(self.job, self.name)
+        )
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / CLUSTER_FOLDER / SUBMISSION_NAME) as file:
+            file.write(self.model_dump_json(indent=1).encode())
+
+
+class Driver(BaseModel):
+    format: Literal[1] = 1
+    host: str
+    process: int
+
+
+def read_receipt(folder: Path) -> Receipt | None:
+    return _read(Receipt, folder / CLUSTER_FOLDER / SUBMISSION_NAME)
+
+
+@contextmanager
+def driving(folder: Path) -> Iterator[None]:
+    """Say who holds the folder's lock."""
+    with replacing(folder / DRIVER_NAME) as file:
+        file.write(Driver(host=socket.gethostname(), process=os.getpid()).model_dump_json().encode())
+    try:
+        yield
+    finally:
+        (folder / DRIVER_NAME).unlink(missing_ok=True)
+
+
+def live_driver(folder: Path) -> Driver | None:
+    """A driver that was killed leaves its note behind, but not its lock."""
+    if driver := _read(Driver, folder / DRIVER_NAME):
+        try:
+            FileLock(folder / LOCK_NAME).acquire(timeout=0.5).lock.release()
+        except Timeout:
+            return driver
+    return None
+
+
+def _read(kind: type[Note], path: Path) -> Note | None:
+    try:
+        return kind.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValidationError:
+        raise InputError(f"{path} is damaged, or is from a newer hazesweep. Delete it.") from None

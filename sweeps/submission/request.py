@@ -1,0 +1,96 @@
+"""A sweep as it travels to a cluster, and where things live there."""
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import Final, Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from cluster.common.profile import KubernetesProfile, Profile
+from data_shards.common.plugins.code import Code
+from data_shards.errors import InputError
+from sweeps.config.sweep_file import SweepFile
+
+VARIABLE: Final = "HAZESWEEP_ORDER"
+# Linux takes 128 KiB in one environment variable.
+MAX_BYTES = 120 * 1024
+
+
+class Submission(BaseModel):
+    """Holds the file's text and code, so that editing them changes no job that is queued or requeued."""
+
+    format: Literal[1] = 1
+    path: Path
+    text: str
+    overrides: list[str]
+    out: Path
+    shards: Path | None
+    code: str
+    """The user's own, packed."""
+
+    def file(self) -> SweepFile:
+        return SweepFile(self.path, self.overrides, self.text.encode(), Code.unpacked(self.code))
+
+    def encoded(self) -> str:
+        # With no dollar sign left in it, no shell or kubelet can take any of it for a variable.
+        text = self.model_dump_json().replace("$", r"\u0024")
+        if len(text.encode()) > MAX_BYTES:
+            raise InputError(
+                f"{self.path.name} is too long to submit. Keep it and its compressed code under 100 KiB, "
+                "by installing large packages on the nodes."
+            )
+        return text
+
+    @classmethod
+    def received(cls) -> Self:
+        try:
+            return cls.model_validate_json(os.environ.get(VARIABLE, ""))
+        except ValidationError:
+            raise InputError(
+                f"{VARIABLE} is unset, or is from another version. Use `hazesweep submit`, with the same "
+                "hazesweep here as on the cluster."
+            ) from None
+
+
+def storage(profile: Profile) -> Path | None:
+    folder = profile.mount_path if isinstance(profile, KubernetesProfile) else profile.storage
+    return Path(folder) if folder else None
+
+
+def shards_folder(profile: Profile) -> Path | None:
+    return (folder := storage(profile)) and folder / "shards"
+
+
+def run_folder(profile: Profile, name: str, out: str | os.PathLike[str] | None) -> Path:
+    """On this machine. For Kubernetes it only stands for the one on the claim, until that is pulled."""
+    parent = "" if isinstance(profile, KubernetesProfile) else profile.storage or ""
+    return Path(out or Path(parent, "runs", name))
+
+
+def make_submission(file: SweepFile, profile: Profile, out: Path) -> Submission:
+    path, out = file.folder.resolve() / file.path.name, out.resolve()
+    if isinstance(profile, KubernetesProfile):
+        # Unless this machine has the claim mounted too, the file is taken to lie at its top.
+        claim = PurePosixPath(profile.mount_path)
+        path = path if path.is_relative_to(claim) else Path(claim, path.name)
+        out = out if out.is_relative_to(claim) else Path(claim, "runs", out.name)
+    try:
+        text = file.content.decode()
+    except UnicodeDecodeError:
+        raise InputError(f"{file.path} is not UTF-8. Save it as that.") from None
+    return Submission(
+        path=path,
+        text=text,
+        overrides=file.overrides,
+        out=out,
+        shards=shards_folder(profile),
+        code=file.code.packed(),
+    )
+
+
+def node_variables(profile: Profile) -> dict[str, str]:
+    variables = {"HAZESWEEP_SCRATCH": profile.scratch} if profile.scratch else {}
+    if folder := storage(profile):
+        variables |= {"HF_HOME": str(folder / "weights"), "HF_HUB_CACHE": str(folder / "weights" / "hub")}
+        variables["TORCH_HOME"] = str(folder / "weights" / "torch")
+    return variables
