@@ -11,7 +11,7 @@ import numpy as np
 from lightning_modules.jobs.schema import Outcome
 from sweeps.analysis.leaderboard import rank
 from sweeps.config.configuration import Configuration, Settings
-from sweeps.config.model import Objective, Search
+from sweeps.config.model import Objective, SearchSection
 from sweeps.record import entries
 from sweeps.record.record import Record
 from sweeps.search.finalists import choose_finalists
@@ -45,7 +45,7 @@ def header_for(scenes: dict[str, list[str]]) -> entries.Header:
     )
 
 
-def claim_rate(trials: int, lead: float, repeats: int, confirm: int = Search().confirm) -> Rates:
+def claim_rate(trials: int, lead: float, repeats: int, confirm: int = SearchSection().confirm) -> Rates:
     """The first trial leads by `lead` standard errors of a difference between two finalists."""
     random = np.random.default_rng(0)
     header = header_for({"a": [str(scene) for scene in range(SCENES)]})
@@ -58,7 +58,9 @@ def claim_rate(trials: int, lead: float, repeats: int, confirm: int = Search().c
         record = Record(Path(), header)
         for number in range(trials):
             record.apply(
-                entries.Proposed(number=number, key="", label=str(number), configuration=configuration)
+                entries.ConfigurationEntry(
+                    number=number, key="", label=str(number), configuration=configuration
+                )
             )
             _train(record, number, 0, truth[number] + random.normal(0, SEED_NOISE))
         record.apply(entries.Finalists(numbers=choose_finalists(record), seeds=list(range(1, 1 + confirm))))
@@ -74,7 +76,7 @@ def claim_rate(trials: int, lead: float, repeats: int, confirm: int = Search().c
 
 def _train(record: Record, number: int, seed: int, scores: np.ndarray) -> None:
     job = f"{number} {seed}"
-    record.apply(entries.Queued(number=number, seed=seed, role="confirm" if seed else "search", jobs=[job]))
+    record.apply(entries.Trial(number=number, seed=seed, purpose="confirm" if seed else "search", jobs=[job]))
     outcome = Outcome(status="finished", scores={"a": {"psnr": scores.tolist()}})
     record.apply(entries.Ended(job=job, time=0, outcome=outcome))
 

@@ -69,13 +69,15 @@ def _trial(
     params = {"mixture": ":".join(f"{share:.3f}" for share in shares), "lr": lr, "loss.ssim": ssim}
     settings = Settings(model={"name": "aod_net"}, stages=[stage])
     configuration = Configuration(point=params, params=params, settings=settings)
-    queued = entries.Queued.of(number, 0, "search", configuration)
+    queued = entries.Trial.of(number, 0, "search", configuration)
     level = 22 + 2 * np.log(shares + 0.1) - (np.log10(lr) + 3.6) ** 2 + random.normal(0, 0.2)
     psnr = level[:, None] + difficulty + random.normal(0, 0.5, difficulty.shape)
     delivered = {source: round(share * stage.batch * STEPS) for source, share in stage.mixture[0].items()}
     [job], halfway = queued.jobs, Update(step=STEPS // 2, means=mean_scores([_scores(psnr - 1)]))
     outcome = Outcome(status="finished", step=STEPS, seconds=600, delivered=delivered, scores=_scores(psnr))
-    yield entries.Proposed(number=number, key=job, label=f"t{number:03}", configuration=configuration)
+    yield entries.ConfigurationEntry(
+        number=number, key=job, label=f"t{number:03}", configuration=configuration
+    )
     yield queued
     yield entries.Started(job=job, time=0)
     yield entries.Validated(job=job, update=halfway)

@@ -17,7 +17,7 @@ from scipy import stats
 from benchmarks.mixture_tables import NETWORKS, SEEDS, Table, train_table
 from sweeps.analysis.response import Response
 from sweeps.config.configuration import BRANCH_SHARE
-from sweeps.config.model import Search
+from sweeps.config.model import SearchSection
 from sweeps.search.finalists import MAX_FINALISTS
 from sweeps.search.mixture import BASELINES
 
@@ -114,7 +114,7 @@ def main() -> None:
     )
     cost, confirming = (
         BRANCH_SHARE + len(table.design) * (1 - BRANCH_SHARE),
-        MAX_FINALISTS * Search().confirm,
+        MAX_FINALISTS * SearchSection().confirm,
     )
     methods = [
         ("Branches and fit", cost, 1 + len(BASELINES) + confirming, by_branches),

@@ -30,7 +30,7 @@ class Contender:
 
     @property
     def configuration(self) -> Configuration:
-        return self.record.rows[self.number].configuration
+        return self.record.configurations[self.number].configuration
 
     def rescore(self) -> None:
         header = self.record.header
@@ -42,7 +42,7 @@ def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]
     everyone = [
         _contender(record, number, prefix)
         for record, prefix in zip(records, _prefixes(records), strict=True)
-        for number in record.rows
+        for number in record.configurations
     ]
     finished = [each for each in everyone if each.score is not None]
     direction = sign(records[0].header)
@@ -54,7 +54,7 @@ def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]
     # such claim on another run's rows, or on a row that `evaluate` added.
     queues: dict[Hashable, list[Contender]] = {}
     for each in _pooled(finished) if len(records) > 1 else finished:
-        queues.setdefault(each.configuration.origin == "external" or each.record, []).append(each)
+        queues.setdefault(each.configuration.is_external or each.record, []).append(each)
     for key, queue in queues.items():
         queue.sort(key=lambda each: (isinstance(key, Record) and not each.finalist, worse(each)))
     return list(heapq.merge(*queues.values(), key=worse)), [each for each in everyone if each.score is None]
@@ -77,7 +77,7 @@ def gaps(header: Header, ranked: Sequence[Contender]) -> list[Gap]:
 
 def _by_seed(contender: Contender, seeds: set[int]) -> ScoresBySeed:
     scores = {seed: outcome.scores for seed, outcome in contender.results.items()}
-    if contender.configuration.origin != "external":
+    if not contender.configuration.is_external:
         return scores
     # It was not trained here, so any seed would have scored the same.
     return dict.fromkeys(sorted(seeds), next(iter(scores.values())))
@@ -92,8 +92,8 @@ def _prefixes(records: Sequence[Record]) -> list[str]:
 
 
 def _contender(record: Record, number: int, prefix: str) -> Contender:
-    row, status = record.rows[number], record.status(number)
-    if status == "finished" and row.configuration.origin == "branch":
+    row, status = record.configurations[number], record.status(number)
+    if status == "finished" and row.configuration.is_branch:
         status = "branch"
     jobs = (job for trial in record.trials[number].values() for job in trial.jobs if job in record.outcomes)
     contender = Contender(
@@ -121,7 +121,7 @@ def _pooled(finished: list[Contender]) -> list[Contender]:
         apart = masked if each.configuration.settings.stages else round(each.score or 0, 3)
         # Two runs may also know different code by one name.
         code = frozenset(map(each.record.header.code.get, references_of(each.configuration.settings)))
-        first = kept.setdefault((each.record.rows[each.number].key, apart, code), each)
+        first = kept.setdefault((each.record.configurations[each.number].key, apart, code), each)
         if first is not each:
             first.label += f" = {each.label}"
             first.results |= {seed: one for seed, one in each.results.items() if seed not in first.results}

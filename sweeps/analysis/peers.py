@@ -40,8 +40,8 @@ class Peers:
         """Every row on another mixture, whatever else it changes. The leader has to beat them all."""
         self._branches = [
             number
-            for number, row in record.rows.items()
-            if row.configuration.origin == "branch"
+            for number, row in record.configurations.items()
+            if row.configuration.is_branch
             and record.status(number) == "finished"
             and _are_peers(leader, self._settings(number))
         ]
@@ -87,7 +87,11 @@ class Peers:
         stages = self._swept(number)
         ratio = " then ".join(whole_ratio(self.shares(number, i), SAME_SHARE / 5) for i in range(len(stages)))
         is_scheduled = any(len(stage.mixture) > 1 for stage in stages)
-        return f"{ratio} (scheduled, as in {self.record.rows[number].label})" if is_scheduled else ratio
+        return (
+            f"{ratio} (scheduled, as in {self.record.configurations[number].label})"
+            if is_scheduled
+            else ratio
+        )
 
     def _swept(self, number: int) -> list[StageSettings]:
         stages = self._settings(number).stages
@@ -107,7 +111,7 @@ class Peers:
                 (
                     n
                     for n in self.numbers
-                    if test(self.shares(n)) or role in self.record.rows[n].configuration.roles
+                    if test(self.shares(n)) or role in self.record.configurations[n].configuration.reasons
                 ),
                 None,
             )
@@ -125,7 +129,7 @@ class Peers:
         )
 
     def _settings(self, number: int) -> Settings:
-        return self.record.rows[number].configuration.settings
+        return self.record.configurations[number].configuration.settings
 
 
 def _mixtures(settings: Settings) -> list[object]:

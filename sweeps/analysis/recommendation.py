@@ -81,9 +81,9 @@ def recommend_run(record: Record, reweighted: bool = False) -> Recommendation:
         decided=decided,
         sentence="",
         objective=describe_objective(header),
-        trial=record.rows[leader].label,
+        trial=record.configurations[leader].label,
         score=fmean(objective_value(header, each) for each in peers.scores(leader).values()),
-        params=record.rows[leader].configuration.params,
+        params=record.configurations[leader].configuration.params,
         margins={
             name: None if n is None else _margin(peers.ratio(n), gaps[n])
             for name, n in peers.baselines().items()
@@ -180,8 +180,8 @@ def _doubt(record: Record) -> str:
         return "Let the sweep finish: the command that started it continues it."
     if crashed := record.crashed():
         return f"Run the sweep again, to retry what crashed: {', '.join(crashed[:4])}."
-    rows = [row.configuration for row in record.rows.values()]
-    if any(row.origin == "branch" for row in rows) and not any("proposal" in row.roles for row in rows):
+    rows = [row.configuration for row in record.configurations.values()]
+    if any(row.is_branch for row in rows) and not any("proposal" in row.reasons for row in rows):
         return "The branches diverged, so nothing could be fitted. Lower `lr`, or add `warmup` or `clip`."
     return ""
 

@@ -16,7 +16,7 @@ from lightning_modules.hardware import devices
 from lightning_modules.hardware.gpu_check import gpu_problem
 from lightning_modules.jobs.schema import Options
 from sweeps.common.paths import PathLike
-from sweeps.config.model import Trial
+from sweeps.config.model import TrialSection
 from sweeps.config.sweep_file import SweepFile
 from sweeps.diagnostics.diagnosis import Check, Diagnosis, SpeedOptions, Timing
 from sweeps.diagnostics.examination import Examination, fastest
@@ -38,8 +38,8 @@ def doctor(
         raise InputError("--set changes a sweep file. Name one, as in `hazesweep doctor sweep.yaml`.")
     file, problem = None if sweep is None else SweepFile(sweep, overrides), gpu_problem()
     cards = 0 if problem else torch.get_device_module(devices.GPU).device_count()
-    default = Trial().model_dump(include=set(TRIAL_WITHOUT_GPU)) if cards else TRIAL_WITHOUT_GPU
-    trial, steps = (timed_trial(file), file.sweep.trial.steps) if file else (default, Trial().steps)
+    default = TrialSection().model_dump(include=set(TRIAL_WITHOUT_GPU)) if cards else TRIAL_WITHOUT_GPU
+    trial, steps = (timed_trial(file), file.sweep.trial.steps) if file else (default, TrialSection().steps)
     found = (
         f"A kernel ran on each of {cards} GPU(s)." if cards else "There is none, so the rest uses the CPU."
     )

@@ -48,7 +48,7 @@ def _with_test_scores(record: Record, progress: Progress) -> Record:
         logger.warning("%d row(s), such as %s, have no checkpoint here to score on test.", len(lost), lost[0])
     if own := [number for number in _lacking_test(record) if _needs_plugins(record, number)]:
         told = "%d row(s), such as %s, need your own code to be scored on test. Use `hazesweep evaluate`."
-        logger.warning(told, len(own), record.rows[own[0]].label)
+        logger.warning(told, len(own), record.configurations[own[0]].label)
     if not trials and (HAZY_TEST_JOB in record.outcomes or plugin_metrics(record)):
         return record
     from sweeps.record.writer import locked, writing
@@ -64,14 +64,16 @@ def _lacking_test(record: Record) -> dict[int, list[int]]:
     """Seeds by row."""
     lacking = {
         number: [seed for seed in record.ranked_results(number) if seed not in record.test_results(number)]
-        for number in filter(record.is_ranked, record.rows)
+        for number in filter(record.is_ranked, record.configurations)
     }
     return {number: seeds for number, seeds in lacking.items() if seeds}
 
 
 def _needs_plugins(record: Record, number: int) -> bool:
     """Which a leaderboard never runs."""
-    return any([*plugin_metrics(record), *plugin_models(record.rows[number].configuration.settings.model)])
+    return any(
+        [*plugin_metrics(record), *plugin_models(record.configurations[number].configuration.settings.model)]
+    )
 
 
 def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:
@@ -83,5 +85,5 @@ def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:
         if all(record.checkpoint(record.trials[number][seed]).is_file() for seed in seeds):
             trials += [(number, seed) for seed in seeds]
         else:
-            lost.append(record.rows[number].label)
+            lost.append(record.configurations[number].label)
     return trials, lost

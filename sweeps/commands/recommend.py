@@ -64,7 +64,7 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
 
 def _write_final_sweep(record: Record, recommendation: Recommendation, reweighted: bool) -> Path:
     sweep = Sweep.model_validate(record.header.sweep)
-    leader = record.rows[Peers(record, reweighted).numbers[0]].configuration
+    leader = record.configurations[Peers(record, reweighted).numbers[0]].configuration
     overrides = {
         split_path(path.removeprefix("trial.")): value for path, value in recommendation.params.items()
     }

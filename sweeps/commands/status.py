@@ -88,7 +88,7 @@ def _from_head(submission: Receipt) -> Status | None:
 def _recorded(folder: Path) -> Status:
     record = read_record(folder)
     steps = live_steps(record.folder)
-    statuses = [record.status(number) for number in record.rows]
+    statuses = [record.status(number) for number in record.configurations]
     if steps is None:
         statuses = ["waiting" if each == "running" else each for each in statuses]
     searched = record.launches[-1].planned if record.launches else 1
@@ -128,8 +128,12 @@ def _failure(record: Record) -> str | None:
 
 
 def _running(record: Record, job: str, step: int) -> list[RunningTrial]:
-    trials = [trial for trial in record.users[job] if job in record.running and trial.role != "test"]
+    trials = [
+        trial for trial in record.trials_by_job[job] if job in record.running and trial.purpose != "test"
+    ]
     return [
-        RunningTrial(trial=record.rows[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1])
+        RunningTrial(
+            trial=record.configurations[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1]
+        )
         for trial in trials
     ]

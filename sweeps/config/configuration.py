@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from lightning_modules.jobs.schema import Job, Options, StageSettings
 
 BRANCH_SHARE = 3 / 4
+RENAMED_FIELDS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+"""For a model with a field that the log stores under another name."""
 
 
 class Settings(BaseModel):
@@ -98,9 +100,11 @@ def _name(history: Sequence[object]) -> str:
 class Configuration(BaseModel):
     """One row of a leaderboard."""
 
+    model_config = RENAMED_FIELDS
+
     origin: Literal["search", "branch", "mixture", "train", "external"] = "search"
     """`mixture` rows are the mixture search's full runs. `external` rows were scored by `evaluate`."""
-    roles: list[str] = []
+    reasons: list[str] = Field(default=[], validation_alias="roles", serialization_alias="roles")
     """To the mixture search: `proposal`, `refitted`, `equal`, `natural` or `best single`."""
     rungs: list[int] = []
     """Steps at which it may be stopped early."""
@@ -112,3 +116,13 @@ class Configuration(BaseModel):
     """What was set, as the user would write it."""
     weights: Path | None = None
     settings: Settings
+
+    @property
+    def is_external(self) -> bool:
+        """Whether `evaluate --add` scored it, so that this run never trains it."""
+        return self.origin == "external"
+
+    @property
+    def is_branch(self) -> bool:
+        """Whether it finishes a shared trunk on its own mixture. A branch is never ranked."""
+        return self.origin == "branch"

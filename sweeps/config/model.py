@@ -80,7 +80,7 @@ class Stage(_Stageable):
     """Which part of the model to train, such as `teacher`. By default, each in turn."""
 
 
-class Trial(_Stageable):
+class TrialSection(_Stageable):
     model: str | Options = "ffa_net"
     """A name from `hazesweep models` or `my_file.py:MyNet`, or a mapping of `name` and its options."""
     weights: str | None = None
@@ -172,7 +172,7 @@ Dimension = Annotated[
 ]
 
 
-class Search(Strict):
+class SearchSection(Strict):
     method: Literal["grid", "random", "tpe", "mixture"] | None = None
     """By default `grid` if `space` holds only lists, else `tpe`."""
     trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
@@ -282,13 +282,13 @@ class Sweep(Strict):
     """Names the run folder and the W&B group. By default the file's name."""
     sources: Annotated[dict[str, Source], Field(min_length=1)]
     """Datasets by name: a path, or a mapping that holds one."""
-    trial: Trial = Trial()
+    trial: TrialSection = TrialSection()
     """What all trials share."""
     space: dict[str, Dimension] = {}
     """Fields of `trial` by dotted path, each with a list, a range or (for a mixture) `simplex`."""
     rows: dict[Name, Options] | list[Options] = {}
     """Named sets of overrides by dotted path: a mapping by name, or a list whose items hold a `name`."""
-    search: Search = Search()
+    search: SearchSection = SearchSection()
     """How the space is explored."""
     objective: Objective = Objective()
     """What is ranked."""

@@ -23,7 +23,7 @@ from lightning_modules.weights.checkpoints import load_weights
 from lightning_modules.weights.published import WeightsChoice
 from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import resolve_mixture
-from sweeps.config.model import Stage, Trial
+from sweeps.config.model import Stage, TrialSection
 from sweeps.config.overrides import shared_policy
 
 
@@ -51,10 +51,10 @@ class Resolver:
         self._identify = identify
         self._checksums: dict[tuple[str, Path], str] = {}
 
-    def weights_path(self, trial: Trial) -> Path | None:
+    def weights_path(self, trial: TrialSection) -> Path | None:
         return None if trial.weights is None else Path(self._locate(trial.weights))
 
-    def resolve(self, trial: Trial, other_models: Collection[str] = ()) -> Settings:
+    def resolve(self, trial: TrialSection, other_models: Collection[str] = ()) -> Settings:
         """Options that belong to one of the sweep's `other_models` are left out, and not refused."""
         with inside("model"):
             model = resolve_model(own_options(trial.model, other_models))
@@ -72,7 +72,7 @@ class Resolver:
             checksum = self._check_weights(model, self.weights_path(trial))
         return Settings(model=model, weights_sha256=checksum, stages=stages)
 
-    def _stage(self, trial: Trial, stage: Stage, dehazer: Dehazer, part: str) -> StageSettings:
+    def _stage(self, trial: TrialSection, stage: Stage, dehazer: Dehazer, part: str) -> StageSettings:
         own_loss = dehazer.parts()[part].loss
         written = {
             **dict(trial),
@@ -184,7 +184,7 @@ def _built(model: str, *own_code: str | None) -> Dehazer:
     return dehazer
 
 
-def _check_teacher(stages: list[StageSettings], dehazer: Dehazer, trial: Trial) -> None:
+def _check_teacher(stages: list[StageSettings], dehazer: Dehazer, trial: TrialSection) -> None:
     methods = [dehazer.parts()[stage.part].method for stage in stages]
     for name in stages[-1].loss:
         if LOSSES[name].needs_teacher and not dehazer.parts()[stages[-1].part].has_teacher:

@@ -13,7 +13,7 @@ from data_shards.errors import FieldPath, InputError, inside
 from lightning_modules.jobs.schema import Options
 from sweeps.config.configuration import Configuration
 from sweeps.config.mixtures import mean_shares
-from sweeps.config.model import Range, Simplex, Sweep, Trial
+from sweeps.config.model import Range, Simplex, Sweep, TrialSection
 from sweeps.config.overrides import override_trial, refuse_if_stages_overrule, trial_path
 from sweeps.config.resolver import Resolver, own_options
 from sweeps.config.simplex import Floats, MixtureRegion
@@ -47,7 +47,7 @@ class Space:
         written = self._written(point)
         overrides = {path: value for path, (_, value, _) in written.items()}
         try:
-            trial = validated(Trial, override_trial(self.sweep, overrides))
+            trial = validated(TrialSection, override_trial(self.sweep, overrides))
             settings = self._resolver.resolve(trial, self._models)
         except InputError as error:
             error.field = _origin(error.field, {path: origin for path, (_, _, origin) in written.items()})

@@ -12,7 +12,7 @@ from data_shards.common.validation import validated
 from data_shards.errors import FieldPath, InputError, inside
 from sweeps.common.paths import CODE_NAME, uses_code_copy
 from sweeps.config.located_file import LocatedError, LocatedFile
-from sweeps.config.model import Sweep, Trial
+from sweeps.config.model import Sweep, TrialSection
 from sweeps.config.overrides import override_trial, put, refuse_if_stages_overrule, split_path, trial_path
 from sweeps.config.yaml_text import parse_yaml
 
@@ -82,7 +82,7 @@ class SweepFile(LocatedFile):
             path, value = split_path(key.strip()), parse_yaml(text)[0]
         except InputError as error:
             raise LocatedError(f"--set {assignment}: {error}") from None
-        if path[0] in Trial.model_fields:
+        if path[0] in TrialSection.model_fields:
             path = ("trial", *path)
         elif path[0] == "space" and len(path) > 1:
             path = ("space", key.strip().removeprefix("space."))

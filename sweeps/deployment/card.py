@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from lightning_modules.jobs.schema import mean_scores
 from sweeps.analysis.leaderboard import rank
 from sweeps.evaluation.lookup import FoundModel
-from sweeps.record.entries import Queued
+from sweeps.record.entries import Trial
 from sweeps.record.record import Record
 
 SIGNATURE = "exported by hazesweep"
@@ -49,12 +49,15 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
     return "\n\n".join([*lines, *_provenance(model)]) + "\n"
 
 
-def trial_of(model: FoundModel) -> Queued | None:
+def trial_of(model: FoundModel) -> Trial | None:
     """The trial that ended in these weights, if their run folder still knows."""
     if model.run is None or model.weights is None:
         return None
     job = model.weights.resolve().stem
-    return next((each for each in model.run.users[job] if each.role != "test" and each.jobs[-1] == job), None)
+    return next(
+        (each for each in model.run.trials_by_job[job] if each.purpose != "test" and each.jobs[-1] == job),
+        None,
+    )
 
 
 def _provenance(model: FoundModel) -> list[str]:
@@ -65,8 +68,8 @@ def _provenance(model: FoundModel) -> list[str]:
     return [*_training(model.run, trial), *_data(model.run), *_scores(model, model.run, trial)]
 
 
-def _training(run: Record, trial: Queued) -> list[str]:
-    row = run.rows[trial.number]
+def _training(run: Record, trial: Trial) -> list[str]:
+    row = run.configurations[trial.number]
     origin = f"Row {_text(row.label)} of the run {_text(run.header.name)}"
     if not (stages := row.configuration.settings.stages):
         return ["## Training", f"{origin}. It was trained elsewhere, on an unknown mixture."]
@@ -99,7 +102,7 @@ def _data(run: Record) -> list[str]:
     return ["## Data", _table(["Source", "Role", "Pairs", "Checksum"], rows)]
 
 
-def _scores(model: FoundModel, run: Record, trial: Queued) -> list[str]:
+def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
     board, metrics = rank(run), list(run.header.protocol.metrics)
     outcomes = {
         "val": run.outcomes.get(trial.jobs[-1]),
@@ -129,7 +132,7 @@ def _scores(model: FoundModel, run: Record, trial: Queued) -> list[str]:
             f"Its row ranks {place} of {len(board.rows)}. Validation chose that order, so it flatters "
             f"the top rows. {_text(board.verdict)}"
         )
-    if (trained := run.rows[trial.number].configuration.settings.model) != model.description:
+    if (trained := run.configurations[trial.number].configuration.settings.model) != model.description:
         lines.append("**The options were changed for this export.** The scores are those of:")
         lines.append(f"    {json.dumps(trained)}")
     return lines

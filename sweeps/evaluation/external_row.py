@@ -13,7 +13,7 @@ from lightning_modules.weights.checkpoints import save_checkpoint
 from sweeps.common.paths import ADDED_CODE_NAME, CHECKPOINTS_NAME
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.evaluation.lookup import FoundModel
-from sweeps.record.entries import Ended, Proposed, Queued
+from sweeps.record.entries import ConfigurationEntry, Ended, Trial
 from sweeps.record.record import Record, read_record
 from sweeps.record.writer import locked, writing
 
@@ -36,7 +36,7 @@ def check_addition(run: Record, name: str, settings: Settings) -> None:
     for metric, recorded in run.header.protocol.metrics.items():
         if METRICS[metric].protocol != recorded.convention:
             raise InputError(f"{run.folder} scored {metric} in another way. Use the version that ran it.")
-    for number, row in run.rows.items():
+    for number, row in run.configurations.items():
         if row.key == settings.key and row.label == name and run.status(number) != "finished":
             continue  # An earlier --add that was cut short.
         if row.label == name:
@@ -60,9 +60,9 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
         number = record.number_for(job)
         # Rows are compared on the seeds that they share, and no seed changes this one.
         trials = (trial for row in record.trials.values() for trial in row.values())
-        seeds = sorted({trial.seed for trial in trials if trial.role == "search"}) or [0]
+        seeds = sorted({trial.seed for trial in trials if trial.purpose == "search"}) or [0]
         configuration = Configuration(origin="external", rows=[name], settings=settings)
-        writer.append(Proposed(number=number, key=job, label=name, configuration=configuration))
+        writer.append(ConfigurationEntry(number=number, key=job, label=name, configuration=configuration))
         for seed in seeds:
-            writer.append(Queued.of(number, seed, "search", configuration))
+            writer.append(Trial.of(number, seed, "search", configuration))
         writer.append(Ended(job=job, time=time.time(), outcome=Outcome(status="finished", **vars(scored))))

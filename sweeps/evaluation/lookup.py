@@ -145,7 +145,7 @@ def _top_checkpoint(record: Record, notes: list[str]) -> Path:
     finished = [row for row in rank(record).rows if row.score is not None]
     # A row added from a folder of outputs has no weights.
     top = next((row for row in finished if Path(str(row.checkpoint)).is_file()), None)
-    external = {row.label for row in record.rows.values() if row.configuration.origin == "external"}
+    external = {row.label for row in record.configurations.values() if row.configuration.is_external}
     skipped = finished[: finished.index(top)] if top else finished
     if lost := [row for row in skipped if row.trial not in external]:
         raise InputError(f"{lost[0].checkpoint}, the checkpoint of {lost[0].trial}, is missing. Restore it.")

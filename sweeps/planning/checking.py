@@ -80,7 +80,9 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         configurations=[
             ({"row": " = ".join(each.rows)} if each.rows else {}) | each.params for each in listed
         ],
-        finished=sum(earlier.status(number) == "finished" for number in earlier.rows) if earlier else 0,
+        finished=sum(earlier.status(number) == "finished" for number in earlier.configurations)
+        if earlier
+        else 0,
         steps=steps,
         expenses=[expense._asdict() for expense in plan.expenses],
         stops_early=plan.stops_early,

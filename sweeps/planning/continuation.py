@@ -46,9 +46,9 @@ def _refuse_changed_code(plan: Plan, record: Record) -> None:
     """Comments may change, and so may code that has nothing to show yet, such as code that crashed."""
     code, copy = plan.file.code, run_code(record)
     users = dict.fromkeys(plugin_metrics(record), "its scores")
-    for number, row in record.rows.items():
+    for number, row in record.configurations.items():
         references = references_of(row.configuration.settings)
-        if references and row.configuration.origin != "external" and _has_progress(record, number):
+        if references and not row.configuration.is_external and _has_progress(record, number):
             users = dict.fromkeys(references, row.label) | users
     for reference in sorted(users.keys() & code.names):
         before = copy.meanings([reference])
@@ -84,7 +84,7 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
     is_single = plan.search.examples[0].origin == "train"
-    for number, row in record.rows.items():
+    for number, row in record.configurations.items():
         point, origin = row.configuration.point, row.configuration.origin
         if origin == "external":
             continue
@@ -113,7 +113,7 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             yield f"in {row.label}, the starting `weights` have changed{kept}"
         for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
             yield f"in {row.label}, {change}"
-        if dropped := {seed for seed, trial in record.trials[number].items() if trial.role == "search"} - {
+        if dropped := {seed for seed, trial in record.trials[number].items() if trial.purpose == "search"} - {
             sweep.trial.seed,
             *sweep.seeds,
         }:

@@ -88,8 +88,8 @@ class StartingWeights:
                 file.write(_INDEX.dump_json(index, indent=1))
 
     def _has_rows_from(self, checksum: str) -> bool:
-        rows = read_record(self._out).rows.values() if (self._out / HEADER_NAME).is_file() else ()
-        trained = (row.configuration for row in rows if row.configuration.origin != "external")
+        rows = read_record(self._out).configurations.values() if (self._out / HEADER_NAME).is_file() else ()
+        trained = (row.configuration for row in rows if not row.configuration.is_external)
         return any(each.settings.weights_sha256 == checksum for each in trained)
 
 

@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from sweeps.record.entries import Discarded, Queued
+from sweeps.record.entries import Discarded, Trial
 from sweeps.record.record import OPEN, Record
 from sweeps.record.writer import RecordWriter
 
@@ -15,7 +15,7 @@ def discard_unneeded(writer: RecordWriter, number: int) -> None:
         job
         for job in jobs
         if job in record.outcomes
-        and not any(_needs(record, trial, job) for trial in record.users[job])
+        and not any(_needs(record, trial, job) for trial in record.trials_by_job[job])
         and record.job_checkpoint(job).exists()
     ]
     if unneeded:
@@ -24,13 +24,13 @@ def discard_unneeded(writer: RecordWriter, number: int) -> None:
         record.job_checkpoint(job).unlink()
 
 
-def _needs(record: Record, trial: Queued, job: str) -> bool:
+def _needs(record: Record, trial: Trial, job: str) -> bool:
     if record.outcomes[job].status != "finished":
         # A crash gets another try, from here.
         return record.outcomes[job].status != "diverged"
-    configuration, index = record.rows[trial.number].configuration, trial.jobs.index(job)
+    configuration, index = record.configurations[trial.number].configuration, trial.jobs.index(job)
     if job == trial.jobs[-1]:
-        return configuration.origin != "branch"
+        return not configuration.is_branch
     stage_ends = accumulate(stage.steps for stage in configuration.settings.stages)
     if trial.ends[index] not in trial.rungs or trial.ends[index] in stage_ends:
         # A whole stage, or a trunk: what a continued sweep adds may start here.

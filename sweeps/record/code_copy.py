@@ -25,8 +25,8 @@ def run_code(record: Record) -> Code:
 
 def checkpoint_code(record: Record, checkpoint: Path) -> Code:
     """The code that the record says made this checkpoint. The checkpoint itself has no say."""
-    row = record.rows.get(record.numbers.get(checkpoint.stem, -1))
-    if row is None or row.configuration.origin != "external":
+    row = record.configurations.get(record.numbers.get(checkpoint.stem, -1))
+    if row is None or not row.configuration.is_external:
         return run_code(record)
     return Code.from_copy(
         references_of(row.configuration.settings), record.folder / ADDED_CODE_NAME / row.key

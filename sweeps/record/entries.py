@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from lightning_modules.jobs.schema import ImageScores, Options, Outcome, Update
-from sweeps.config.configuration import Configuration
+from sweeps.config.configuration import RENAMED_FIELDS, Configuration
 from sweeps.config.model import Objective
 
 FORMAT_VERSION: Final = 1
@@ -97,7 +97,7 @@ class Launched(BaseModel):
         return jobs * (self.gpus_per_trial or 1)
 
 
-class Proposed(BaseModel):
+class ConfigurationEntry(BaseModel):
     entry: Literal["proposed"] = "proposed"
     number: int
     key: str
@@ -105,31 +105,35 @@ class Proposed(BaseModel):
     configuration: Configuration
 
 
-Role = Literal["search", "confirm", "test"]
+Purpose = Literal["search", "confirm", "test"]
 
 
-class Queued(BaseModel):
+class Trial(BaseModel):
     """A trial, which is one configuration on one seed, or the scoring of one on the test split."""
+
+    model_config = RENAMED_FIELDS
 
     entry: Literal["queued"] = "queued"
     number: int
     seed: int
-    role: Role = "search"
+    purpose: Purpose = Field(default="search", validation_alias="role", serialization_alias="role")
     jobs: list[str]
     ends: list[int] = [0]
     """The trial's step at the end of each job."""
     rungs: list[int] = []
 
     @classmethod
-    def of(cls, number: int, seed: int, role: Role, configuration: Configuration) -> "Queued":
-        rungs, settings = configuration.rungs if role == "search" else [], configuration.settings
-        jobs = [settings.test_job(seed)] if role == "test" else settings.jobs(seed, rungs=rungs)
+    def of(cls, number: int, seed: int, purpose: Purpose, configuration: Configuration) -> "Trial":
+        rungs, settings = configuration.rungs if purpose == "search" else [], configuration.settings
+        jobs = [settings.test_job(seed)] if purpose == "test" else settings.jobs(seed, rungs=rungs)
         ends = [job.earlier_steps + job.last_step for job in jobs]
-        return cls(number=number, seed=seed, role=role, jobs=[job.id for job in jobs], ends=ends, rungs=rungs)
+        return cls(
+            number=number, seed=seed, purpose=purpose, jobs=[job.id for job in jobs], ends=ends, rungs=rungs
+        )
 
     @property
-    def key(self) -> tuple[int, int, Role]:
-        return self.number, self.seed, self.role
+    def key(self) -> tuple[int, int, Purpose]:
+        return self.number, self.seed, self.purpose
 
 
 class Started(BaseModel):
@@ -161,7 +165,7 @@ class Alive(BaseModel):
     taken: dict[str, int]
 
 
-class Judged(BaseModel):
+class PruningDecision(BaseModel):
     """Whether a row may go on from a rung."""
 
     entry: Literal["judged"] = "judged"
@@ -209,13 +213,13 @@ class Completed(BaseModel):
 
 Entry = (
     Launched
-    | Proposed
-    | Queued
+    | ConfigurationEntry
+    | Trial
     | Started
     | Validated
     | Alive
     | Ended
-    | Judged
+    | PruningDecision
     | Finalists
     | Discarded
     | Lost

@@ -19,7 +19,7 @@ from sweeps.common.paths import (
     SAMPLES_NAME,
 )
 from sweeps.record import entries
-from sweeps.record.entries import ENTRY, Entry, Header, Queued
+from sweeps.record.entries import ENTRY, Entry, Header, Trial
 
 CRASHED = ("out_of_memory", "failed")
 """Unlike diverging, these are no verdict on a configuration, and the next launch tries again."""
@@ -47,17 +47,17 @@ class Record:
         self.folder = folder
         self.header = header
         self.launches: list[entries.Launched] = []
-        self.rows: dict[int, entries.Proposed] = {}
+        self.configurations: dict[int, entries.ConfigurationEntry] = {}
         self.numbers: dict[str, int] = {}
         """Row numbers by their settings' key."""
-        self.trials: defaultdict[int, dict[int, Queued]] = defaultdict(dict)
+        self.trials: defaultdict[int, dict[int, Trial]] = defaultdict(dict)
         """By row number, then by seed, as are `tests`."""
-        self.tests: defaultdict[int, dict[int, Queued]] = defaultdict(dict)
-        self.users: defaultdict[str, list[Queued]] = defaultdict(list)
+        self.tests: defaultdict[int, dict[int, Trial]] = defaultdict(dict)
+        self.trials_by_job: defaultdict[str, list[Trial]] = defaultdict(list)
         """The trials that share each job."""
         self.outcomes: dict[str, Outcome] = {}
         self.curves: defaultdict[str, dict[int, Update]] = defaultdict(dict)
-        self.judged: defaultdict[int, dict[int, entries.Judged]] = defaultdict(dict)
+        self.decisions: defaultdict[int, dict[int, entries.PruningDecision]] = defaultdict(dict)
         """By step, then by row number."""
         self.finalists = entries.Finalists(numbers=[], seeds=[])
         self.running: set[str] = set()
@@ -89,10 +89,10 @@ class Record:
         match entry:
             case entries.Launched():
                 self._launch(entry)
-            case entries.Proposed():
-                self.rows[entry.number] = entry
+            case entries.ConfigurationEntry():
+                self.configurations[entry.number] = entry
                 self.numbers[entry.key] = entry.number
-            case entries.Queued() if entry.number in self.rows:
+            case entries.Trial() if entry.number in self.configurations:
                 self._queue(entry)
             case entries.Started():
                 self._pay(entry.time, {})
@@ -111,9 +111,9 @@ class Record:
                 if entry.outcome.status != "paused":
                     self.outcomes[entry.job] = entry.outcome
                     self._keep_tiles_alike(entry.job)
-            case entries.Judged() if entry.number in self.rows:
-                self.judged[entry.step][entry.number] = entry
-            case entries.Finalists() if all(number in self.rows for number in entry.numbers):
+            case entries.PruningDecision() if entry.number in self.configurations:
+                self.decisions[entry.step][entry.number] = entry
+            case entries.Finalists() if all(number in self.configurations for number in entry.numbers):
                 self.finalists = entry
             case entries.Discarded():
                 self.discarded.update(entry.jobs)
@@ -142,10 +142,10 @@ class Record:
     def _can_be_rescored(self, job: str) -> bool:
         """Whether it has the final validation scores of a trial of this run, and still has its checkpoint."""
         is_final = any(
-            trial.role != "test"
+            trial.purpose != "test"
             and trial.jobs[-1] == job
-            and self.rows[trial.number].configuration.origin != "external"
-            for trial in self.users[job]
+            and not self.configurations[trial.number].configuration.is_external
+            for trial in self.trials_by_job[job]
         )
         return is_final and self.outcomes[job].status == "finished" and job not in self.discarded
 
@@ -156,15 +156,15 @@ class Record:
         for job in launch.retried:
             self.outcomes.pop(job, None)
             # A result that arrives now can change an order that was fixed.
-            is_searched = any(trial.role == "search" for trial in self.users[job])
+            is_searched = any(trial.purpose == "search" for trial in self.trials_by_job[job])
             self.searched_after_test |= self.test_is_open and is_searched
 
-    def _queue(self, trial: Queued) -> None:
-        (self.tests if trial.role == "test" else self.trials)[trial.number][trial.seed] = trial
+    def _queue(self, trial: Trial) -> None:
+        (self.tests if trial.purpose == "test" else self.trials)[trial.number][trial.seed] = trial
         for job in trial.jobs:
-            self.users[job].append(trial)
-        self.test_is_open |= trial.role == "test"
-        if trial.role == "search" and self.rows[trial.number].configuration.origin != "external":
+            self.trials_by_job[job].append(trial)
+        self.test_is_open |= trial.purpose == "test"
+        if trial.purpose == "search" and not self.configurations[trial.number].configuration.is_external:
             self.finalists = entries.Finalists(numbers=[], seeds=[])
             self.searched_after_test |= self.test_is_open
 
@@ -187,10 +187,14 @@ class Record:
 
     def number_for(self, key: str) -> int:
         """The number of the row with these settings, or a free one. A deleted line may have left a gap."""
-        free = (number for number in range(len(self.rows) + 1, 0, -1) if number not in self.rows)
+        free = (
+            number
+            for number in range(len(self.configurations) + 1, 0, -1)
+            if number not in self.configurations
+        )
         return self.numbers.get(key) or next(free)
 
-    def current_job(self, trial: Queued) -> str:
+    def current_job(self, trial: Trial) -> str:
         """The trial's first job that it has not got past, or else its last."""
         for job, end in zip(trial.jobs[:-1], trial.ends, strict=False):
             finished = job in self.outcomes and self.outcomes[job].status == "finished"
@@ -200,7 +204,7 @@ class Record:
                 return job
         return trial.jobs[-1]
 
-    def has_gone_past(self, trial: Queued, step: int) -> bool:
+    def has_gone_past(self, trial: Trial, step: int) -> bool:
         """Whether a job of the trial that ends after `step` is running or has ended.
 
         A rung that was passed counts only while its checkpoint is there to go on from.
@@ -213,9 +217,9 @@ class Record:
         )
 
     def _passed(self, number: int, step: int) -> bool | None:
-        return self.judged[step][number].passed if number in self.judged[step] else None
+        return self.decisions[step][number].passed if number in self.decisions[step] else None
 
-    def trial_status(self, trial: Queued) -> str:
+    def trial_status(self, trial: Trial) -> str:
         job = self.current_job(trial)
         if job not in self.outcomes:
             return "running" if job in self.running else "waiting"
@@ -227,7 +231,7 @@ class Record:
 
     def status(self, number: int) -> str:
         """A row has finished when all the search's seeds have. One that diverges on any seed has diverged."""
-        statuses = ((trial.role, self.trial_status(trial)) for trial in self.trials[number].values())
+        statuses = ((trial.purpose, self.trial_status(trial)) for trial in self.trials[number].values())
         counted = (status for role, status in statuses if role == "search" or status == "diverged")
         return min(counted, key=_GRAVEST_FIRST.index, default="waiting")
 
@@ -235,9 +239,9 @@ class Record:
         """The labels of the rows of which a trial crashed: in the search, on a fresh seed or on test."""
         if not any(outcome.status in CRASHED for outcome in self.outcomes.values()):
             return []
-        return [row.label for number, row in self.rows.items() if self.crashes(number)]
+        return [row.label for number, row in self.configurations.items() if self.crashes(number)]
 
-    def crashes(self, number: int) -> list[Queued]:
+    def crashes(self, number: int) -> list[Trial]:
         """The row's trials that crashed, unless the row diverged and so needs none of them."""
         trials = (*self.trials[number].values(), *self.tests[number].values())
         found = [trial for trial in trials if self.trial_status(trial) in CRASHED]
@@ -245,14 +249,14 @@ class Record:
 
     def is_ranked(self, number: int) -> bool:
         """Pruned trials and branches never are."""
-        return self.rows[number].configuration.origin != "branch" and self.status(number) == "finished"
+        return not self.configurations[number].configuration.is_branch and self.status(number) == "finished"
 
     def results(self, number: int) -> dict[int, Outcome]:
         """The row's latest outcome on each of the search's seeds that has one."""
         jobs = {
             seed: self.current_job(trial)
             for seed, trial in self.trials[number].items()
-            if trial.role == "search"
+            if trial.purpose == "search"
         }
         return {seed: self.outcomes[job] for seed, job in jobs.items() if job in self.outcomes}
 
@@ -260,7 +264,7 @@ class Record:
         """Those and, for a finalist, the fresh seeds that all finalists have finished."""
         results = self.results(number)
         repeated = [
-            each for each in self.finalists.numbers if self.rows[each].configuration.origin != "external"
+            each for each in self.finalists.numbers if not self.configurations[each].configuration.is_external
         ]
         for seed in self.finalists.seeds if number in repeated else ():
             trials = [self.trials[each].get(seed) for each in repeated]
@@ -273,13 +277,13 @@ class Record:
         finished = (trial for trial in self.tests[number].values() if self.trial_status(trial) == "finished")
         return {trial.seed: self.outcomes[trial.jobs[-1]] for trial in finished}
 
-    def checkpoint(self, trial: Queued) -> Path:
+    def checkpoint(self, trial: Trial) -> Path:
         return self.job_checkpoint(trial.jobs[-1])
 
     def job_checkpoint(self, job: str) -> Path:
         return self.folder / CHECKPOINTS_NAME / f"{job}.pt"
 
-    def samples(self, trial: Queued) -> Path:
+    def samples(self, trial: Trial) -> Path:
         return self.folder / SAMPLES_NAME / f"{trial.jobs[-1]}.jpg"
 
 

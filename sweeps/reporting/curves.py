@@ -7,7 +7,7 @@ from statistics import fmean
 from lightning_modules.jobs.schema import Means, mean_scores
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.analysis.objective import pair_metric, sign
-from sweeps.record.entries import Queued
+from sweeps.record.entries import Trial
 from sweeps.record.record import Record
 from sweeps.reporting.chart import Chart, Dot, Line
 from sweeps.reporting.table import decimals, number
@@ -32,7 +32,7 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
         return None
     metric = pair_metric(record.header)
     found, digits = Curves([row.trial for row, _ in curves], [], []), decimals(board, metric)
-    stages = record.rows[curves[0][0].number].configuration.settings.stages
+    stages = record.configurations[curves[0][0].number].configuration.settings.stages
     boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
     for source in curves[0][0].delivered:
         lines, dots = [], []
@@ -69,7 +69,7 @@ def _curve(record: Record, row: Row) -> dict[int, Means]:
     }
 
 
-def _trial_curve(record: Record, trial: Queued) -> dict[int, Means]:
+def _trial_curve(record: Record, trial: Trial) -> dict[int, Means]:
     curve: dict[int, Means] = {}
     for job in trial.jobs:
         curve |= {step: update.means for step, update in record.curves[job].items() if update.means}
@@ -80,7 +80,7 @@ def _trial_curve(record: Record, trial: Queued) -> dict[int, Means]:
 
 def _early_peak(record: Record, row: Row, points: list[tuple[int, float]]) -> tuple[int, float] | None:
     """Stages that trained another part, such as a teacher, say nothing about the last one."""
-    stages, better = record.rows[row.number].configuration.settings.stages, sign(record.header)
+    stages, better = record.configurations[row.number].configuration.settings.stages, sign(record.header)
     earlier = itertools.dropwhile(lambda stage: stage.part == stages[-1].part, reversed(stages))
     start, last = sum(stage.steps for stage in earlier), points[-1]
     peak = max((point for point in points if point[0] > start), key=lambda p: better * p[1], default=last)

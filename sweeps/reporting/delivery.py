@@ -24,7 +24,7 @@ def deliveries(record: Record, board: Leaderboard) -> list[Delivery]:
     for row in board.rows:
         if row.rank and any(row.delivered.values()):
             asked = dict.fromkeys(row.delivered, 0.0)
-            for stage in record.rows[row.number].configuration.settings.stages:
+            for stage in record.configurations[row.number].configuration.settings.stages:
                 first, last = stage.mixture[min(stage.mixture)], stage.mixture[max(stage.mixture)]
                 for source, share in mean_shares(stage.mixture, stage.steps).items():
                     # Under a schedule, a step is drawn at the shares of its start, and not of its middle.

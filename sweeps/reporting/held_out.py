@@ -15,7 +15,7 @@ from sweeps.analysis.leaderboard import HAZY_TEST_JOB
 from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.evaluation.datasets import run_shards
 from sweeps.evaluation.detection_set import run_detection
-from sweeps.record.entries import Ended, Queued
+from sweeps.record.entries import Ended, Trial
 from sweeps.record.record import Record
 from sweeps.record.writer import RecordWriter
 
@@ -31,9 +31,9 @@ def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress:
         _score(writer, hazy, runtime, "the hazy input")
     for done, (number, seed) in enumerate(trials):
         progress("Scoring on the test split", done, len(trials))
-        row = record.rows[number]
+        row = record.configurations[number]
         if seed not in record.tests[number]:
-            writer.append(Queued.of(number, seed, "test", row.configuration))
+            writer.append(Trial.of(number, seed, "test", row.configuration))
         if seed not in record.test_results(number):
             _score(writer, row.configuration.settings.test_job(seed), runtime, row.label)
     progress("Scoring on the test split", len(trials), len(trials))

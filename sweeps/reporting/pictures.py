@@ -42,7 +42,7 @@ class Pictures:
 
 def picture_plugin_model(record: Record, progress: Progress) -> None:
     """While a sweep still has the user's code in use, since a report will not run it."""
-    if any(any(plugin_models(row.configuration.settings.model)) for row in record.rows.values()):
+    if any(any(plugin_models(row.configuration.settings.model)) for row in record.configurations.values()):
         before_and_after(record, rank(record), progress, runs_plugins=True)
 
 
@@ -52,7 +52,12 @@ def before_and_after(
     # A row added from a folder of outputs has no model.
     models = (row for row in board.rows if row.rank)
     row = next(
-        (r for r in models if record.rows[r.number].configuration.settings.model["name"] != "outputs"), None
+        (
+            r
+            for r in models
+            if record.configurations[r.number].configuration.settings.model["name"] != "outputs"
+        ),
+        None,
     )
     if row is None:
         return Pictures(reason="no model has finished.")
@@ -67,9 +72,9 @@ def before_and_after(
             image = record.header.sources[source].images[index]
             examples.append(Example(kind, source, index, image, before[index], after[index], files))
     if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
-        configuration = record.rows[row.number].configuration
+        configuration = record.configurations[row.number].configuration
         if any(plugin_models(configuration.settings.model)) and (
-            not runs_plugins or configuration.origin == "external"
+            not runs_plugins or configuration.is_external
         ):
             return Pictures(reason=f"{row.trial} is your own code, which a report never runs.")
         if not checkpoint.is_file():

@@ -52,8 +52,8 @@ def _failing_alike(record: Record, job: str) -> list[str]:
         list(takewhile(lambda each: _error_kind(record, each) == error, side))
         for side in (reversed(order[:place]), order[place:])
     )
-    numbers = {record.users[each][0].number for each in before + after}
-    return [record.rows[number].label for number in sorted(numbers)]
+    numbers = {record.trials_by_job[each][0].number for each in before + after}
+    return [record.configurations[number].label for number in sorted(numbers)]
 
 
 def _error_kind(record: Record, job: str) -> str | None:

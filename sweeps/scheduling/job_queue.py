@@ -15,7 +15,7 @@ from lightning_modules.jobs.schema import Job, Outcome, Update
 from lightning_modules.weights.checkpoints import DamagedCheckpointError, require_checkpoint
 from sweeps.analysis.objective import objective_value
 from sweeps.planning.plan import Plan
-from sweeps.record.entries import Alive, Ended, Queued, Started, Stopped, Validated
+from sweeps.record.entries import Alive, Ended, Started, Stopped, Trial, Validated
 from sweeps.record.writer import RecordWriter
 from sweeps.scheduling.agenda import Agenda
 from sweeps.scheduling.failures import error_line, reason_to_stop
@@ -89,7 +89,7 @@ class JobQueue:
             return None
         job.tiles = self._record.tiles
         start = Update(step=job.earlier_steps + job.first_step)
-        steps = 0 if trial.role == "test" else trial.ends[-1]
+        steps = 0 if trial.purpose == "test" else trial.ends[-1]
         silence = Silence(self._record.stalls[job.id])
         self._running[job.id] = _Running(job, self._title(trial), steps, time.time(), start, silence)
         self._writer.append(Started(job=job.id, time=self._running[job.id].began))
@@ -184,7 +184,7 @@ class JobQueue:
             taken = {job: running.update.taken for job, running in self._running.items()}
             self._writer.append(Alive(time=time.time(), taken=taken))
 
-    def _ready_trial(self) -> Queued | None:
+    def _ready_trial(self) -> Trial | None:
         waiting = (
             trial for trial in self._agenda.open.values() if self._record.trial_status(trial) == "waiting"
         )
@@ -210,11 +210,11 @@ class JobQueue:
             job.allowed_seconds = left / devices / max(1, free)
         return job
 
-    def _title(self, trial: Queued) -> str:
-        label = self._record.rows[trial.number].label
+    def _title(self, trial: Trial) -> str:
+        label = self._record.configurations[trial.number].label
         if len(self._record.trials[trial.number]) > 1:
             label += f" seed {trial.seed}"
-        return f"{label}, test split" if trial.role == "test" else label
+        return f"{label}, test split" if trial.purpose == "test" else label
 
     def _show(self, job: str) -> None:
         if time.monotonic() - self._shown >= SHOW_SECONDS:
@@ -242,7 +242,7 @@ class JobQueue:
         if (lost := outcome.lost_checkpoint) and (lost == job or lost in self._record.outcomes):
             self._train_again(lost, running.title)
         self._progress(running.title, running.steps, running.steps)
-        for number in dict.fromkeys(trial.number for trial in self._record.users[job]):
+        for number in dict.fromkeys(trial.number for trial in self._record.trials_by_job[job]):
             for trial in self._agenda.settle(number):
                 self._announce(trial)
         if not self._record.stop_cause and (cause := reason_to_stop(self._record, job, outcome)):
@@ -262,11 +262,11 @@ class JobQueue:
         except DamagedCheckpointError:
             path.unlink(missing_ok=True)
 
-    def _announce(self, trial: Queued) -> None:
+    def _announce(self, trial: Trial) -> None:
         record, status = self._record, self._record.trial_status(trial)
         outcome = record.outcomes.get(record.current_job(trial))
         place = "[{}/{}] ".format(*self._count()) + self._title(trial)
-        if outcome is None or (trial.role == "test" and status == "finished"):
+        if outcome is None or (trial.purpose == "test" and status == "finished"):
             return
         if outcome.status == "finished":
             score = f"{record.header.objective.metric} {objective_value(record.header, outcome.scores):.3f}"

@@ -20,8 +20,8 @@ def seconds_left(record: Record, live: Mapping[str, int]) -> float | None:
         for job, start, end in zip(trial.jobs, [0, *trial.ends], trial.ends, strict=False)
         if job not in record.outcomes
     }
-    launch, searched = record.launches[-1], sum(trial.role == "search" for trial in trials)
-    unqueued = max(0, launch.planned - len(record.rows)) * searched / len(record.rows)
+    launch, searched = record.launches[-1], sum(trial.purpose == "search" for trial in trials)
+    unqueued = max(0, launch.planned - len(record.configurations)) * searched / len(record.configurations)
     if launch.planned > 1 and not record.finalists.numbers:
         unqueued += min(MAX_FINALISTS, launch.planned) * record.header.sweep["search"]["confirm"]
     steps = sum(waiting.values()) + unqueued * fmean(trial.ends[-1] for trial in trials)

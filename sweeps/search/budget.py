@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
-from sweeps.config.model import Search
+from sweeps.config.model import SearchSection
 from sweeps.record.record import OPEN, Record
 
 # A job stops between steps, and its last validation cannot be cut short.
@@ -19,7 +19,7 @@ class Budget:
     """Steps set aside for what must come after."""
 
     @classmethod
-    def of(cls, search: Search) -> "Budget":
+    def of(cls, search: SearchSection) -> "Budget":
         return cls(search.steps or math.inf, (search.gpu_hours or math.inf) * 3600 * USABLE_SHARE_OF_HOURS)
 
     @property
@@ -49,7 +49,7 @@ class Budget:
 
 def _promised_steps(record: Record) -> int:
     steps = {}
-    for number in record.rows:
+    for number in record.configurations:
         for trial in record.trials[number].values() if record.status(number) in OPEN else ():
             for job, (start, end) in zip(trial.jobs, itertools.pairwise([0, *trial.ends]), strict=True):
                 if job not in record.outcomes:

@@ -34,5 +34,5 @@ def rung_score(record: Record, number: int, step: int) -> float | None:
 
 
 def passes(record: Record, step: int, score: float) -> bool:
-    peers = [sign(record.header) * judged.score for judged in record.judged[step].values()]
+    peers = [sign(record.header) * judged.score for judged in record.decisions[step].values()]
     return len(peers) < MIN_PEERS or sign(record.header) * score >= median(peers)

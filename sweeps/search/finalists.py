@@ -9,7 +9,9 @@ MAX_FINALISTS = 3
 
 def choose_finalists(record: Record) -> list[int]:
     """The best two, and the third unless it is clearly behind. Only the search's own seeds choose."""
-    scores = {number: row_score(record, number) for number in record.rows if record.is_ranked(number)}
+    scores = {
+        number: row_score(record, number) for number in record.configurations if record.is_ranked(number)
+    }
     best = sorted(scores, key=lambda number: -sign(record.header) * (scores[number] or 0))[:MAX_FINALISTS]
     if len(best) < 2:
         return []

@@ -78,20 +78,22 @@ class MixtureSearch:
             return configuration
         for wanted in self._steps(record):
             number = record.numbers.get(wanted.settings.key)
-            known = record.rows[number].configuration if number else None
-            if known is None or not set(wanted.roles) <= set(known.roles):
+            known = record.configurations[number].configuration if number else None
+            if known is None or not set(wanted.reasons) <= set(known.reasons):
                 return wanted
         return None
 
     def _steps(self, record: Record) -> Iterator[Configuration]:
         """Everything that is to be trained, as far as the results so far decide it."""
-        searched = [number for number, row in record.rows.items() if row.configuration.origin == "search"]
+        searched = [
+            number for number, row in record.configurations.items() if row.configuration.origin == "search"
+        ]
         # With nothing else to choose, the branches need not wait.
         if self._others.planned > 1:
             searched = _best_first(record, searched) if _settled(record, searched) else []
         if not searched:
             return
-        point = record.rows[searched[0]].configuration.point
+        point = record.configurations[searched[0]].configuration.point
         yield self._full(point, middle(self._region), "equal")
         branches = [branch(self._space, {**point, self._path: ratio}) for ratio in self._design]
         yield from branches
@@ -107,7 +109,8 @@ class MixtureSearch:
         by_ratio = dict(zip(self._design, fitted, strict=True))
         singles = _best_first(record, [by_ratio[ratio] for ratio in single_sources(self._region)])[:1]
         full += [
-            self._full(point, record.rows[n].configuration.point[self._path], "best single") for n in singles
+            self._full(point, record.configurations[n].configuration.point[self._path], "best single")
+            for n in singles
         ]
         proposal = self._full(point, self._fitted_best(record, fitted), "proposal")
         yield from [proposal, *full]
@@ -125,12 +128,12 @@ class MixtureSearch:
 
     def _full(self, point: Options, mixture: str, role: str) -> Configuration:
         configuration = self._space.configuration({**point, self._path: mixture})
-        return configuration.model_copy(update={"origin": "mixture", "roles": [role]})
+        return configuration.model_copy(update={"origin": "mixture", "reasons": [role]})
 
     def _fitted_best(self, record: Record, numbers: list[int]) -> str:
         header, sources = record.header, self._region.sources
         numbers = _best_first(record, numbers)
-        settings = [record.rows[number].configuration.settings for number in numbers]
+        settings = [record.configurations[number].configuration.settings for number in numbers]
         response = Response(
             np.array([shares_of(each, sources) for each in settings]),
             np.array([source_means(record, number, sources) for number in numbers]),
@@ -155,7 +158,7 @@ class MixtureSearch:
             if gap.behind <= math.hypot(gap.scene_error, gap.seed_error):
                 return False
         if not self._told:
-            winner, proposal = (record.rows[number].label for number in (ranked[0], numbers[0]))
+            winner, proposal = (record.configurations[number].label for number in (ranked[0], numbers[0]))
             logger.warning(
                 "The full runs contradict the fit: %s beats %s. Fitting again with them.", winner, proposal
             )

@@ -75,7 +75,7 @@ class Sampled:
             except InputError:
                 continue
             known = record.numbers.get(configuration.settings.key)
-            if known is None or record.rows[known].configuration.origin == "train":
+            if known is None or record.configurations[known].configuration.origin == "train":
                 return configuration if self._affords(record, configuration) else None
         return None
 
@@ -98,7 +98,7 @@ class Sampled:
         return TPESampler(seed=seed, n_startup_trials=min(10, max(4, self.planned // 4)), constant_liar=True)
 
     def _catch_up(self, record: Record) -> None:
-        for number, row in record.rows.items():
+        for number, row in record.configurations.items():
             if number not in self._seen and row.configuration.origin == "search":
                 self._seen.add(number)
                 # The mixture search pins the mixture, so an earlier search's row may lie outside.
@@ -108,9 +108,9 @@ class Sampled:
                 self._asked[number] = self._study.ask(self._distributions)
         for number in [number for number in self._asked if record.status(number) not in OPEN]:
             trial, score = self._asked.pop(number), row_score(record, number)
-            for step in record.rows[number].configuration.rungs:
-                if number in record.judged[step]:
-                    trial.report(sign(record.header) * record.judged[step][number].score, step)
+            for step in record.configurations[number].configuration.rungs:
+                if number in record.decisions[step]:
+                    trial.report(sign(record.header) * record.decisions[step][number].score, step)
             if record.status(number) == "pruned":
                 self._study.tell(trial, state=TrialState.PRUNED)
             elif record.status(number) == "failed":

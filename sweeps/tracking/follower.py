@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from sweeps.config.model import Wandb
-from sweeps.record.entries import Ended, Judged, Queued, Started, Validated
+from sweeps.record.entries import Ended, PruningDecision, Started, Trial, Validated
 from sweeps.record.record import RecordReader
 from sweeps.tracking.snapshots import Snapshot, summary_snapshot, trial_snapshot
 from sweeps.tracking.wandb_mirror import HURRIED_SECONDS
@@ -29,7 +29,7 @@ class _Follower:
         self._reader = reader
         self._record = reader.record
         self._runs = runs
-        self._changed: dict[tuple[int, int], Queued] = {}
+        self._changed: dict[tuple[int, int], Trial] = {}
         place = repr([os.environ.get("WANDB_BASE_URL"), settings.entity, settings.project, runs.mode])
         name = f".sent-{hashlib.sha256(place.encode()).hexdigest()[:8]}"
         # What has arrived, so that a launch sends only what an earlier one did not get to.
@@ -40,12 +40,12 @@ class _Follower:
     def catch_up(self) -> None:
         record = self._record
         for entry in self._reader.catch_up():
-            trials = record.users[entry.job] if isinstance(entry, Started | Validated | Ended) else []
-            if isinstance(entry, Judged):
+            trials = record.trials_by_job[entry.job] if isinstance(entry, Started | Validated | Ended) else []
+            if isinstance(entry, PruningDecision):
                 trials = list(record.trials[entry.number].values())
-            elif isinstance(entry, Queued) and entry.jobs[0] in record.outcomes:
+            elif isinstance(entry, Trial) and entry.jobs[0] in record.outcomes:
                 trials = [entry]
-            self._changed |= {(each.number, each.seed): each for each in trials if each.role != "test"}
+            self._changed |= {(each.number, each.seed): each for each in trials if each.purpose != "test"}
         for key, trial in list(self._changed.items()):
             self.send(trial_snapshot(record, trial))
             del self._changed[key]

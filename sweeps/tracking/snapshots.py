@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lightning_modules.jobs.schema import Means, Options, mean_scores
 from sweeps.analysis.leaderboard import describe_protocol, rank
 from sweeps.analysis.objective import objective_value
-from sweeps.record.entries import Queued
+from sweeps.record.entries import Trial
 from sweeps.record.record import OPEN, Record
 
 
@@ -34,8 +34,8 @@ class Snapshot(BaseModel):
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
-def trial_snapshot(record: Record, trial: Queued) -> Snapshot:
-    header, row, status = record.header, record.rows[trial.number], record.trial_status(trial)
+def trial_snapshot(record: Record, trial: Trial) -> Snapshot:
+    header, row, status = record.header, record.configurations[trial.number], record.trial_status(trial)
     history = []
     for job in trial.jobs:
         points = [(step, each.loss, each.means or {}) for step, each in sorted(record.curves[job].items())]

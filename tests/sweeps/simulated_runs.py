@@ -58,7 +58,7 @@ class SimulatedRun:
         self.rows[label] = number, configuration
         key = configuration.settings.key
         self.entries.append(
-            entries.Proposed(number=number, key=key, label=label, configuration=configuration)
+            entries.ConfigurationEntry(number=number, key=key, label=label, configuration=configuration)
         )
         self._train(label, level, seeds, "search", halfway, options.get("noise", 0.05))
         return self
@@ -80,7 +80,7 @@ class SimulatedRun:
     def _train(self, label, level, seeds, role, halfway, noise):
         number, configuration = self.rows[label]
         for seed in seeds:
-            queued = entries.Queued.of(number, seed, role, configuration)
+            queued = entries.Trial.of(number, seed, role, configuration)
             self.entries.append(queued)
             if halfway is not None:
                 means = {name: {self.metric: x} for name, x in zip(self.sources, halfway, strict=True)}

@@ -13,8 +13,8 @@ MIXTURE = "space: {mixture: simplex}\nsearch: {method: mixture}"
 
 
 def by_role(folder="runs/tiny"):
-    rows = read_record(folder).rows.values()
-    return {role: row.configuration for row in rows for role in row.configuration.roles}
+    rows = read_record(folder).configurations.values()
+    return {role: row.configuration for row in rows for role in row.configuration.reasons}
 
 
 def test_branches_cost_a_quarter_each_and_are_never_ranked(sweep_file):
@@ -75,9 +75,9 @@ def test_full_runs_that_contradict_the_fit_are_reported_and_the_search_goes_on(
         shares_of(by_role()["refitted"].settings, list("abc"))[0]
         < shares_of(by_role()["proposal"].settings, list("abc"))[0]
     )
-    rows = len(read_record("runs/tiny").rows)
+    rows = len(read_record("runs/tiny").configurations)
     sweeps.run(sweep_file(MIXTURE, steps=8))
-    assert len(read_record("runs/tiny").rows) == rows <= 7 + 3 + 2
+    assert len(read_record("runs/tiny").configurations) == rows <= 7 + 3 + 2
 
 
 @pytest.mark.parametrize("method", ["mixture", "random"])
@@ -88,7 +88,10 @@ def test_nothing_is_trained_outside_the_bounds(sweep_file, landscape, method):
         sweep_file(f"space: {{mixture: {{simplex: {bounds}}}}}\nsearch: {{method: {method}}}", steps=8)
     )
     shares = np.array(
-        [shares_of(row.configuration.settings, list("abc")) for row in read_record("runs/tiny").rows.values()]
+        [
+            shares_of(row.configuration.settings, list("abc"))
+            for row in read_record("runs/tiny").configurations.values()
+        ]
     )
     assert shares[:, 0].max() == pytest.approx(0.5, abs=0.02)
     assert (shares[:, 0] <= 0.5).all()

@@ -17,7 +17,7 @@ RANGES = """space:
 
 
 def points(folder):
-    return [row.configuration.point for row in read_record(folder).rows.values()]
+    return [row.configuration.point for row in read_record(folder).configurations.values()]
 
 
 def test_a_grid_trains_every_point_and_delivers_its_ratio(sweep_file):

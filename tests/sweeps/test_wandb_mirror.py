@@ -102,7 +102,7 @@ def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_onc
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(JobQueue, "hear", interrupt)
+        patch.setattr(JobQueue, "on_update", interrupt)
         with pytest.raises(KeyboardInterrupt):
             sweeps.run(path)
     before = offline_runs()
@@ -167,7 +167,7 @@ def test_a_dead_server_fails_no_trial_and_the_key_reaches_no_file(
 
     if server == "silent":
         own_port.listen()
-        monkeypatch.setattr(JobQueue, "hear", once_wandb_waits)
+        monkeypatch.setattr(JobQueue, "on_update", once_wandb_waits)
     assert sweeps.run(sweep_file("wandb: {}\nvalidate_every: 2")).rows[0].status == "finished"
     assert "hazesweep sync" in caplog.text
     assert set(psutil.Process().children(recursive=True)) <= before
