@@ -1,7 +1,5 @@
 """The `hazesweep` command."""
 
-import atexit
-import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -62,7 +60,6 @@ def _options(
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # A last search for garbage is a tenth of a short command's time.
     try:
         app(prog_name="hazesweep")
     except (InputError, ClusterError) as error:

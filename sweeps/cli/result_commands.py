@@ -1,6 +1,5 @@
 """Commands that read a run folder."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,7 +9,6 @@ import sweeps
 from sweeps.cli.arguments import Format, RunPath
 from sweeps.cli.output import print_json
 from sweeps.cli.progress import reporting
-from sweeps.collector import collector_paused
 from sweeps.common.text import printable
 
 app = typer.Typer()
@@ -35,12 +33,11 @@ def leaderboard(
     ] = "table",
 ) -> None:
     """Rank trials by their validation score, within or across sweeps."""
-    with collector_paused() if split == "val" else nullcontext():
-        from sweeps.cli.leaderboard_view import print_leaderboard
+    from sweeps.cli.leaderboard_view import print_leaderboard
 
-        with reporting() as progress:
-            board = sweeps.leaderboard(*runs, split=split, progress=progress)
-        print_leaderboard(board, format, top)
+    with reporting() as progress:
+        board = sweeps.leaderboard(*runs, split=split, progress=progress)
+    print_leaderboard(board, format, top)
 
 
 @app.command()

@@ -6,7 +6,6 @@ from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB, Leaderboard, Split, rank
-from sweeps.collector import collector_paused
 from sweeps.common.paths import PathLike
 from sweeps.record.code_copy import plugin_metrics
 from sweeps.record.record import Record, read_record
@@ -28,8 +27,7 @@ def leaderboard(
         for record in records:
             _check_fixed(record)
         return rank(*(_with_test_scores(record, progress) for record in records), split=split)
-    with collector_paused():
-        return rank(*map(read_record, folders))
+    return rank(*map(read_record, folders))
 
 
 def _check_fixed(record: Record) -> None:

@@ -5,7 +5,6 @@ from pydantic import BaseModel
 from data_shards.common.files import replacing
 from data_shards.common.progress import Progress, silent
 from sweeps.analysis.leaderboard import rank
-from sweeps.collector import collector_paused
 from sweeps.common.paths import PathLike
 from sweeps.record.record import read_record
 from sweeps.reporting.page import render
@@ -24,12 +23,10 @@ class Report(BaseModel):
 
 def report(run: PathLike, pictures: bool = True, progress: Progress = silent) -> Report:
     """Write one self-contained HTML page in the run folder. With `pictures`, it shows validation images."""
-    with collector_paused():
-        record = read_record(run)
-        board = rank(record)
+    record = read_record(run)
+    board = rank(record)
     shown = before_and_after(record, board, progress) if pictures else Pictures(reason="none were asked for.")
-    with collector_paused():
-        page, sentence = render(record, board, shown)
+    page, sentence = render(record, board, shown)
     path = record.folder / REPORT_NAME
     with replacing(path, durable=False) as file:
         file.write(page.encode())

@@ -9,7 +9,6 @@ from cluster.common.errors import ClusterError
 from cluster.common.submitted_job import QueueState
 from cluster.slurm.slurm_client import LOG_NAME
 from sweeps.analysis.contenders import line_up
-from sweeps.collector import collector_paused
 from sweeps.common.paths import HEADER_NAME, PathLike
 from sweeps.record.record import OPEN, Record, read_record
 from sweeps.record.writer import live_steps
@@ -84,7 +83,6 @@ def _from_head(submission: Receipt) -> Status | None:
     return None
 
 
-@collector_paused()
 def _recorded(folder: Path) -> Status:
     record = read_record(folder)
     steps = live_steps(record.folder)

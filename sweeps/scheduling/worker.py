@@ -7,16 +7,14 @@ from data_shards.common.plugins.code import using
 from data_shards.common.workers import serial_opencv
 from lightning_modules.jobs.heartbeat import Heartbeat, Pulse
 from lightning_modules.jobs.schema import Job, RuntimeConfig, Update
-from sweeps.collector import collector_paused
 from sweeps.record.record import CRASHED
 
 
 def work(runtime: RuntimeConfig, job: str, send: Callable[[str], None]) -> Result:
     send(Heartbeat(activity="importing its libraries").model_dump_json())
     # Imported here because the driver of a Ray sweep only passes this function on.
-    with collector_paused():
-        from lightning_modules.distributed import ranks
-        from lightning_modules.training.job import run_job
+    from lightning_modules.distributed import ranks
+    from lightning_modules.training.job import run_job
 
     def report(update: Update) -> None:
         if ranks.rank() == 0:
