@@ -1,1 +1,1 @@
-"""Images to shards, and shards to mixed, augmented batches."""
+"""Converts datasets to shards, and reads shards as mixed, augmented batches."""

@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can put right."""
+"""The exceptions for mistakes that a user can correct."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -16,12 +16,12 @@ class InputError(Exception):
 
 
 class StorageError(InputError):
-    """Shards are missing, damaged or out of reach, whatever was to be done with them."""
+    """Shards are missing, damaged or unreachable. This is never the fault of one trial."""
 
 
 @contextmanager
 def inside(*parents: str | int) -> Iterator[None]:
-    """Place any `InputError` raised in the block under these parent fields."""
+    """Prefix the `field` of any `InputError` raised in the block with these parent fields."""
     try:
         yield
     except InputError as error:
@@ -30,7 +30,7 @@ def inside(*parents: str | int) -> Iterator[None]:
 
 
 def unknown(kind: str, name: object, known: Iterable[str], field: FieldPath = ()) -> InputError:
-    """The error for a name that is not among the known ones, with the likeliest intended name."""
+    """Return the error for a `name` that is not among the `known` ones, suggesting the closest."""
     choices = list(known)
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
@@ -39,5 +39,5 @@ def unknown(kind: str, name: object, known: Iterable[str], field: FieldPath = ()
 
 
 def first_line(error: Exception) -> str:
-    """A library's complaint, short enough for a message."""
+    """Return the first line of a library's error, for use in a message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

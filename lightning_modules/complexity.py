@@ -1,4 +1,4 @@
-"""The arithmetic that a dehazer spends on one image."""
+"""Counts the multiply-accumulates (MACs) that a dehazer needs for one image."""
 
 import copy
 
@@ -9,11 +9,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 
 def count_macs(network: nn.Module, height: int = 256, width: int = 256) -> int:
-    """Multiply-accumulates in the convolutions, matrix products and attention of one forward pass."""
+    """Count the MACs of `network`'s convolutions, matrix products and attention on one image of this size."""
     try:
         return _count(network, height, width, "meta")
     except (RuntimeError, TypeError):
-        # Shapes alone do not run a network that branches on pixel values or hands them to OpenCV.
+        # Meta tensors cannot run a network that branches on pixel values or passes them to OpenCV.
         return _count(network, height, width, "cpu")
 
 

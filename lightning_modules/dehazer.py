@@ -1,4 +1,4 @@
-"""What training and scoring need to know about a dehazer."""
+"""The base class of all dehazing models, with the hooks that training and scoring call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,29 +8,29 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Part:
-    """Something in a dehazer that one stage trains."""
+    """A part of a dehazer that one stage trains, such as a teacher or a student."""
 
     method: str
-    """Its name in `methods.METHODS`."""
+    """The name of its training method in `methods.METHODS`."""
     network: nn.Module
-    """What the method is handed."""
+    """The module that the training method receives."""
     loss: Mapping[str, float] | None = None
     """Takes the place of the trial's loss, unless the stage sets its own."""
     takes_loss: bool = True
-    """False if the method has losses of its own. These facts are here so that a plan needs no Lightning."""
+    """False if the method has its own losses. These flags let planning avoid importing Lightning."""
     has_teacher: bool = False
     suits_several_ranks: bool = True
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A forward pass in training."""
+    """The outputs of one forward pass in training."""
 
     image: Tensor
     smaller: list[Tensor] = field(default_factory=list)
     """Outputs at lower resolutions, which the loss also supervises."""
     features: Tensor | None = None
-    """What a student learns to match in its teacher."""
+    """The features that a student learns to match to its teacher's."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Dehazer(nn.Module):
     """Maps N x 3 x H x W RGB in [0, 1] to the same, at any size. The output is clamped when scored."""
 
     why_not_onnx: str | None = None
-    """Set by a method that is no fixed graph of tensor operations."""
+    """The reason why the model cannot be exported to ONNX, if it cannot."""
     runs_on_host = False
-    """Whether it computes on the CPU whatever its input's device. Training then runs it before the copy."""
+    """Whether it always computes on the CPU. Training then runs it before copying a batch to the GPU."""
 
     def predict(self, hazy: Tensor) -> Prediction:
         return Prediction(self(hazy))
@@ -59,27 +59,27 @@ class Dehazer(nn.Module):
         return {}
 
     def parts(self) -> dict[str, Part]:
-        """What is trained, in order. Empty for a method that needs no training."""
+        """Return the parts to train, in order. A model that needs no training returns none."""
         return {"network": Part("supervised", self)}
 
     def check_training(self, shape: TrainingShape) -> None:
         """Raise `InputError`, with the trial's field at fault, if training on this shape cannot work."""
 
     def label(self, hazy: Tensor, clear: Tensor) -> list[dict[str, str]]:
-        """For a model that classifies: the `true` and the `predicted` class of both images of a pair."""
+        """If the model classifies haze, return the `true` and `predicted` class of both images of a pair."""
         return []
 
     def load_pretrained(self) -> None:
         """Fetch the pretrained backbones that the options ask for. Constructors download nothing."""
 
     def parameter_count(self) -> int:
-        """The size to report: what dehazing needs, without anything that only serves training."""
+        """Count the parameters that inference needs, leaving out those used only in training."""
         return sum(parameter.numel() for parameter in self.parameters())
 
     def published_part(self) -> nn.Module:
-        """What the authors' checkpoint holds. Its state dict is in their order."""
+        """Return the module that the authors' checkpoint holds. Its state dict has their tensor order."""
         return self
 
     def convert_published(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The authors' tensors in the form of `published_part`, where the two differ."""
+        """Convert the authors' tensors to the layout of `published_part`, if the two differ."""
         return tensors

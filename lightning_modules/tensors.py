@@ -1,4 +1,4 @@
-"""From 8-bit pixels to what a network takes, and back."""
+"""Converts between 8-bit images and network inputs, and splits a batch into micro-batches."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from lightning_modules.hardware.devices import to_device
 class Pairs(NamedTuple):
     """Pairs of one size, N x 3 x H x W in [0, 1], and their share of the step's batch.
 
-    A share of 0 marks a dummy sample, with which this rank joins batch norm for a piece that others hold.
+    A share of 0 marks a dummy sample, which lets this rank join the all-reduce of batch norm.
     """
 
     hazy: Tensor
@@ -40,15 +40,16 @@ def to_image(values: Tensor) -> Image:
 def pieces(
     batch: Batch[Tensor], sizes: Sequence[Sequence[int]], at_least: int, device: torch.device
 ) -> Iterator[Pairs]:
-    """This rank's part of each piece of the whole batch, on `device`. `sizes` covers the crops of all ranks.
+    """Yield this rank's part of each micro-batch, on `device`. `sizes` covers the crops of all ranks.
 
-    A piece holds one image size, with any padding cut off, and is the same for any number of ranks.
+    There are `at_least` so many micro-batches. Each holds one image size with any padding cut off, and is the
+    same for any number of ranks.
     """
     own, *shape, _ = batch.hazy.shape
     first, sides = ranks.rank() * own, [to_device(batch.hazy, device), to_device(batch.clear, device)]
     groups: dict[tuple[int, ...], list[int]] = {}
     for index, size in enumerate(sizes):
-        # Dealt out in turn, so that every rank has some of each piece.
+        # Crops are assigned round-robin, so that every rank has some of each micro-batch.
         members = groups.setdefault((index % at_least, *size), [])
         if 0 <= index - first < own:
             members.append(index - first)
@@ -65,5 +66,5 @@ def pieces(
 
 
 def scaled(loss: Tensor, factor: float) -> Tensor:
-    """A factor of 1 is the usual case, and multiplying by it would launch a kernel in each direction."""
+    """Multiply by `factor`, but launch no kernels for the usual factor of 1."""
     return loss if factor == 1 else loss * factor

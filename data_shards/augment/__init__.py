@@ -1,4 +1,4 @@
-"""Augmentations of a pair. A new one is a file here that registers a `Geometric` or a `Photometric`."""
+"""Augmentations of an image pair. To add one, register a `Geometric` or a `Photometric` in a file here."""
 
 from data_shards.augment.operation import Operation
 from data_shards.common.registry import Registry

@@ -22,7 +22,7 @@ Strength = Annotated[float, Field(gt=0, lt=1)]
 @OPERATIONS.register("brightness")
 @dataclass
 class Brightness(Photometric):
-    """One gain within 1 +- `strength`, lowered as far as it takes for no pixel to clip."""
+    """Multiplies both images by a gain within 1 +- `strength`, which is lowered until no pixel clips."""
 
     strength: Strength = 0.2
     draws = 1
@@ -39,7 +39,7 @@ class Brightness(Photometric):
 @OPERATIONS.register("colour")
 @dataclass
 class Colour(Brightness):
-    """The same with a gain of its own for each channel."""
+    """Like `brightness`, but with a separate gain for each channel."""
 
     strength: Strength = 0.1
     draws = 3

@@ -15,9 +15,9 @@ from data_shards.images.decoding import Image
 @OPERATIONS.register("mixup")
 @dataclass
 class Mixup(Photometric):
-    """Blends in up to `share` of a second crop, hazy with hazy and clear with clear.
+    """Blends in up to `share` of a second crop of the same source (Zhang et al., "mixup", ICLR 2018).
 
-    The default is the paper's Beta(1, 1), with the larger part called the first crop.
+    The default is the paper's Beta(1, 1), with the larger weight given to the first crop.
     """
 
     share: Annotated[float, Field(gt=0, le=0.5)] = 0.5

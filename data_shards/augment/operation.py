@@ -1,4 +1,4 @@
-"""The two kinds of operation. Neither draws random numbers: the stream hands them over."""
+"""The base classes of augmentations. The stream supplies their random numbers, so they draw none."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,28 +14,28 @@ from data_shards.images.decoding import Image
 Probability = Annotated[float, Field(ge=0, le=1)]
 Floats = NDArray[np.float64]
 OtherCrop = Callable[[float, float, float], tuple[Image, Image]]
-"""Another crop of the same source and size. Three numbers in [0, 1) choose its pair, row and column."""
+"""Returns a crop of the same source and size. Three numbers in [0, 1) choose its pair, row and column."""
 
 
 @dataclass
 class Operation:
     p: Probability = 0.5
-    """The share of crops that it changes."""
+    """The probability that the operation is applied to a crop."""
     draws: ClassVar[int] = 0
     """How many uniform numbers in [0, 1) it needs for each crop."""
 
 
 class Geometric(Operation, ABC):
-    """Moves the window that is cut from both images. All such operations together cost one copy."""
+    """Transforms the window that is cut from both images. All geometric operations share one pixel copy."""
 
     @abstractmethod
     def matrices(self, uniforms: Floats) -> Floats:
-        """For N x `draws` numbers, N matrices (or one for all) from (x, y) in the crop to the image."""
+        """Map N x `draws` random numbers to N 2x2 matrices (or one for all) from crop to image offsets."""
 
 
 class Photometric(Operation, ABC):
-    """Changes the values of a finished crop."""
+    """Changes the pixel values of a crop after it has been cut."""
 
     @abstractmethod
     def apply(self, hazy: Image, clear: Image, uniforms: Sequence[float], other: OtherCrop) -> None:
-        """Change both images in place."""
+        """Change both images in place. `uniforms` holds `draws` random numbers in [0, 1)."""

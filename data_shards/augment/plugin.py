@@ -1,4 +1,4 @@
-"""The user's own augmentation: `(hazy, clear)` in, `(hazy, clear)` out."""
+"""Runs an augmentation plugin, which takes `(hazy, clear)` and returns `(hazy, clear)`."""
 
 import random
 import sys
@@ -44,7 +44,7 @@ class PluginOperation(Adapter, Photometric):
         hazy[...], clear[...] = pair
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A loader's worker that was spawned, not forked, has yet to import the code."""
+        """Pickle the plugin's source too, because a spawned DataLoader worker has not imported it."""
         return _rebuilt, (self.target.code, self.target.reference, self._options)
 
 
@@ -55,7 +55,7 @@ def _rebuilt(code: Code, reference: str, options: Mapping[str, Any]) -> object:
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Code that draws from a global generator still gives each crop the same numbers in any process."""
+    """Seed the global generators, so that a plugin gives the same crop in any process."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())

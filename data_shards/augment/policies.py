@@ -1,4 +1,4 @@
-"""Named sets of operations, and the one canonical form of any set."""
+"""Augmentation policies: named sets of operations, and their canonical form."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ POLICIES: dict[str, tuple[str, ...]] = {
 
 
 def resolve_policy(spec: PolicySpec) -> dict[str, dict[str, Any]]:
-    """Each operation that can happen, with all its options, so that equal policies compare equal.
+    """Return each active operation with all its options, so that equal policies compare equal.
 
     `spec` is a policy's name, or operations to add to its `policy` key (by default `none`). A bare number
     is an operation's probability: `{policy: upright, vflip: 0.5, rotate: {p: 0.3, degrees: 10}}`.

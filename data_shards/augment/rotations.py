@@ -25,7 +25,7 @@ class QuarterTurns(Geometric):
 @OPERATIONS.register("rotate")
 @dataclass
 class Rotate(Geometric):
-    """Up to `degrees` either way."""
+    """Rotates by up to `degrees` in either direction."""
 
     degrees: Annotated[float, Field(gt=0, le=180)] = 10.0
     draws = 1

@@ -13,7 +13,7 @@ from data_shards.augment.operation import Floats, Geometric
 @OPERATIONS.register("scale")
 @dataclass
 class Scale(Geometric):
-    """Log-uniform between 1 / `factor` and `factor`. Past 2, bilinear sampling would skip pixels."""
+    """Zooms log-uniformly from 1 / `factor` to `factor`. Above 2, bilinear sampling would skip pixels."""
 
     factor: Annotated[float, Field(gt=1, le=2)] = 1.5
     draws = 1

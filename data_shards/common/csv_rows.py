@@ -1,4 +1,4 @@
-"""The rows of a CSV file, however a spreadsheet saved it."""
+"""Reads a CSV file with any of the delimiters that spreadsheets use."""
 
 import csv
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ MAX_EMPTY_ROWS = 2**21
 _SAMPLED_LINES = 1000
 
 Row = tuple[str, list[str]]
-"""Where it is, for messages, and its cells."""
+"""A row's file and line, for messages, and its cells."""
 
 
 def read_rows(table: Path) -> list[Row]:
@@ -22,7 +22,7 @@ def read_rows(table: Path) -> list[Row]:
 
 
 def has_more_rows(table: Path, limit: int) -> bool:
-    """Whether over `limit` rows are not empty. It keeps none of them, and reads no further than it must."""
+    """Return whether the file has more than `limit` non-empty rows, without reading all of it."""
     # A pipe can be read only once.
     return table.is_file() and next(islice(_rows(table), limit, None), None) is not None
 

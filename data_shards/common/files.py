@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a kill, sees all of it or none."""
+"""Atomic file writes and checksums."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Put `path` in the error of a failed write, which does not say which file or disk it was for."""
+    """Add `path` to an `OSError` raised in the block, because a failed write does not name its file."""
     try:
         yield
     except OSError as error:
@@ -20,7 +20,7 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """For files with one writer. A `durable` one also survives a power cut."""
+    """Write `path` atomically, from one writer at a time. With `durable`, the file is also fsynced."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with naming(path), partial.open("wb") as file:

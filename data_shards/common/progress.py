@@ -1,9 +1,9 @@
-"""How long work tells its caller where it is."""
+"""The callback through which a long operation reports its progress."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Called with what is being done, the units finished and the units in all."""
+"""Called with the name of the activity, the number of finished units and the total."""
 
 
 def silent(activity: str, done: int, total: int) -> None:

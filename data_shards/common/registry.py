@@ -24,7 +24,7 @@ class Registry(Generic[Component]):
     """Classes by name. A class's options are its annotated constructor arguments.
 
     Every module of `package` is imported on first use, so a new component is one file and one decorator.
-    The name of own code is taken only inside `using(code)`.
+    A plugin reference is accepted only inside `using(code)`.
     """
 
     def __init__(self, kind: str, package: str) -> None:
@@ -36,6 +36,8 @@ class Registry(Generic[Component]):
         self._adapted: dict[tuple[str, str], Any] = {}
 
     def register(self, name: str) -> Callable[[Class], Class]:
+        """Return a class decorator that registers a component under `name`."""
+
         def add(component: Class) -> Class:
             self._classes[name] = component
             return component
@@ -48,7 +50,7 @@ class Registry(Generic[Component]):
         return adapter
 
     def __contains__(self, name: object) -> bool:
-        """Whether it is built in, or has the form of own code."""
+        """Return whether `name` is a built-in component or has the form of a plugin reference."""
         return name in self.names() or is_reference(name)
 
     def names(self) -> list[str]:
@@ -69,12 +71,13 @@ class Registry(Generic[Component]):
         )
 
     def resolve(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options checked, with defaults filled in, as plain data."""
+        """Validate the `options` of the component `name`, and return them with the defaults filled in."""
         if is_reference(name):
             return dict(self._own(name).resolve(options))
         return self._validated(name, options).model_dump(mode="json")
 
     def build(self, name: str, options: Mapping[str, Any] | None = None) -> Component:
+        """Construct the component or plugin `name` with these `options`."""
         if is_reference(name):
             return cast(Component, self._own(name)(self.resolve(name, options or {})))
         return self[name](**dict(self._validated(name, options or {})))
@@ -83,7 +86,7 @@ class Registry(Generic[Component]):
         self.names()
         if (code := code_for(reference)) is None:
             raise InputError(
-                f"the {self.kind} {reference!r:.200} is code that you did not name, so it was not run."
+                f"the {self.kind} {reference!r:.200} is a plugin that you did not name, so it was not run."
             )
         if (key := (reference, code.digest)) not in self._adapted:
             self._adapted[key] = self._adapter.of(Target(reference, code))

@@ -1,4 +1,4 @@
-"""Checking plain data against a pydantic model, with errors worded for the person who typed it."""
+"""Validates data against a pydantic model, and rewords the errors for the user."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
-    """`values` as a `model`, or an `InputError` that names the first field at fault."""
+    """Return `values` as a `model`, or raise an `InputError` that names the first invalid field."""
     try:
         return model.model_validate(dict(values))
     except ValidationError as failure:

@@ -1,4 +1,4 @@
-"""Work spread over this process's cores. Decoding, hashing and writing all release the GIL."""
+"""Runs work on threads. Decoding, hashing and writing all release the GIL."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ def thread_count() -> int:
 
 @contextmanager
 def in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Iterator[Outcome]]:
-    """The outcomes in order. Leaving the block drops the jobs not yet begun and waits for the others."""
+    """Yield the results of `work` in order. Leaving the block cancels the calls that have not started."""
     pool = ThreadPoolExecutor(thread_count())
     try:
         yield pool.map(work, jobs)
@@ -31,7 +31,7 @@ def in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator
 
 @contextmanager
 def serial_opencv() -> Iterator[None]:
-    """For a trial, whose cores belong to torch. OpenCV would use every core of the machine for each crop."""
+    """Turn off OpenCV's threads, which would use every core of the machine and compete with torch."""
     threads = cv2.getNumThreads()
     cv2.setNumThreads(0)
     try:

@@ -1,1 +1,1 @@
-"""Photos with boxes round their objects, in the VOC or COCO layout."""
+"""Reads object detection datasets in the VOC or COCO layout."""

@@ -1,4 +1,4 @@
-"""A COCO annotation file."""
+"""Parses a COCO annotation file."""
 
 import json
 
@@ -54,6 +54,6 @@ def read_coco(path: str, content: bytes) -> list[Annotation]:
     for index, each in enumerate(file.annotations):
         image, category = str(each.image_id), str(each.category_id)
         if image not in found or category not in names:
-            raise InputError(f"annotations.{index} is of an image or a category that is not listed")
+            raise InputError(f"annotations.{index} refers to an image or a category that is not listed")
         found[image].boxes.append(Box(names[category], *each.bbox, each.iscrowd or each.ignore))
     return list(found.values())

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 
 class Box(NamedTuple):
-    """In pixels of the upright photo, from its top left corner."""
+    """A bounding box, in pixels from the top left corner of the upright photo."""
 
     name: str
     left: float
@@ -14,7 +14,7 @@ class Box(NamedTuple):
     width: float
     height: float
     is_ignored: bool = False
-    """A difficult object or a crowd, which it is neither right nor wrong to find."""
+    """True for a difficult object or a crowd. Detecting it counts as neither right nor wrong."""
     confidence: float = 1
 
     def scaled(self, across: float, down: float) -> "Box":
@@ -26,7 +26,7 @@ class Box(NamedTuple):
 class Annotation(NamedTuple):
     origin: str
     names: list[str]
-    """What its photo may be called, the likeliest first."""
+    """The possible file names of the annotated photo, the likeliest first."""
     size: tuple[float, float]
     """The width and height that the boxes were drawn on. Zero where that is not stated."""
     boxes: list[Box]
@@ -34,11 +34,11 @@ class Annotation(NamedTuple):
 
 class Photo(BaseModel):
     path: str
-    """Inside the set."""
+    """The path inside the dataset."""
     sha256: str
     perceptual_hash: str
     boxes: list[Box]
 
 
 Scene = list[Photo]
-"""Copies of one photo. They stay on one side of a split, and count once towards certainty."""
+"""Copies of one photo. They stay in one split, and count once in a confidence interval."""

@@ -1,15 +1,14 @@
-"""Recognising a VOC or COCO set, and reading all of it, so that nothing in it can fail later."""
+"""Recognises a VOC or COCO dataset, and checks every file in it before a sweep starts."""
 
 import hashlib
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 from data_shards.common.progress import Progress
-from data_shards.common.workers import thread_count
+from data_shards.common.workers import in_parallel
 from data_shards.detection.coco import read_coco
 from data_shards.detection.photos import Annotation, Photo
 from data_shards.detection.voc import read_voc
@@ -31,7 +30,7 @@ def is_detection_set(path: Path) -> bool:
 
 
 def photo_folder(path: Path) -> Path:
-    """Of a set that is given as a folder, a zip or a COCO file."""
+    """Return the folder or zip that holds the photos of a dataset given as a folder, zip or COCO file."""
     if path.is_dir() or suffix(path.name) != ".json":
         return path
     folder = path.absolute().parent
@@ -39,7 +38,7 @@ def photo_folder(path: Path) -> Path:
 
 
 def read_photos(path: Path, progress: Progress) -> tuple[list[Photo], list[str]]:
-    """The annotated photos in the order of their paths, and notes on what was left out."""
+    """Return the annotated photos at `path` in path order, and notes on the images that were left out."""
     problems: list[str] = []
     with open_files(folder := photo_folder(path)) as files:
         listed = (
@@ -47,16 +46,14 @@ def read_photos(path: Path, progress: Progress) -> tuple[list[Photo], list[str]]
         )
         annotations = _annotations(path, files, listed, problems)
         matched = sorted(_matched(annotations, images_among(files), problems).items())
-        photos = []
-        with ThreadPoolExecutor(thread_count()) as pool:
-            futures = [pool.submit(_photo, name, files[name], each) for name, each in matched]
-            try:
-                for done, ((name, _), future) in enumerate(zip(matched, futures, strict=True), 1):
-                    with _noting(problems, name):
-                        photos.append(future.result())
-                    progress("Reading annotated photos", done, len(matched))
-            finally:
-                pool.shutdown(cancel_futures=True)
+        photos: list[Photo] = []
+        with in_parallel(lambda each: _photo_or_problem(files, *each), matched) as outcomes:
+            for done, outcome in enumerate(outcomes, 1):
+                if isinstance(outcome, Photo):
+                    photos.append(outcome)
+                else:
+                    problems.append(outcome)
+                progress("Reading annotated photos", done, len(matched))
     if problems:
         more = [f"  and {len(problems) - MAX_NAMED:,} more"] * (len(problems) > MAX_NAMED)
         heading = f"{path} has {len(problems):,} fault(s) as a detection set. Correct or remove these:"
@@ -73,7 +70,7 @@ def load_photo(files: Files, photo: Photo) -> Image:
 
 
 def _annotation_files(files: Files) -> list[str]:
-    """VOC's if there are any, since some copies of RTTS come with both."""
+    """Return the VOC files if there are any, and otherwise the COCO files. Some copies of RTTS have both."""
 
     def holds(path: str, mark: bytes) -> bool:
         # Without its zero bytes, UTF-16 reads as ASCII.
@@ -82,7 +79,7 @@ def _annotation_files(files: Files) -> list[str]:
         )
 
     xml = sorted(path for path in files if suffix(path) == ".xml")
-    # A damaged file among sound ones is reported, not passed over.
+    # Every XML file in these folders is listed, so that a damaged one is reported and not skipped.
     folders = {posixpath.dirname(path) for path in xml if holds(path, b"<annotation")}
     return [path for path in xml if posixpath.dirname(path) in folders] or sorted(
         path for path in files if suffix(path) == ".json" and holds(path, b'"category_id"')
@@ -117,7 +114,7 @@ def _matched(annotations: list[Annotation], images: list[str], problems: list[st
             best = [image for image, fit in fits.items() if fit == max(fits.values())]
             if len(best) > 1:
                 raise InputError(
-                    f"its photo could be {' or '.join(best[:3])}. For PSNR, `hazesweep shard` the pairs"
+                    f"its photo could be {' or '.join(best[:3])}. To score pairs, run `hazesweep shard` first"
                 )
             if matched.setdefault(best[0], annotation) is not annotation:
                 raise InputError(f"{best[0]} is already described by {matched[best[0]].origin}")
@@ -125,7 +122,7 @@ def _matched(annotations: list[Annotation], images: list[str], problems: list[st
 
 
 def _parts(path: str) -> list[str]:
-    """Folders and stem. RTTS's photos are PNGs, whatever their annotations call them."""
+    """Split a path into folders and stem. RTTS's annotations give its PNG photos other extensions."""
     return posixpath.splitext(folded(path))[0].split("/")
 
 
@@ -138,6 +135,13 @@ def _likeness(image: str, name: str, origin: str) -> tuple[int, bool, int, bool]
         sum(folder in folded(origin) for folder in folders),
         suffix(image) == suffix(name),
     )
+
+
+def _photo_or_problem(files: Files, path: str, annotation: Annotation) -> Photo | str:
+    try:
+        return _photo(path, files[path], annotation)
+    except InputError as error:
+        return f"  {path}: {error}"
 
 
 def _photo(path: str, file: File, annotation: Annotation) -> Photo:

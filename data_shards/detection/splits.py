@@ -1,4 +1,4 @@
-"""Validation and test photos of a detection set, by scene. Nothing is trained on either."""
+"""Splits a detection dataset into validation and test scenes. Nothing is trained on it."""
 
 import hashlib
 from collections import defaultdict
@@ -9,11 +9,11 @@ from data_shards.errors import InputError
 from data_shards.storage.overlap import same_photos
 
 MAX_VAL, MAX_TEST = 200, 1000
-"""Scenes, by default. The detector runs on the validation photos in every trial."""
+"""Default numbers of scenes. The detector runs on the validation photos in every trial."""
 
 
 def group_scenes(photos: Sequence[Photo]) -> list[Scene]:
-    """Shuffled by content, so that no path or listing decides a split."""
+    """Group copies of a photo, and order the scenes by content hash so that no path affects a split."""
     from scipy.cluster.hierarchy import DisjointSet  # Slow to import, and most sweeps have no detector.
 
     same = DisjointSet(photo.perceptual_hash for photo in photos)
@@ -26,7 +26,7 @@ def group_scenes(photos: Sequence[Photo]) -> list[Scene]:
 
 
 def split_scenes(scenes: list[Scene], val: int | None, test: int | None) -> dict[str, list[Scene]]:
-    """Test scenes come from the far end, so that raising `val` takes them last."""
+    """Take `val` scenes from the start and `test` from the end, so that raising `val` keeps the test set."""
     if val is None:
         val = min(MAX_VAL, max(1, (len(scenes) + 1) // 2 if test is None else len(scenes) - test))
     if val + (test or 0) > len(scenes):

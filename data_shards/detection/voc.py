@@ -1,4 +1,4 @@
-"""One Pascal VOC annotation file."""
+"""Parses a Pascal VOC annotation file."""
 
 import math
 from xml.etree import ElementTree
@@ -17,7 +17,7 @@ def read_voc(path: str, content: bytes) -> Annotation:
     if root.tag != "annotation":
         raise InputError(f"it holds <{root.tag}>, not <annotation>")
     width, height = (_number(root, tag) if _text(root, tag) else 0 for tag in ("size/width", "size/height"))
-    # Files get renamed in pairs, and `filename` is then left behind.
+    # The XML file's own name comes first, because renaming files leaves `filename` out of date.
     names = [path, _text(root, "filename")]
     return Annotation(path, names, (width, height), [_box(each) for each in root.findall("object")])
 

@@ -59,7 +59,7 @@ def shared_depth(depths: Mapping[str, int]) -> int:
 
 
 def nearly_black(depths: Mapping[str, int], bits: int) -> list[str]:
-    """The files that use at most a sixteenth of the range of this bit depth."""
+    """Return the files that use at most a sixteenth of the range of this bit depth."""
     return [path for path, used in depths.items() if (6 if used == _HIGH_DYNAMIC_RANGE else used) <= bits - 4]
 
 
@@ -85,7 +85,7 @@ def to_8_bits(values: Values, bits: int) -> Image:
 
 
 def decode_photo(data: bytes) -> Image:
-    """Decode a file that belongs to no dataset. It is refused if it does not show its own range."""
+    """Decode a single photo. Raise `InputError` if its values leave its bit depth unclear."""
     if (values := decode_deep(data)) is None:
         return decode(data)
     bits = bits_used(values)

@@ -1,4 +1,4 @@
-"""A picture of many pairs, to see at a glance that they are the right ones."""
+"""Draws a contact sheet of image pairs, so that the user can check the pairing."""
 
 import math
 import unicodedata

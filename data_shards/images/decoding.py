@@ -1,4 +1,4 @@
-"""Image files as arrays."""
+"""Decodes image files to arrays, and encodes, crops and shrinks arrays."""
 
 import io
 import re
@@ -55,7 +55,7 @@ def decode(data: bytes) -> Image:
 
 
 def decode_deep(data: bytes) -> Values | None:
-    """The upright, unscaled values of a file with more than 8 bits per value, and None for any other."""
+    """Return the upright, unscaled values of a file with over 8 bits per value, and None for any other."""
     if data.startswith(_TIFF_SIGNATURES):
         return _decode_deep_tiff(data)
     is_deep_png = data.startswith(b"\x89PNG") and data[24:25] == b"\x10"
@@ -67,7 +67,7 @@ def decode_deep(data: bytes) -> Values | None:
 
 
 def decode_depth(data: bytes) -> NDArray[np.float32]:
-    """One upright channel at the file's own precision."""
+    """Decode a depth map as one upright channel, at the file's own precision."""
     with _opened(data) as picture:
         return np.array(PIL.ImageOps.exif_transpose(picture).convert("F"))
 
@@ -87,7 +87,7 @@ def shrink(image: Image, height: int, width: int) -> Image:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[PIL.Image.Image]:
-    """The file with only its header read. Any failure to read the rest becomes an `InputError`."""
+    """Open the file lazily. A decoding failure in the block becomes an `InputError`."""
     try:
         with PIL.Image.open(io.BytesIO(data), formats=_FORMATS) as picture:
             if picture.width * picture.height > MAX_PIXELS:
@@ -102,7 +102,7 @@ def _opened(data: bytes) -> Iterator[PIL.Image.Image]:
 
 
 def _sound_png(data: bytes) -> bytes:
-    """OpenCV is faster than Pillow here, but prints complaints, so it gets only sound and needed chunks."""
+    """Verify a PNG's chunks and drop unneeded ones, because OpenCV prints warnings about bad chunks."""
     view, position, kind = memoryview(data), 8, b""
     chunks = [view[:position]]
     while kind != b"IEND":
@@ -138,7 +138,7 @@ def _decode_deep_tiff(data: bytes) -> Values | None:
             if page.samplesperpixel > 4:
                 raise InputError(f"it has {page.samplesperpixel} bands. Save its red, green and blue ones")
             if page.dtype is None or page.dtype.kind not in "uif" or page.imagedepth > 1:
-                raise InputError("it holds complex numbers or a volume, and no photo")
+                raise InputError("it holds complex numbers or a 3-D volume instead of a photo")
             # OpenCV silently scrambles separate colour planes, and tifffile alone cannot unpack LZW.
             if page.axes == "SYX" or page.dtype == np.float16:
                 if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.predictor > 2:

@@ -1,1 +1,1 @@
-"""A dataset as it was downloaded, to shards."""
+"""Converts a raw dataset to shards. `sharding.write_shards` lists the steps."""

@@ -1,4 +1,4 @@
-"""Files with more than 8 bits per value, converted to 8 bits by the range that their dataset uses."""
+"""Converts files with more than 8 bits per value to 8 bits, by the range that their dataset uses."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -27,24 +27,24 @@ class Dataset:
     options: ShardOptions
     files: Files
     listed: Layout | None = None
-    """The pairs, where a CSV gives them."""
+    """The pairs, if a CSV lists them."""
     first_rules: bool = False
     """Whether to pair, read and split as version 0.1.0 did, to rebuild the shards of a run that it began."""
 
     def fingerprint(self) -> str:
-        """Covers the options, and the files' names, sizes and times. It reads no image."""
+        """Hash the options and the files' names, sizes and modification times, without reading any image."""
         return self._digest(
             [(path, self.files[path].size, self.files[path].version) for path in self._used()]
         )
 
     def disk_state(self) -> str:
-        """Changes whenever a file is touched or replaced. It reads no image."""
+        """Return a hash that changes whenever a file is touched or replaced, without reading any image."""
         inodes = [self.files[path].inode for path in self._used()]
         archive = self.source.is_file() and file_at(self.source).inode
         return self._digest((self.fingerprint(), str(self.source.resolve()), archive, inodes))
 
     def content_key(self, progress: Progress) -> str:
-        """Equal only for the same options and the same bytes under the same names. It reads every file."""
+        """Hash the options and the files' names and contents. This reads every file."""
         return self._digest(list(self._hashes(self._used(), progress).items()))
 
     def is_origin_of(self, manifest: Manifest) -> bool:

@@ -1,4 +1,4 @@
-"""The folder that receives shards. It gains its manifest last, and loses nothing that is not ours."""
+"""Writes shards into a folder safely. The manifest is written last, and no foreign file is deleted."""
 
 import os
 import shutil
@@ -11,13 +11,14 @@ from filelock import FileLock, Timeout
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
 from data_shards.storage.manifest import MANIFEST_NAME, SPLITS, Manifest, read_manifest
+from data_shards.storage.scratch import free_bytes
 
 _LOCK = ".hazesweep.lock"
 _STAGE = ".hazesweep-unfinished"
 
 
 def holds_shards(folder: Path) -> bool:
-    """A raw dataset may have a manifest.json of its own, but not beside tars."""
+    """Return whether `folder` has a manifest and tars. A raw dataset may have a manifest.json alone."""
     return (folder / MANIFEST_NAME).is_file() and any(folder.glob("*.tar"))
 
 
@@ -26,7 +27,7 @@ def other_shards(out: Path) -> InputError:
 
 
 def finished_shards(out: Path, origin: str) -> Manifest | None:
-    """The manifest if `out` already holds these very shards, and None if it is free for them."""
+    """Return the manifest if `out` already holds the shards of `origin`, or None if `out` is empty."""
     if holds_shards(out):
         manifest = read_manifest(str(out))
         if manifest.origin != origin:
@@ -43,9 +44,7 @@ def finished_shards(out: Path, origin: str) -> Manifest | None:
 
 
 def require_space(out: Path, needed: int) -> None:
-    existing = next(folder for folder in (out.resolve(), *out.resolve().parents) if folder.exists())
-    free = shutil.disk_usage(existing).free
-    if needed > free:
+    if needed > (free := free_bytes(out.resolve())):
         raise InputError(
             f"the shards need {needed / 2**20:,.0f} MiB, but the disk of {out} has "
             f"{free / 2**20:,.0f} MiB free. Make room, or put them on another disk."
@@ -54,7 +53,7 @@ def require_space(out: Path, needed: int) -> None:
 
 @contextmanager
 def locked(lock: Path) -> Iterator[None]:
-    """One writer at a time. A full or read-only disk in the block becomes an `InputError`."""
+    """Hold a file lock. A full or read-only disk in the block becomes an `InputError`."""
     try:
         lock.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):
@@ -67,14 +66,14 @@ def locked(lock: Path) -> Iterator[None]:
 
 
 def settle(out: Path) -> None:
-    """Wait for a run that is writing here, or remove what a killed one left."""
+    """Wait for a process that is writing shards into `out`, or remove what a killed one left."""
     if (out / _STAGE).exists():
         with locked(out / _LOCK):
             _clear_leftovers(out)
 
 
 def clear_abandoned(storage: Path) -> None:
-    """Remove what killed runs left in any folder of `storage`, whose dataset may never be named again."""
+    """Remove the unfinished shards that killed processes left in any folder of `storage`."""
     for stage in list(storage.glob(f"*/{_STAGE}")):
         with suppress(Timeout, PermissionError), FileLock(stage.parent / _LOCK, timeout=0):
             _clear_leftovers(stage.parent)

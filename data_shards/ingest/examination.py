@@ -1,4 +1,4 @@
-"""Reading every image once, to prove it sound and to learn its size and hashes."""
+"""Decodes every image once, to check it and to record its size and hashes."""
 
 import hashlib
 import statistics
@@ -34,7 +34,7 @@ class Facts(NamedTuple):
     sha256: str
     perceptual_hash: str
     file_sha256: str
-    """Of the dataset's own file if it was converted to 8 bits, and otherwise empty."""
+    """The hash of the original file if it was converted to 8 bits, and otherwise empty."""
 
 
 class SoundPair(NamedTuple):
@@ -49,9 +49,10 @@ class SoundPair(NamedTuple):
 def examine(
     files: Files, layout: Layout, progress: Progress, bit_depth: int | None, high_byte: bool = False
 ) -> list[SoundPair]:
-    """The sound pairs in path order. The others join the layout's problems.
+    """Return the valid pairs in path order, and add the others to the layout's problems.
 
-    Files with more than 8 bits per value are replaced in `files` by conversions, unless `high_byte`.
+    Files with over 8 bits per value are replaced in `files` by 8-bit conversions. With `high_byte`, they are
+    read as version 0.1.0 read them.
     """
     by_clear = defaultdict(list)
     for candidate in layout.candidates:
@@ -90,7 +91,7 @@ def examine(
 
 
 def wrong_pairs(pairs: list[SoundPair]) -> tuple[int, str]:
-    """How many pairs seem not to be a hazy and a clear photo of one scene, and a clause that says so."""
+    """Count the pairs that seem not to show one scene hazy and clear, and describe them for a message."""
     # Thick haze can leave a true pair with nothing in common, so a few such pairs count only among thin haze.
     distances = [hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) for pair in pairs]
     wrong = [pair for pair, distance in zip(pairs, distances, strict=True) if distance > UNRELATED_BITS]
@@ -104,7 +105,7 @@ def wrong_pairs(pairs: list[SoundPair]) -> tuple[int, str]:
 
 
 def remarks(pairs: list[SoundPair]) -> list[str]:
-    """What the user should know about pairs that passed."""
+    """Return notes and warnings about the valid pairs."""
     notes = []
     if cropped := dict.fromkeys(pair.clear.path for pair in pairs if pair.clear.width != pair.hazy.width):
         notes.append(f"Clear images with a border are centre-cropped to their hazy image: {some(cropped)}.")
@@ -119,7 +120,7 @@ def remarks(pairs: list[SoundPair]) -> list[str]:
 def _examine_photo(
     read_file: Callable[[str], tuple[Image, Facts] | None], candidates: list[Candidate]
 ) -> tuple[list[SoundPair], dict[str, str]]:
-    """One clear image and its hazy versions."""
+    """Check one clear image and its hazy versions. Return the valid pairs and the problems."""
     problems = {}
 
     def read(path: str) -> tuple[Image, Facts] | None:

@@ -1,4 +1,4 @@
-"""The files of a dataset, in a folder or a zip. Nothing here writes."""
+"""Lists and reads the files of a dataset in a folder or a zip."""
 
 import os
 import posixpath
@@ -24,7 +24,7 @@ class File(NamedTuple):
     """Changes when the content does: a modification time, or a zip's CRC."""
     load: Callable[[], bytes]
     inode: tuple[int, int] = (0, 0)
-    """Its number and time of change on disk. Unlike the modification time, no copy or archive keeps these."""
+    """The inode number and ctime. Unlike the modification time, a copy never preserves these."""
 
     def read(self) -> bytes:
         if self.size > MAX_FILE_BYTES:
@@ -40,7 +40,7 @@ class File(NamedTuple):
 
 
 Files = dict[str, File]
-"""By path inside the dataset, with forward slashes."""
+"""A dataset's files by their path inside it, with forward slashes."""
 
 
 def suffix(path: str) -> str:
@@ -52,7 +52,7 @@ def images_among(paths: Iterable[str]) -> list[str]:
 
 
 def file_at(path: Path) -> File:
-    """A missing file or a broken link is listed all the same, so that reading it reports it by name."""
+    """Describe a file. A missing file or broken link is listed too, so that reading it reports its name."""
     try:
         status = path.stat()
     except OSError:
@@ -103,7 +103,7 @@ def _is_litter(name: str) -> bool:
 
 
 def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tuple[str, File]]:
-    """Links are followed, since datasets are often assembled from them, but never in a circle."""
+    """List a folder. Symlinks are followed, since datasets are often built from them, but not in a cycle."""
     real = folder.resolve()
     if real in ancestors:
         return

@@ -1,4 +1,4 @@
-"""Shards for a sweep's source, made the first time a raw dataset is named."""
+"""Shards a raw dataset the first time that a sweep names it, and reuses those shards afterwards."""
 
 import re
 from contextlib import suppress
@@ -17,7 +17,7 @@ from data_shards.storage.manifest import read_manifest
 
 
 class Recorded(Protocol):
-    """What a run folder remembers of a source's shards."""
+    """What a run's record stores about a source's shards."""
 
     location: str
     checksum: str
@@ -30,7 +30,7 @@ def ensure_shards(
     progress: Progress = silent,
     recorded: Recorded | None = None,
 ) -> str:
-    """Where the source's shards are. Any change to a raw dataset or its options leads to a new folder.
+    """Return the location of a source's shards. A change to a raw dataset or its `options` makes a new folder.
 
     `location` is shards or a raw dataset, which is sharded into a folder in `storage`. Give `recorded` for
     the source of an existing run: while the dataset is unchanged, the shards then have that run's split.
@@ -55,7 +55,7 @@ def ensure_shards(
         before = Path(recorded.location)
         if _has_checksum(before, recorded.checksum) and dataset.is_origin_of(read_manifest(str(before))):
             return recorded.location
-    # The run's shards are gone, or the files were touched. Version 0.1.0 may have split them otherwise.
+    # The run's shards are gone, or the files were touched. Try to rebuild version 0.1.0's split.
     with suppress(InputError), open_dataset(source, options, first_rules=True) as dataset:
         again = out.with_name(f"{out.name}-v1")
         return _made(dataset, again, progress, recorded.checksum)
@@ -67,7 +67,7 @@ def _name(dataset: Dataset) -> str:
 
 
 def _folder_for(dataset: Dataset, storage: Path, progress: Progress) -> Path:
-    """Named by the content of the files, which is read again only when one of them has been touched."""
+    """Name the shards' folder by the dataset's content, which is rehashed only if a file was touched."""
     name = _name(dataset)
     memo = storage / f".{name}-{dataset.disk_state()[:32]}.key"
     if not memo.exists():
@@ -87,7 +87,7 @@ def _made(dataset: Dataset, out: Path, progress: Progress, checksum: str | None 
             if not holds_shards(out):
                 shard_dataset(dataset, out, progress, checksum)
     if checksum and not _has_checksum(out, checksum):
-        raise InputError(f"{out} holds other images or splits than those wanted.")
+        raise InputError(f"{out} holds different images or splits from those that the run recorded.")
     return str(out)
 
 

@@ -1,4 +1,4 @@
-"""The clips and photos that the paths of clear images suggest. `scenes` checks them against the pictures."""
+"""Proposes groups of frames or tiles from the clear images' paths. `scenes` checks them by content."""
 
 import posixpath
 import re
@@ -37,16 +37,16 @@ class Grouping(NamedTuple):
 
     groups: list[list[str]]
     is_certain: bool
-    """Whether the names are evidence enough, without the pictures."""
+    """Whether the names alone prove the grouping, so that the images need not be compared."""
 
 
 def in_order(paths: Sequence[str]) -> list[str]:
-    """Sorted as a person counts, so that frame 10 follows frame 9 without zero padding."""
+    """Sort paths naturally, so that frame 10 follows frame 9 even without zero padding."""
     return sorted(paths, key=lambda path: ([word.zfill(20) for word in identity(stem(path))], path))
 
 
 def groupings(paths: Sequence[str]) -> Iterator[Grouping]:
-    """Every way to group these files, the most telling first."""
+    """Yield every candidate grouping of these files, the most reliable first."""
     folders = [_by_name(members) for members in by_folder(paths).values()]
     for names in folders:
         yield from _by_pattern(names, _MARKED_CLIP, lambda groups: True)
@@ -80,7 +80,7 @@ def _by_pattern(
 
 
 def _by_folder_name(paths: Sequence[str]) -> Iterator[Grouping]:
-    """Each set of sibling folders. Those that only name a side or a split, such as `gt`, are passed over."""
+    """Group by sibling folders, ignoring those that only name a side or a split, such as `gt`."""
     wrapper = shared_folder(paths)
     marked: dict[tuple[Words, ...], list[str]] = defaultdict(list)
     siblings: dict[tuple[Words, ...], dict[Words, list[str]]] = defaultdict(lambda: defaultdict(list))

@@ -1,4 +1,4 @@
-"""What a dataset was found to hold, before any image is read."""
+"""The pairs that a dataset's file names suggest, before any image is decoded."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,14 +7,14 @@ from data_shards.storage.manifest import Split
 
 
 class Candidate(NamedTuple):
-    """Two files that should be a pair."""
+    """Two files that should be a pair. Its repr is hashed into the shards' `origin`, so do not rename it."""
 
     hazy: str
     clear: str
     split: Split | None = None
-    """The dataset's own, if it has one."""
+    """The split that the dataset gives the pair, if any."""
     scene: str = ""
-    """The dataset's own label, if it has one."""
+    """The scene label that the dataset gives the pair, if any."""
 
 
 @dataclass

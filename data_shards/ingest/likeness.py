@@ -1,4 +1,4 @@
-"""Whether two different images come from one clip or one photo, judged by their thumbnails."""
+"""Compares images by content, to find frames of one clip, tiles of one photo and wrong pairs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from data_shards.storage.overlap import Thumbnail
 
 Small = NDArray[np.uint8]
-"""A thumbnail in a quarter of the memory."""
+"""A thumbnail stored as bytes, which takes a quarter of the memory."""
 
 _SIDE, _PADDED = 64, 96
 _SHIFTS = np.fft.fftfreq(_PADDED, 1 / _PADDED).astype(int)
@@ -53,7 +53,7 @@ def adjoins(first: Small, second: Small) -> bool:
 
 
 def lookalikes(images: Sequence[Small], every: int = 1) -> Iterator[tuple[int, int]]:
-    """The position of `every` so many images with those of the few most like it, if any are alike."""
+    """For each `every`-th image, yield its index with the indices of its few most similar images."""
     coarse = np.stack([cv2.resize(image, (12, 12), interpolation=cv2.INTER_AREA) for image in images])
     centred = coarse - coarse.mean(axis=2, keepdims=True, dtype=np.float32)  # Most photos have a bright sky.
     vectors = centred.reshape(len(images), -1)
@@ -67,7 +67,7 @@ def lookalikes(images: Sequence[Small], every: int = 1) -> Iterator[tuple[int, i
 
 
 def _detail(image: Small) -> Thumbnail:
-    """Edges at even contrast, without the straight horizontal and vertical ones that many photos share."""
+    """Return contrast-normalised edges, without the horizontal and vertical lines that many photos share."""
     smooth = cv2.GaussianBlur(image.astype(np.float32), (0, 0), 1.5)
     edges = np.asarray(smooth - cv2.GaussianBlur(smooth, (0, 0), 3), np.float32)
     edges -= edges.mean(axis=0)

@@ -1,4 +1,4 @@
-"""Which clear file a hazy file belongs to, by their names. Never by their order."""
+"""Matches hazy files with clear files by name, and never by order."""
 
 import os
 from collections import defaultdict
@@ -11,7 +11,7 @@ Matches = dict[str, list[str]]
 
 
 def identity(name: str, markers: frozenset[str] = SIDE_WORDS) -> Words:
-    """What is left of a name without the words that mark its side."""
+    """Return the words of `name` without the `markers` that say whether it is hazy or clear."""
     return tuple(word for word in words(name) if word not in markers)
 
 
@@ -29,7 +29,7 @@ def match(
 ) -> Matches:
     """By the same name, else by an id at the start of the name, at its end, or in its folder's name.
 
-    One of the three serves all the files. Otherwise `1400_1`, with its `1400` missing, would pair with `1`.
+    One rule is used for all the files. Otherwise `1400_1`, with its `1400` missing, would pair with `1`.
     """
     ids = {path: identity(stem(path), markers) for path in clear}
     same, by_start, by_end, by_folder = readings(hazy, ids, markers)
@@ -43,7 +43,7 @@ def match(
 
 
 def readings(hazy: Sequence[str], clear: Mapping[str, Words], markers: frozenset[str]) -> list[Matches]:
-    """The four ways that `match` considers, in its order. `clear` gives each clear file's identity."""
+    """Return the matches under each of the four rules of `match`. `clear` maps paths to identities."""
     by_stem, by_identity = defaultdict(list), defaultdict(list)
     for path, name in clear.items():
         by_stem[folded(stem(path))].append(path)

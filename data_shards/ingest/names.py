@@ -1,4 +1,4 @@
-"""What the words in a file's or folder's name say about it."""
+"""Splits file and folder names into words, and finds the side (hazy or clear) and split that they name."""
 
 import functools
 import posixpath
@@ -41,7 +41,7 @@ NOT_PHOTO_WORDS = FIGURE_WORDS | _SIDES["depth"] | _SIDES["other"] | frozenset(_
 
 
 def folded(name: str) -> str:
-    """The same for any letter case, encoding of accents and direction of slashes."""
+    """Normalise a name's letter case, accents and slashes for comparison."""
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
@@ -51,7 +51,7 @@ def stem(path: str) -> str:
 
 @functools.lru_cache(maxsize=2**17)
 def words(name: str) -> Words:
-    """Runs of letters, and numbers without zero padding. A decimal such as 0.08 is one word."""
+    """Split into runs of letters, and numbers without zero padding. A decimal such as 0.08 is one word."""
     text = folded(re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", " ", name))
     text = re.sub(r"(?:haze|fog)[ _-]?free|(?<![a-z])(?:no|non)[ _-]?(?:haz[ey]|fog)", "hazefree", text)
     return tuple(re.findall(r"(?:0*(?=\d))?(\d+(?:\.\d+)*|[^\W\d_]+)", text))
@@ -78,11 +78,11 @@ def split_of(folder: str) -> Split | None:
 
 
 def shared_folder(paths: Iterable[str]) -> str:
-    """The folder that wraps all these files, with its final slash. It says nothing about any one of them."""
+    """Return the deepest folder that contains all these files, with its final slash."""
     return "".join(posixpath.commonprefix(list(paths)).rpartition("/")[:2])
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """A list short enough for a message."""
+    """Join the first `most` names for a message, and count the rest."""
     listed = list(names)
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")

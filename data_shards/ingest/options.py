@@ -1,4 +1,4 @@
-"""What a user may say about how a dataset is sharded."""
+"""The user's options for sharding a dataset."""
 
 import re
 from typing import Literal
@@ -17,13 +17,13 @@ class Haze(BaseModel):
     model_config = _STRICT
 
     density: Density | list[Density] = Field(
-        default="medium", description="light, medium or dense, or a list of them to take in turn."
+        default="medium", description="light, medium or dense, or a list of them to cycle through."
     )
     pattern: Pattern = Field(
-        default="homogeneous", description="homogeneous haze thickens with depth; patchy haze lies in banks."
+        default="homogeneous", description="homogeneous haze thickens with depth, and patchy haze is uneven."
     )
-    copies: int = Field(default=1, ge=1, le=100, description="Hazy versions of each photo.")
-    seed: int = Field(default=0, ge=0, description="Another seed draws other haze.")
+    copies: int = Field(default=1, ge=1, le=100, description="The number of hazy versions of each photo.")
+    seed: int = Field(default=0, ge=0, description="The random seed of the haze.")
 
     @field_validator("density")
     @classmethod
@@ -56,7 +56,7 @@ class ShardOptions(BaseModel):
     scenes: str | None = Field(
         default=None,
         min_length=1,
-        description="What makes one scene: folder, image, or a regular expression that matches the scene's "
+        description="How to group scenes: folder, image, or a regular expression that matches the scene's "
         "name in a clear image's path. By default, clips and tiles are found by name and content.",
     )
     bit_depth: int | None = Field(
@@ -69,7 +69,7 @@ class ShardOptions(BaseModel):
         default=False, description="Leave out unpaired, damaged and mismatched images instead of stopping."
     )
     haze: Haze | None = Field(
-        default=None, description="Take the dataset as clear photos, and synthesise the hazy side."
+        default=None, description="Treat the dataset as clear photos, and synthesise hazy images."
     )
 
     @field_validator("scenes")

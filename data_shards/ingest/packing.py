@@ -1,6 +1,5 @@
-"""Pairs into WebDataset tars, one run of shards for each split."""
+"""Writes pairs into WebDataset tars, with a separate series of shards for each split."""
 
-import hashlib
 import json
 import os
 import tarfile
@@ -9,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from data_shards.common.files import file_sha256
 from data_shards.common.progress import Progress
 from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError
@@ -18,7 +18,7 @@ from data_shards.storage.manifest import SPLITS, Pair, ShardFile, Split, StoredI
 
 SHARD_BYTES = 128 * 2**20
 UNFINISHED = ".unfinished"
-"""Ends a shard's name until all are written."""
+"""The suffix of a shard's name until all the shards are written."""
 
 
 class Sample(NamedTuple):
@@ -82,11 +82,8 @@ def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> t
 
 def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile, list[Pair]]:
     """Take the offsets from the tar itself, which also proves that every image is there in full."""
-    with path.open("rb") as stream:
-        checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-        stream.seek(0)
-        with tarfile.open(fileobj=stream, mode="r:") as tar:
-            members = {member.name: member for member in tar}
+    with tarfile.open(path, "r:") as tar:
+        members = {member.name: member for member in tar}
 
     def stored(key: str, side: str, facts: Facts) -> StoredImage:
         member = members[f"{key}.{_field(side, facts)}"]
@@ -104,7 +101,7 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
         )
         for key, scene, split, pair in samples
     ]
-    return ShardFile(name=name, length=path.stat().st_size, sha256=checksum), pairs
+    return ShardFile(name=name, length=path.stat().st_size, sha256=file_sha256(path)), pairs
 
 
 def _field(side: str, facts: Facts) -> str:
@@ -120,5 +117,5 @@ def _reread(files: Files, facts: Facts) -> bytes:
 
 def _changed(facts: Facts) -> InputError:
     return InputError(
-        f"{facts.path} changed while it was being sharded. Run again once the dataset is at rest."
+        f"{facts.path} changed while it was being sharded. Run again when nothing is writing to it."
     )

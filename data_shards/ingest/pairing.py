@@ -1,4 +1,4 @@
-"""The pairs in a tree of images, by rules that know no dataset's name."""
+"""Finds the hazy and clear pairs in a tree of images, by general rules that name no dataset."""
 
 import posixpath
 from collections import defaultdict
@@ -17,16 +17,16 @@ from data_shards.storage.manifest import SPLITS, Split
 
 
 def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False) -> Layout:
-    """Pair by name. Where names leave a choice the pictures decide, unless `by_words_alone`."""
+    """Pair files by name. If names are ambiguous, compare the images, unless `by_words_alone`."""
     images = images_among(files)
     sides = find_sides(images, options, by_words_alone)
     hazy, clear = sides["hazy"], sides["clear"]
     if not (hazy and clear):
         missing = " or ".join(side for side, paths in (("hazy", hazy), ("clear", clear)) if not paths)
         raise InputError(
-            f"no name says which images are {missing}. Found: {describe(images)}. Name the two sides with "
+            f"no file or folder name says which images are {missing}. Found: {describe(images)}. Use "
             "--hazy and --clear (a folder or a glob each), or list the pairs in a CSV. "
-            "If these are all clear photos, the haze option synthesises the other side."
+            "If these are all clear photos, the haze option synthesises hazy ones."
         )
     wrapper = shared_folder([*hazy, *clear])
     markers = SIDE_WORDS | _glob_words(options.hazy) | _glob_words(options.clear)
@@ -83,7 +83,7 @@ def _glob_words(pattern: str | None) -> set[str]:
 
 
 def groups(hazy: Sequence[str], clear: Sequence[str], wrapper: str) -> list[tuple[list[str], list[str]]]:
-    """The hazy and clear files among which ids are unique, since they restart in `train` and `test`.
+    """Group the hazy and clear files so that ids are unique, since they may restart in `train` and `test`.
 
     A folder's place is the words of its path that both sides use. Hazy files go with the clear files of the
     same place, or else of the nearest place that contains it.
@@ -121,7 +121,7 @@ def _place(folder: str) -> frozenset[str]:
 
 
 def _refuse_rivals(matches: Matches, options: ShardOptions) -> None:
-    """Two folders with the same hazy names, such as `hazy` and `hazy_restored`, may not both be wanted."""
+    """Refuse two folders with the same hazy names, such as `hazy` and `hazy_restored`, as ambiguous."""
     if options.hazy:
         return
     first_seen: dict[tuple[Words, str], tuple[str, str]] = {}

@@ -1,4 +1,4 @@
-"""Clear photos as a dataset, with a hazy side that is made when it is read."""
+"""Turns a folder of clear photos into pairs, whose hazy images are synthesised when they are read."""
 
 import hashlib
 import io
@@ -24,7 +24,7 @@ def add_hazy_side(files: Files, haze: Haze, options: ShardOptions, by_words_alon
     images = images_among(files)
     sides = find_sides(images, options, by_words_alone)
     photos = sides["clear"]
-    # A paired dataset offers its clear side. In an album, a photo called foggy_morning is still a photo.
+    # In a paired dataset, use the clear side. In an album, foggy_morning.jpg is a photo like any other.
     if not options.clear and len(photos) <= len(sides[None]):
         photos = sorted([*photos, *sides[None], *sides["hazy"]])
     elif not by_words_alone:

@@ -21,7 +21,7 @@ class Glance(NamedTuple):
 
 
 def glance(data: bytes) -> Glance:
-    """A first look at a file, before the bit depth of its dataset is known."""
+    """Hash and classify one file, before the bit depth of its dataset is known."""
     values = decode_deep(data)
     image = decode(data) if values is None else to_8_bits(values, bits_used(values))
     return Glance(perceptual_hash(thumbnail(image)), looks_like_map(image))

@@ -1,4 +1,4 @@
-"""Choosing by the pictures, where names allow several ways to pair them.
+"""Chooses among several pairings that the file names allow, by comparing the images.
 
 A series is the images that share a folder and a pattern of names, such as every `N_depth.png` in `gt`.
 """
@@ -20,13 +20,13 @@ from data_shards.ingest.sides import by_folder
 from data_shards.storage.overlap import hash_distance
 
 Reading = dict[str, str]
-"""One clear file for each hazy file that has one."""
+"""One candidate pairing: the clear file of each hazy file that has one."""
 
 _SAMPLED_PAIRS = 7
 
 
 class Fit(IntEnum):
-    """How well the pairs of a reading look like hazy and clear photos of one scene. Lower is better."""
+    """How well a pairing's images look like hazy and clear photos of one scene. Lower is better."""
 
     GOOD = 0
     NAMED_AS_NO_PHOTO = 1
@@ -36,19 +36,19 @@ class Fit(IntEnum):
 
 
 class Judge:
-    """Matches hazy files with clear ones, and reads a few of them only where names leave a choice."""
+    """Matches hazy files with clear ones. It decodes a few images only if the names are ambiguous."""
 
     def __init__(
         self, files: Files, markers: frozenset[str], unmarked_near: Callable[[str], list[list[str]]] | None
     ) -> None:
-        """`unmarked_near` gives a hazy file's nearby series of neither side, which may replace maps."""
+        """`unmarked_near` returns the unlabelled series near a hazy file, which may replace maps."""
         self._files, self._markers, self._unmarked_near = files, markers, unmarked_near
         self._glance = functools.cache(self._read)
         self.rejected: set[str] = set()
         """Files of the series that lost to a better one. They belong to neither side."""
 
     def match(self, hazy: Sequence[str], clear: Sequence[str]) -> Matches:
-        """The clear files of each hazy one."""
+        """Return the possible clear files of each hazy file."""
         named, clear_series = match(hazy, clear, self._markers), find_series(clear)
         matches: Matches = {}
         losers: list[list[str]] = []
@@ -70,7 +70,7 @@ class Judge:
         named_fit = self._fit(by_name) if is_settled else Fit.UNUSABLE
         rated = [(self._fit(reading), series, reading) for series, reading in options]
         if self._unmarked_near and min((fit for fit, _, _ in rated), default=named_fit) == Fit.MAP:
-            # Not in place of unrelated images: a model's outputs resemble dense haze more than truth does.
+            # Only maps are replaced, because a model's outputs resemble dense haze more than the truth does.
             unmarked = self._unmarked_near(hazy[0])
             rated += [(self._fit(r), series, r) for series in unmarked for r in self._readings(hazy, series)]
         best = min([named_fit, *(fit for fit, _, _ in rated)])
@@ -98,7 +98,7 @@ class Judge:
         return found
 
     def _reject_false_hazy(self, hazy_series: list[list[str]], matches: Matches) -> None:
-        """Drop maps and figures that lie among the hazy images, where real ones have the same partners."""
+        """Drop maps and figures among the hazy images, if real hazy images match the same clear files."""
         paired = [_certain({path: matches[path] for path in series}) for series in hazy_series]
         partners = Counter(clear for reading in paired for clear in set(reading.values()))
         rivals = [reading for reading in paired if any(partners[clear] > 1 for clear in reading.values())]
@@ -113,7 +113,7 @@ class Judge:
                     del matches[path]
 
     def _fit(self, reading: Reading, of_hazy: bool = False) -> Fit:
-        """The middle fit of a few pairs. It judges their clear side, unless `of_hazy`."""
+        """Return the median fit of a few pairs, rating their clear side, or their hazy side if `of_hazy`."""
         pairs = sorted(reading.items())
         sample = pairs[:: -(-len(pairs) // _SAMPLED_PAIRS)]
         return statistics.median_high(

@@ -1,4 +1,4 @@
-"""Which pairs are one scene: one photo with its copies and tiles, or one clip."""
+"""Groups pairs into scenes. A scene is one photo with its copies and tiles, or one clip."""
 
 import functools
 import posixpath
@@ -21,20 +21,20 @@ from data_shards.storage.overlap import hash_distance, same_photos
 _NEXT_FRAME_BITS = 92  # Between the same photo's 32 and a different scene's 128.
 _MIN_SEAMS = 4
 _MIN_CLIP_FRAMES = 5
-"""Among separate photos, a shorter run of overlapping ones is a place that was visited twice."""
+"""A shorter run of overlapping images is taken as separate photos of one place, and not as a clip."""
 
 
 class Scenes(NamedTuple):
     names: list[str]
     """Each pair's scene. It is named by content, so that no split depends on a path."""
     note: str
-    """What was grouped beyond the copies of a photo, if anything was."""
+    """A note for the user if frames or tiles were grouped, and otherwise empty."""
     doubt: str
-    """A sign of clips or tiles that could not be resolved, if there is one."""
+    """Describes apparent frames or tiles that could not be grouped. Empty if there are none."""
 
 
 def find_scenes(pairs: Sequence[SoundPair], rule: str | None) -> Scenes:
-    """The scenes by the user's `rule` (see `ShardOptions.scenes`), or else by names and pictures."""
+    """Group `pairs` by the user's `rule` (see `ShardOptions.scenes`), or by names and content if None."""
     finder = _Finder(pairs)
     photos = finder.scenes.n_subsets
     if rule is None:
@@ -70,7 +70,7 @@ def _label(path: str, rule: str) -> str:
 
 
 class _Finder:
-    """The paths of the clear images, joined into scenes step by step."""
+    """Merges the clear images' paths into scenes, with a union-find structure."""
 
     def __init__(self, pairs: Sequence[SoundPair]) -> None:
         self.pairs = {pair.clear.path: pair for pair in pairs}
@@ -115,7 +115,7 @@ class _Finder:
     def _is_true(self, groups: list[list[str]], is_certain: bool) -> bool:
         distinct = [self._distinct(group) for group in groups]
         steps = [step for group in distinct for step in pairwise(group)]
-        # Folders such as level1 and level2 that repeat the same photos are versions, and no clips.
+        # Folders such as level1 and level2 that repeat the same photos are haze levels, not clips.
         repeats = sum(map(len, distinct)) > 1.5 * len(
             self._distinct(path for group in groups for path in group)
         )

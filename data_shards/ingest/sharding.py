@@ -1,4 +1,4 @@
-"""A dataset to shards: pair, check, split, pack."""
+"""Shards a dataset in four steps: find the pairs, check the images, split by scene, and write tars."""
 
 from collections import Counter
 from pathlib import Path
@@ -22,13 +22,17 @@ _BYTES_BESIDE_A_PAIR = 4096  # Tar headers, padding and the manifest's entry.
 def write_shards(
     source: Path, out: Path, options: ShardOptions = DEFAULTS, progress: Progress = silent
 ) -> Manifest:
-    """Shard a folder, a zip or a CSV of pairs into `out`, unless it already holds these very shards."""
+    """Shard a dataset and return the manifest. If `out` already holds the same shards, nothing is written.
+
+    `source` is a folder, a zip or a CSV of pairs, and `out` is a new or empty folder. `options` override the
+    inferred pairs and splits, and `progress` is called as images are checked and written.
+    """
     with open_dataset(source, options) as dataset:
         return shard_dataset(dataset, out, progress)
 
 
 def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str | None = None) -> Manifest:
-    """With a `checksum`, nothing is written unless the shards would have it."""
+    """Shard an open dataset into `out`. If `checksum` is given, refuse to write shards with another one."""
     dataset.refuse_inside(out)
     origin = dataset.fingerprint()
     settle(out)
@@ -52,7 +56,7 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
     ]
     rows = ((pair.hazy.sha256, pair.clear.sha256, split, scene) for _, scene, split, pair in samples)
     if checksum and pairs_checksum(rows) != checksum:
-        raise InputError(f"{dataset.source} has other images or splits than those wanted.")
+        raise InputError(f"{dataset.source} has different images or splits from those that the run recorded.")
 
     def write(folder: Path) -> Manifest:
         shards, pairs = pack(files, samples, folder, progress)
@@ -64,7 +68,7 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
 
 
 def plan_pairs(dataset: Dataset, out: Path) -> Layout:
-    """The dataset's pairs, unless the disk of `out` is too small for them."""
+    """Find the dataset's pairs, and raise `InputError` if the disk of `out` is too small for them."""
     files, layout = dataset.files, dataset.layout()
     sizes = (files[pair.hazy].size + files[pair.clear].size for pair in layout.candidates)
     require_space(out, sum(size + _BYTES_BESIDE_A_PAIR for size in sizes))

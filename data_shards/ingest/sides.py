@@ -1,4 +1,4 @@
-"""Which images are hazy, which are clear and which are neither."""
+"""Sorts a dataset's images into sides: hazy, clear, or neither."""
 
 import fnmatch
 import glob
@@ -17,7 +17,7 @@ Sides = dict[Side | None, list[str]]
 
 
 def find_sides(images: Sequence[str], options: ShardOptions, by_words_alone: bool = False) -> Sides:
-    """By the words in their paths, except for a side that the user has named.
+    """Sort `images` by the words in their paths, except for a side that `options` selects.
 
     Unless `by_words_alone`, figures belong to neither side, and a dataset's own name marks no side.
     """
@@ -61,7 +61,7 @@ def describe(paths: Iterable[str]) -> str:
 
 
 def _dataset_folders(folders: Mapping[str, list[str]]) -> set[str]:
-    """Folders with both sides below them. The `Haze` in `Haze1k_thin` names a dataset, and no side."""
+    """Return the folders that contain both sides. The `Haze` in `Haze1k_thin` names a dataset, not a side."""
     below: dict[str, set[Side | None]] = defaultdict(set)
     for folder, paths in folders.items():
         inner = side_folder(folder)

@@ -1,4 +1,4 @@
-"""Training, validation and test splits, by scene."""
+"""Assigns scenes to the training, validation and test splits."""
 
 import hashlib
 import posixpath
@@ -17,7 +17,7 @@ from data_shards.storage.manifest import SPLITS, Split
 
 DEFAULT_SHARE = 0.1
 MAX_SCENES: dict[Split, int] = {"test": 200, "val": 50}
-"""By default. Validation is scored in every trial, so it is kept the smaller."""
+"""The default limits. The validation split is smaller because every trial is scored on it."""
 _MAX_STRAY_PAIRS = 5
 
 # The NTIRE sets come unsplit, and are known by their numbering: name, numbers, validation, test.
@@ -37,9 +37,9 @@ def assign_splits(
     options: ShardOptions,
     allow_strays: bool = True,
 ) -> list[Split]:
-    """Each pair's split. The layout's notes say how it came about.
+    """Return each pair's split, and explain the choice in the layout's notes.
 
-    With `allow_strays`, a set keeps its customary split although a few other pairs lie beside it.
+    With `allow_strays`, a known dataset keeps its standard split even if a few extra pairs lie beside it.
     """
     scenes = found.names
     sizes: dict[Split, float | None] = {"test": options.test, "val": options.val}
@@ -53,8 +53,8 @@ def assign_splits(
         raise InputError(
             f"{found.doubt}, so held-out images could have their neighbours in training. Give the scenes "
             "with `hazesweep shard --scenes` (scenes in a sweep file): folder, a regular expression that "
-            "matches the scene's name in a path, or image if each image stands alone. "
-            "A CSV of pairs with a scene column also does it.",
+            "matches the scene's name in a path, or image if each image is its own scene. "
+            "You can also list the pairs in a CSV with a scene column.",
             ("scenes",),
         )
     layout.notes += filter(None, [found.note])
@@ -103,7 +103,7 @@ def assign_splits(
 
 
 def _lot(scene: str) -> bytes:
-    """A scene's name is the least of its files' hashes, so sorting by it would favour scenes with many."""
+    """Rehash a scene's name, which is its files' smallest hash and so would sort large scenes first."""
     return hashlib.sha256(scene.encode()).digest()
 
 
@@ -119,7 +119,7 @@ def _scene_count(split: Split, size: float | None, pool: int, free: int) -> int:
 
 
 def _strays(layout: Layout) -> set[str]:
-    """The clear and bad files that lie beside a set with a customary numbering, and are no part of it."""
+    """Return the clear and bad files that lie beside a known dataset but are not part of it."""
     paths = [*(pair.clear for pair in layout.candidates), *layout.problems]
     shapes = Counter(_shape(pair.clear) for pair in layout.candidates)
     usual = shapes.most_common(1)[0][0]
@@ -150,7 +150,7 @@ def _shape(path: str) -> tuple[str, ...]:
 def _customary(
     pairs: Sequence[SoundPair], scenes: Scenes, layout: Layout, strays: set[str], wanted: Sequence[Split]
 ) -> list[Split | None]:
-    """The held-out pairs of a set numbered like a known one. Bad files count, so skipping moves no other."""
+    """Apply a known dataset's standard split. Bad files are counted, so skipping one moves no other pair."""
     regular = [pair.clear for pair in layout.candidates if pair.clear not in strays]
     numbers = {_number(path) for path in (*regular, *(layout.problems.keys() - strays))}
     count = len(regular)

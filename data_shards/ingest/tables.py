@@ -1,4 +1,4 @@
-"""The two CSV files a user may give: a list of pairs, and a list of splits."""
+"""Reads the two kinds of CSV that a user may give: a list of pairs, and a list of splits."""
 
 import posixpath
 from collections import defaultdict
@@ -16,7 +16,7 @@ _PATH_WORDS = {"path", "file", "name", "filename", "filepath", "image", "img", "
 
 
 def read_pairs(table: Path) -> Layout:
-    """Columns for the hazy and the clear path, relative to the file, and optionally `split` and `scene`."""
+    """Read a CSV with hazy and clear paths relative to itself, and optional `split` and `scene` columns."""
     rows = read_rows(table)
     header = next((index for index, (_, cells) in enumerate(rows) if _names_sides(cells)), None)
     if header is None:
@@ -52,7 +52,7 @@ def read_pairs(table: Path) -> Layout:
 
 
 def apply_splits(table: Path, layout: Layout) -> None:
-    """Give the candidates the splits that the file states, and none where it is silent."""
+    """Set each pair's split from the CSV `table`. A pair that it does not list gets None."""
     rows = read_rows(table)
     header = next((index for index, (_, cells) in enumerate(rows) if "split" in map(_column, cells)), None)
     if header is None or len(rows[header][1]) < 2:

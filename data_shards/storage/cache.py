@@ -61,10 +61,11 @@ class CacheEntry:
 
 
 class ImageCache:
-    """A folder of decoded images that stays within `budget` bytes. A budget of 0 turns it off."""
+    """A `folder` of decoded images that stays within `budget` bytes. A budget of 0 turns the cache off."""
 
     def __init__(self, folder: Path | None = None, budget: int | None = None) -> None:
         self.folder = (folder or default_folder()).absolute()
+        self._partial = self.folder / "fill.partial"
         self.budget = default_budget(self.folder, self._held_bytes()) if budget is None else budget
 
     def capacity(self) -> int:
@@ -72,7 +73,7 @@ class ImageCache:
         return min(self.budget, int(LARGEST_SHARE_OF_DISK * (free_bytes(self.folder) + self._held_bytes())))
 
     def entries(self) -> list[CacheEntry]:
-        """Least recently used first."""
+        """Return the entries, least recently used first."""
         entries = []
         for path, status in self._files():
             with suppress(FileNotFoundError):
@@ -105,7 +106,7 @@ class ImageCache:
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._lock():
-                # Whoever held the lock before may have added these very images.
+                # The previous holder of the lock may have added these images.
                 missing = self._look_up(keys, places)
                 try:
                     self._add(keys, sizes, missing, decode)
@@ -182,10 +183,6 @@ class ImageCache:
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}{SUFFIX}"
-
-    @property
-    def _partial(self) -> Path:
-        return self.folder / "fill.partial"
 
 
 def _entry_limit(capacity: int) -> int:

@@ -1,4 +1,4 @@
-"""Where hazesweep keeps what it can make again, and the lock that keeps shards there from being cleared."""
+"""The location of hazesweep's cache, and the lock that stops shards in use from being cleared."""
 
 import fcntl
 import os

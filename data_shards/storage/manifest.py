@@ -1,4 +1,4 @@
-"""The index of a folder of shards: where each image lies, what it is, and which split holds it."""
+"""The manifest of a folder of shards: each image's position, size and hashes, and each pair's split."""
 
 import hashlib
 from collections.abc import Iterable
@@ -19,18 +19,18 @@ SPLITS: tuple[Split, ...] = get_args(Split)
 
 class StoredImage(BaseModel):
     path: str
-    """Where the file lay inside the dataset."""
+    """The original file's path inside the dataset."""
     shard: str
     offset: int
     length: int
     height: int
-    """Of the decoded, upright image."""
+    """The height of the decoded, upright image."""
     width: int
     sha256: str
     perceptual_hash: str
-    """Of the part that is trained on, so without a border that is cropped away."""
+    """The hash of the part that is trained on, without any border that is cropped away."""
     file_sha256: str = ""
-    """Of the dataset's own file, where the shard holds an 8-bit conversion of it."""
+    """The hash of the original file, if the shard holds an 8-bit conversion of it."""
 
 
 class Pair(BaseModel):
@@ -54,7 +54,7 @@ class Manifest(BaseModel):
     shards: list[ShardFile]
     pairs: list[Pair]
     notes: list[str] = []
-    """What sharding inferred or did, for the user to read."""
+    """Notes for the user on what sharding inferred or did."""
     origin: str = ""
     """A fingerprint of the files and options that the shards were made from."""
     masks_scenes: bool = False
@@ -65,7 +65,7 @@ class Manifest(BaseModel):
 
     @cached_property
     def checksum(self) -> str:
-        """Identifies the images, their order, scenes and splits, wherever and however they are packed."""
+        """A hash of the images, their order, scenes and splits. It ignores where and how they are packed."""
         return pairs_checksum((p.hazy.sha256, p.clear.sha256, p.split, p.scene) for p in self.pairs)
 
 

@@ -1,4 +1,4 @@
-"""Finding one photo in two places, even re-encoded, resized or mirrored.
+"""Finds duplicate photos, even if they are re-encoded, resized or mirrored.
 
 The hash is the signs of the lowest DCT frequencies (Zauner, 2010). Near hashes are found by bit sampling
 (Indyk and Motwani, 1998). It does not find a crop of a photo, nor the same place framed differently.
@@ -44,7 +44,7 @@ def hash_distance(first: str, second: str) -> int:
 
 
 def same_photos(hashes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Every two different hashes that show one photo, in near-linear time."""
+    """Yield each pair of distinct hashes that show the same photo, in near-linear time."""
     distinct = sorted(set(hashes))
     digests = np.frombuffer(bytes.fromhex("".join(distinct)), np.uint8).reshape(-1, HASH_BITS // 8)
     upright = np.unpackbits(digests, axis=1)
@@ -63,7 +63,7 @@ def same_photos(hashes: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def masked_keys(training: Mapping[str, Sequence[Pair]], held_out: Sequence[Pair]) -> dict[str, set[str]]:
-    """For each source, the keys of the training pairs whose photo is also held out, by any source."""
+    """Return, per `training` source, the keys of the pairs whose photo is among the `held_out` pairs."""
     held_files = {image.sha256 for pair in held_out for image in (pair.hazy, pair.clear)}
     held = {pair.clear.perceptual_hash for pair in held_out}
     trained = [pair.clear.perceptual_hash for pairs in training.values() for pair in pairs]
@@ -82,7 +82,7 @@ def masked_keys(training: Mapping[str, Sequence[Pair]], held_out: Sequence[Pair]
 
 
 def _bucket_mates(buckets: NDArray[np.uint16]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
-    """Every two positions that hold one value, in batches."""
+    """Yield every pair of indices that share a bucket, in batches."""
     order = np.argsort(buckets, kind="stable")
     ordered, starts = buckets[order], np.arange(len(order))
     for gap in range(1, len(order)):

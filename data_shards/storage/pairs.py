@@ -1,4 +1,4 @@
-"""The decoded pairs of one split. Each image comes from the cache if it fitted, or else from the shards."""
+"""Reads the decoded pairs of one split, from the cache where possible and otherwise from the shards."""
 
 import functools
 import hashlib
@@ -45,7 +45,7 @@ def shrunk_size(height: int, width: int, resize: int | None) -> tuple[int, int]:
 
 
 def decoded_bytes(pairs: Iterable[Pair], resize: int | None) -> int:
-    """The room that these pairs take in the cache."""
+    """Return the number of bytes that these pairs take in the cache."""
     return int((_Layout(pairs, resize).sizes + INDEX_BYTES_PER_IMAGE).sum())
 
 
@@ -167,7 +167,7 @@ class PairReader:
         return image if image.shape[:2] == size else shrink(image, *size)
 
     def _decode_rows(self, rows: list[int], progress: Progress) -> Generator[Image, None, None]:
-        """In order, and only a few ahead of the writer, so that memory stays flat on a slow disk."""
+        """Decode in order, a few images ahead of the writer, so that a slow disk does not fill memory."""
         threads = thread_count()
         with ThreadPoolExecutor(threads) as pool:
             futures = (pool.submit(self._decode, *self._layout.origins[row]) for row in rows)

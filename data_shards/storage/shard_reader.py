@@ -59,7 +59,7 @@ def storage_errors(location: str) -> Iterator[None]:
 
 
 def absolute(location: str) -> str:
-    """The same place, whatever the working folder becomes."""
+    """Return a location that does not depend on the working directory."""
     if "://" in location:
         return location.rstrip("/")
     return _locate(location)[1]
@@ -76,7 +76,7 @@ def open_manifest(location: str) -> Manifest:
 
 
 def read_image(location: str, image: StoredImage) -> bytes:
-    """The image file's original bytes."""
+    """Read the `image` file's bytes from the shards at `location`, and verify their checksum."""
 
     def read(filesystem: Any, path: str) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""What one training step consumes."""
+"""One batch of the training stream."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -6,7 +6,7 @@ Array = TypeVar("Array")
 
 
 class Batch(NamedTuple, Generic[Array]):
-    """Arrays as they leave the stream, tensors once a `DataLoader` has converted them."""
+    """The fields are NumPy arrays in the stream, and tensors after a `DataLoader` has converted them."""
 
     hazy: Array
     """uint8, N x H x W x 3."""

@@ -26,7 +26,7 @@ class CropPlan(NamedTuple):
 
 
 class CropSequence:
-    """Crop n depends on the seed, the source's name and n. Each pass over the pairs has a new order."""
+    """Crop n depends only on the seed, the source's name and n. Each epoch shuffles the pairs anew."""
 
     def __init__(self, name: str, reader: PairReader, policy: PolicySpec, seed: int) -> None:
         self._reader = reader
@@ -95,7 +95,7 @@ class CropSequence:
         return list(order[start % count :][:BLOCK].tolist())
 
     def _uniforms(self, purpose: str, start: int, rows: int, columns: int) -> Floats:
-        """Rows of an endless table of random numbers. Each purpose has its own, so none disturbs another."""
+        """Return rows of an endless table of random numbers. Each `purpose` has an independent table."""
         digest = hashlib.sha256(repr((*self._identity, purpose)).encode()).digest()
         bits = np.random.PCG64(int.from_bytes(digest))
         bits.advance(start * columns)

@@ -16,10 +16,12 @@ from data_shards.stream.quotas import Quotas
 
 
 class MixedStream:
-    """`stream[step]` is this rank's even slice of that step's batch, for any step, in any order.
+    """`stream[step]` is this rank's share of that step's batch. Steps can be read in any order.
 
-    `mixture` maps steps to weights by source: shares are linear in between, and constant outside. `drawn`
-    says how many crops of each source earlier stages took, so that this one continues each sequence.
+    `sources` maps names to readers. `mixture` maps steps to weights by source, and shares are interpolated
+    linearly between those steps. `batch` counts crops over all `world_size` ranks, and `crop` is their side.
+    `augment` gives each source's policy. `drawn` counts the crops that earlier stages took from each source,
+    so that this stage continues after them.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Which source gives each sample, by quota and not by chance.
+"""Assigns each sample to a source deterministically, so that each source supplies its share to within one.
 
 R. Tijdeman, "The chairman assignment problem", Discrete Mathematics 32 (1980), shows that m sources can
 all stay within 1 - 1/(2m - 2) of the running sums of their weights. That bound gives each source's next

@@ -1,4 +1,4 @@
-"""Cutting a flipped, turned or scaled window out of an image, in one pass and with no border."""
+"""Cuts a flipped, rotated or scaled window out of an image, in one pass and without padding."""
 
 from collections.abc import Sequence
 

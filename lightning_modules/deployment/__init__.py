@@ -1,1 +1,1 @@
-"""Putting a trained dehazer to work: on images of any size, or outside PyTorch."""
+"""Inference on images of any size, and export to ONNX."""

@@ -1,4 +1,4 @@
-"""From one photo's pixels to everything that a dehazer can say about it."""
+"""Runs a dehazer on one image, and returns the output with any maps and haze class."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,14 +24,14 @@ from lightning_modules.tiling.tiles import SMALLEST_TILE, in_tiles
 class Restored:
     image: Image
     tile: int | None
-    """The side of its tiles. None if it went through whole."""
+    """The side of the tiles, or None if the image was processed whole."""
     maps: dict[str, Image] = field(default_factory=dict)
     haze_class: str | None = None
     confidence: float | None = None
 
 
 class Restorer:
-    """`tile` is the largest side that goes through at once: 0 for any, and None to judge by the memory."""
+    """Dehazes images. `tile` is the largest tile side: 0 turns tiling off, and None chooses it by memory."""
 
     def __init__(
         self, dehazer: Dehazer, tile: int | None, maps: bool, classes: bool, progress: Progress = silent

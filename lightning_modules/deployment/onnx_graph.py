@@ -1,7 +1,7 @@
-"""A dehazer as an ONNX graph with free batch, height and width, checked in ONNX Runtime.
+"""Exports a dehazer to ONNX with dynamic batch, height and width, and checks it in ONNX Runtime.
 
-The graph is traced. `torch.export` takes minutes over the larger networks, and its guards on sizes refuse
-some of the others. A trace freezes Python's branches without a word, which is what the check is for.
+The graph is traced, because `torch.export` takes minutes on the larger networks and its size guards refuse
+some others. Tracing silently freezes Python branches, so the graph is checked at other sizes.
 """
 
 import io
@@ -25,7 +25,7 @@ _TRACED_SHAPE = (1, 67, 83)
 
 
 def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
-    """The graph, and its largest difference from PyTorch. Raises `InputError` if there is no sound one."""
+    """Return the ONNX graph and its largest difference from PyTorch, or raise `InputError` if it fails."""
     for part in dehazer.modules():
         if isinstance(part, Dehazer) and part.why_not_onnx:
             remedy = "" if part is dehazer else ". Take it out with --set, as in --set before=none"
@@ -38,7 +38,7 @@ def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
         raise
     except Exception as error:  # The exporter, the runtime and a user's code share no narrower base class.
         cause = first_line(error).partition("[Caused by")[0].strip().rstrip(".")
-        raise InputError(f"it cannot be exported with free height and width ({cause:.300})") from None
+        raise InputError(f"it cannot be exported with dynamic height and width ({cause:.300})") from None
     for (_, height, width), difference in zip(CHECKED_SHAPES, differences, strict=True):
         if not difference <= TOLERANCE:
             raise InputError(
@@ -60,7 +60,7 @@ class _Clamped(nn.Module):
 
 
 class _FreeSizes(TorchFunctionMode):
-    """The exporter's `unflatten` fixes the sizes of its result to those that were traced."""
+    """Replaces `unflatten`, whose export would freeze the traced sizes."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None

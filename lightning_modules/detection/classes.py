@@ -20,9 +20,9 @@ SYNONYMS = {
 def match_classes(
     annotated: Collection[str], labels: Collection[str], renames: Mapping[str, str]
 ) -> tuple[dict[str, str], dict[str, str]]:
-    """The class of each of the set's names, and of each of the detector's labels, where both know it.
+    """Map the dataset's `annotated` names, and the detector's `labels`, to the classes that both have.
 
-    `renames` apply to both sides, so `van: car` and `truck: car` each do what one would hope.
+    `renames` apply to both: `van: car` renames a dataset's class, and `truck: car` a detector's label.
     """
     known = {_usual(name) for name in (*annotated, *labels)}
     for old, new in renames.items():
@@ -40,7 +40,7 @@ def match_classes(
     if not shared:
         raise InputError(
             f"the detector knows none of the set's classes ({', '.join(list(ours)[:10])}). Match them with "
-            f"--classes THEIRS=ITS, or `classes` in a sweep file. It has {', '.join(list(theirs)[:100])}.",
+            f"--classes OLD=NEW, or `classes` in a sweep file. It knows {', '.join(list(theirs)[:100])}.",
             ("classes",),
         )
     ours, theirs = (

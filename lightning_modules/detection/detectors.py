@@ -1,7 +1,6 @@
 """Pretrained detectors by name, from Hugging Face or torchvision. No code that comes with one is run."""
 
 import functools
-import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from data_shards.common.extras import require_extra
+from data_shards.common.files import file_sha256
 from data_shards.detection.photos import Box
 from data_shards.errors import InputError, first_line
 from data_shards.images.decoding import Image
@@ -24,10 +24,10 @@ class Detector:
     network: Any
     labels: dict[int, str]
     weights: str
-    """Changes whenever they do."""
+    """Identifies the detector's weights."""
 
     def __call__(self, image: Image) -> list[Box]:
-        """Every box, however unsure. The detector resizes the image as it was trained to."""
+        """Return every detected box, at any confidence. The detector does its own resizing."""
         device = next(self.network.parameters()).device
         with torch.no_grad():
             found = self._find(torch.tensor(image, device=device).permute(2, 0, 1))
@@ -41,7 +41,7 @@ class Detector:
 
     @contextmanager
     def on(self, device: torch.device) -> Iterator[None]:
-        """The GPU's memory goes back to training afterwards."""
+        """Move the detector to `device` for the block, and free that memory for training afterwards."""
         try:
             self.network.to(device)
             yield
@@ -68,8 +68,7 @@ class _HuggingFace(Detector):
         processors: Any = transformers.AutoImageProcessor
         self._processor = processors.from_pretrained(weights.parent, **safely)
         self.labels = self.network.config.id2label
-        with weights.open("rb") as file:
-            self.weights = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+        self.weights = file_sha256(weights)[:12]
 
     def _find(self, image: Tensor) -> dict[str, Tensor]:
         inputs = self._processor(images=image, input_data_format="channels_first", return_tensors="pt")
@@ -96,7 +95,7 @@ class _Torchvision(Detector):
 
 @functools.lru_cache(maxsize=1)
 def load_detector(name: str) -> Detector:
-    """One copy for all the trials that a worker runs. The global RNG is left as it was."""
+    """Load the detector `name` once per worker, without changing the global random state."""
     from torchvision import models
 
     require_extra("detection", "a detector", *EXTRA_PACKAGES)
@@ -124,7 +123,7 @@ def load_detector(name: str) -> Detector:
 
 
 def _weights_file(name: str) -> Path:
-    """With the model's settings beside it. The hub is asked only for what is not cached."""
+    """Return the path of the weights, with the config files beside it. Only uncached files are fetched."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 

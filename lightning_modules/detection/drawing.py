@@ -1,4 +1,4 @@
-"""A photo with its true and its found boxes."""
+"""Draws the ground-truth and the detected boxes on a photo."""
 
 from collections.abc import Sequence
 

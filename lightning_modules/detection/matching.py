@@ -1,9 +1,9 @@
-"""Found boxes against true ones, by pycocotools.
+"""Matches detected boxes with the ground truth, using pycocotools.
 
-mAP is no mean of per-photo scores. So that it can be ranked and doubted like one, each score is also given as
-one value per group of photos: the pseudo-values of a delete-a-group jackknife (Tukey, 1958), shifted so that
-their mean is the score itself. The standard error of the mean of two rows' differences is then the
-jackknife's standard error of the difference in their scores.
+mAP is not a mean of per-photo scores, but ranking needs per-item values for its confidence intervals. So each
+score is also given as one value per group of photos: the pseudo-values of a delete-a-group jackknife (Tukey,
+1958), shifted so that their mean is the score. The standard error of the paired differences between two
+configurations is then the jackknife's standard error of their difference.
 """
 
 import io
@@ -17,11 +17,11 @@ from data_shards.detection.photos import Box
 from lightning_modules.jobs.detection_task import DETECTION_METRICS, Group
 
 MAX_BOXES = 100
-"""Of one class in one photo, as in COCO."""
+"""The most boxes of one class in one photo, as in COCO."""
 
 
 class Matches:
-    """`found` holds boxes by photo's path. Precision, recall and F1 count those of at least `confidence`."""
+    """`found` maps photo paths to boxes. Precision, recall and F1 use those of `confidence` or more."""
 
     def __init__(
         self, groups: Sequence[Group], found: Mapping[str, Sequence[Box]], confidence: float
@@ -46,7 +46,7 @@ class Matches:
             self._counts[match["image_id"]] += objects, right, is_counted.sum() - right
 
     def counts(self) -> dict[str, list[int]]:
-        """Each photo's objects, and its right and wrong boxes at IoU 0.5."""
+        """Return each photo's number of objects, true positives and false positives at IoU 0.5."""
         return dict(zip(self._paths, self._counts.tolist(), strict=True))
 
     def by_class(self) -> dict[str, float]:
@@ -54,7 +54,7 @@ class Matches:
         return {name: float(each[0]) for name, each in self._average_precisions(None).items()}
 
     def scores(self, without: int | None = None) -> dict[str, float]:
-        """On all the photos, or on all but one group."""
+        """Return the scores on all the photos, leaving out the group `without` if it is given."""
         table = np.array(list(self._average_precisions(without).values()) or [[0.0]])
         objects, right, wrong = self._counts[self._group != without].sum(0).tolist()
         return {
@@ -75,7 +75,7 @@ class Matches:
         }
 
     def _average_precisions(self, without: int | None) -> dict[str, Any]:
-        """Per class, at each IoU from 0.5 to 0.95."""
+        """Return each class's average precision at each IoU from 0.5 to 0.95."""
         # pycocotools passes over None, as it does for a photo with nothing in it.
         self._coco.evalImgs = [
             match if match and self._group[match["image_id"]] != without else None for match in self._matches

@@ -25,7 +25,7 @@ from lightning_modules.tensors import to_image
 
 class Seen(NamedTuple):
     image: Image
-    """What the detector was shown."""
+    """The image that the detector received."""
     size: tuple[int, int]
     """The height and width of the photo itself, in whose pixels the boxes are."""
     boxes: list[Box]
@@ -38,10 +38,10 @@ def look(
     resize: int | None,
     device: torch.device,
 ) -> Iterator[Seen]:
-    """Without a dehazer, at the photos as they are."""
+    """Dehaze each photo and yield its detections. If `dehazer` is None, the photos are left hazy."""
     detector = load_detector(task.detector)
     if detector.weights != task.weights:
-        raise InputError(f"{task.detector} has other weights here than the sweep began with. Restore them.")
+        raise InputError(f"{task.detector} has different weights than when the sweep began. Restore them.")
     with open_files(task.folder) as files, detector.on(device):
         for photo in photos:
             image = load_photo(files, photo)
@@ -66,7 +66,7 @@ def score_detection(
     device: torch.device,
     progress: Progress = silent,
 ) -> ImageScores:
-    """One value per metric and group. Ranks take the photos in turn, and each gets all the scores."""
+    """Return one value per metric and group. The ranks share the photos, and each returns all scores."""
     if not (groups := task.splits[split]):
         return {}
     own = [photo for group in groups for photo in group][ranks.rank() :: ranks.count()]
@@ -81,7 +81,7 @@ def score_detection(
 
 
 def _dehazed(dehazer: Dehazer, image: Image, device: torch.device) -> Image:
-    """In 8 bits, as a detector would get it from a file."""
+    """Dehaze and round to 8 bits, as if the detector read a saved file."""
     with evaluating(dehazer):
         output = dehazer(as_tensor(image, device))
     if not output.sum().isfinite():

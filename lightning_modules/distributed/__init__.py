@@ -1,1 +1,1 @@
-"""Sharing one job among several ranks."""
+"""Runs one job on several ranks."""

@@ -20,7 +20,7 @@ class _SumOverRanks(torch.autograd.Function):
 
 
 class GpuBatchNorm(nn.SyncBatchNorm):
-    """torch's layer, which can also leave this rank's input out of the statistics."""
+    """`SyncBatchNorm` that can also leave this rank's input out of the statistics."""
 
     process_group = None
     counted = True
@@ -36,7 +36,7 @@ class GpuBatchNorm(nn.SyncBatchNorm):
 
 
 class CpuBatchNorm(nn.BatchNorm2d):
-    """The same for ranks on the CPU, which torch's layer refuses."""
+    """Synchronised batch norm for ranks on the CPU, which `SyncBatchNorm` does not support."""
 
     counted = True
 
@@ -67,7 +67,7 @@ class CpuBatchNorm(nn.BatchNorm2d):
 
 
 def make_global(network: nn.Module, device: torch.device) -> list[GpuBatchNorm | CpuBatchNorm]:
-    """Convert the layers that are learning, in place and with no change to the state dict.
+    """Synchronise the batch norm layers that are training, in place and with no change to the state dict.
 
     torch's `convert_sync_batchnorm` also replaces subclasses, and so would drop the activation of timm's.
     """

@@ -1,4 +1,4 @@
-"""The processes that share a job: torch's default process group, or this process alone."""
+"""Collective operations over the ranks of a job. Without a process group, there is one rank."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ def rank() -> int:
 
 
 def gathered(value: Value) -> list[Value]:
-    """Every rank's value, in order. Like all below, it waits until every rank has called it."""
+    """All-gather `value`, in rank order. Like every collective here, it waits for all the ranks."""
     values = [value] * count()
     if count() > 1:
         distributed.all_gather_object(values, value)
@@ -27,7 +27,7 @@ def gathered(value: Value) -> list[Value]:
 
 
 def broadcast(compute: Callable[[], Value]) -> Value:
-    """What the first rank computes. Clocks differ between nodes, and so may what they see of a folder."""
+    """Run `compute` on rank 0 and broadcast the result, since nodes' clocks and file views may differ."""
     box: list[Any] = [compute() if rank() == 0 else None]
     if count() > 1:
         distributed.broadcast_object_list(box, 0)
@@ -36,7 +36,7 @@ def broadcast(compute: Callable[[], Value]) -> Value:
 
 @contextmanager
 def stopping_together(*errors: type[Exception]) -> Iterator[None]:
-    """If any rank raises one of these, all do, and none is left waiting."""
+    """If any rank raises one of `errors` in the block, raise it on all, so that none is left waiting."""
     raised = None
     try:
         yield
@@ -55,7 +55,7 @@ def summed(tensor: Tensor) -> Tensor:
 
 
 def joined(rows: list[list[int]]) -> list[list[int]]:
-    """Every rank's rows, of which each has as many. They travel between hosts, and wait for no GPU."""
+    """Concatenate every rank's equally many `rows`. This uses CPU tensors, so it never waits for a GPU."""
     if count() == 1:
         return rows
     own = torch.tensor(rows)

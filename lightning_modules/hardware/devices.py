@@ -32,12 +32,12 @@ def best_device() -> torch.device:
 
 @functools.cache
 def _has_usable_gpu() -> bool:
-    """Says once why a GPU goes unused. torch also calls a card available if it has no kernels for it."""
+    """Launch a test kernel, since `is_available` ignores missing kernels. Warn once if a GPU is unusable."""
     if torch.get_device_module(GPU).is_available():
         with suppress(RuntimeError):
             return torch.ones(1, device=GPU).item() == 1
     if problem := gpu_problem():
-        logger.warning("This runs on the CPU, because %s", problem)
+        logger.warning("hazesweep runs on the CPU, because %s", problem)
     return False
 
 
@@ -89,7 +89,7 @@ def release_memory(device: torch.device) -> None:
 
 
 def synchronize(device: torch.device) -> None:
-    """Wait until the device has finished all that it was given. Only timings need this."""
+    """Wait until the device has finished its queued work. Only timings need this."""
     torch.get_device_module(device).synchronize(device)
 
 

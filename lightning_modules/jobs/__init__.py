@@ -1,1 +1,1 @@
-"""What a training job is told and what it reports, as plain data. Nothing here imports torch."""
+"""The inputs and results of a training job, as plain data. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""A job's signs of progress, from which the driver tells a slow job from one that hangs."""
+"""A job's heartbeats, which let the driver tell a slow job from one that hangs."""
 
 import math
 import time
@@ -25,7 +25,7 @@ class Heartbeat(BaseModel):
 
     activity: str
     expected_seconds: float | None = None
-    """How long the next step or image may take, if anything predicts it."""
+    """How long the next step or image is expected to take, if that is known."""
     rank: int = 0
 
 
@@ -46,7 +46,7 @@ class Pulse:
         self._sent = -math.inf
 
     def beat(self, *_: object) -> None:
-        """Note that the present activity has moved on. This is also a `Progress` callback."""
+        """Record progress in the current activity. This is also a `Progress` callback."""
         if self._activity == "scoring" and self._expected is not None:
             self._image_seconds = max(self._image_seconds, time.monotonic() - self._last)
             self._expected = max(self._expected, self._image_seconds)

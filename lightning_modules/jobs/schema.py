@@ -1,4 +1,4 @@
-"""What one training job is told and what it reports back, as plain data. Imports no torch."""
+"""The inputs and results of one training job, as plain data. This module does not import torch."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,16 +20,16 @@ from lightning_modules.jobs.detection_task import DetectionTask
 
 Options = dict[str, Any]
 ImageScores = dict[str, dict[str, list[float]]]
-"""Source, then metric, then one score per image in the manifest's order."""
+"""Scores by source and then by metric, with one score per image in the manifest's order."""
 Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) and n.is_integer() else n)]
-"""YAML reads 5e5 as a float."""
+"""An integer that may be written as 5e5, which YAML reads as a float."""
 Means = dict[str, dict[str, float]]
 Tiles = dict[str, int]
 """The side of the tiles in which a source's images are scored. An absent source is scored whole."""
 
 
 def mean_scores(repeats: Iterable[ImageScores]) -> Means:
-    """Per source and metric, over the images and then over the repeats."""
+    """Average each source's and metric's scores over the images, and then over the `repeats`."""
     repeats = list(repeats)
     return {
         source: {metric: fmean([fmean(each[source][metric]) for each in repeats]) for metric in metrics}
@@ -51,30 +51,30 @@ class Strict(BaseModel):
 
 class Optimisation(Strict):
     steps: Annotated[Steps, Field(gt=0)] = 20_000
-    """Optimiser steps."""
+    """The number of optimiser steps."""
     crop: PositiveInt | Literal["full"] = 240
-    """Side of the square training crops, or `full` for whole images."""
+    """The side of the square training crops, or `full` for whole images."""
     batch: PositiveInt = 2
-    """Crops per step, over all devices together."""
+    """The batch size: crops per step, over all devices together."""
     lr: PositiveFloat = 1e-4
-    """Peak learning rate."""
+    """The peak learning rate."""
     schedule: Literal["cosine", "constant", "linear", "final_quarter"] = "cosine"
-    """How the rate falls to zero. `final_quarter` holds it for three quarters of the steps."""
+    """The learning rate schedule. `final_quarter` is constant, then decays over the last quarter."""
     warmup: Annotated[Steps, Field(ge=0)] = 0
-    """Steps over which the rate rises from zero."""
+    """The number of steps over which the learning rate rises from zero."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    """`sgd` has momentum 0.9."""
+    """The optimiser. `sgd` has momentum 0.9."""
     weight_decay: NonNegativeFloat = 0.0
-    """Decoupled under `adamw`, an L2 penalty otherwise."""
+    """The weight decay. It is decoupled under `adamw`, and an L2 penalty otherwise."""
     clip: NonNegativeFloat = 0.0
-    """Largest gradient norm; 0 turns clipping off."""
+    """The largest gradient norm. 0 turns clipping off."""
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """Decay of an average of the weights, which is then what is scored and kept; 0 turns it off."""
+    """The decay of a moving average of the weights, which is then scored and saved. 0 turns it off."""
     accumulate: PositiveInt = 1
-    """Compute each batch in this many pieces, to save memory. The batch stays the same size."""
+    """Accumulate gradients over this many micro-batches, to save memory. The batch size stays the same."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of the network's training pass. Losses and scoring use float32. In training, a GPU may run float32
-    convolutions in TF32, as PyTorch does by default."""
+    """The precision of the network's training pass. Losses and scoring use float32. In training, a GPU may
+    run float32 convolutions in TF32, as PyTorch does by default."""
 
 
 class StageSettings(Optimisation):
@@ -87,7 +87,7 @@ class StageSettings(Optimisation):
 
 
 class Job(BaseModel):
-    """One stage of one trial, or a stretch of one. Without a stage, the model is scored as it is."""
+    """One stage of one trial, or a range of its steps. A job without a stage only scores the model."""
 
     id: str
     model: Options
@@ -96,19 +96,19 @@ class Job(BaseModel):
     parent: str | None = None
     """The job whose weights this one starts from."""
     weights: Path | None = None
-    """Where a job without a parent starts, if not from random weights."""
+    """The initial weights of a job without a parent. If None, they are random."""
     earlier_steps: int = 0
-    """Of the trial's earlier stages."""
+    """The number of steps in the trial's earlier stages."""
     first_step: int = 0
-    """Within the stage. Above 0, the job goes on from its parent's optimiser too."""
+    """The first step within the stage. Above 0, the job also resumes its parent's optimiser state."""
     last_step: int = 0
     is_branch: bool = False
-    """Whether its mixture begins at `first_step`, and not with the stage."""
+    """Whether the job's mixture starts at `first_step` instead of at the start of the stage."""
     split: Literal["val", "test"] = "val"
     tiles: Tiles = {}
     """Sources that other jobs of the run had to score in tiles, so that this one scores them alike."""
     allowed_steps: int | None = None
-    """The job saves and pauses once it has taken this many steps, or `allowed_seconds`."""
+    """The job saves a checkpoint and pauses after this many steps, or after `allowed_seconds`."""
     allowed_seconds: float | None = None
 
     @property
@@ -124,7 +124,7 @@ class SourceData(BaseModel):
 
 
 class RuntimeConfig(BaseModel):
-    """Everything a job needs that does not change what it means."""
+    """The settings that all the jobs of a run share: data, metrics, folders and resources."""
 
     sources: dict[str, SourceData]
     metrics: list[str]
@@ -132,16 +132,16 @@ class RuntimeConfig(BaseModel):
     resize: int | None = None
     checkpoints: Path
     samples: Path | None = None
-    """Where a job that ends a stage leaves a picture of its outputs."""
+    """The folder in which a job that ends a stage saves a picture of its outputs."""
     checkpoint_seconds: float = 300
     validate_every: int | None = None
     gpu_share: float = 0
     threads: int = 1
     loader_workers: int | None = None
-    """As many as the user asked for. If None, there are `decoding_workers`, or none for cached images."""
+    """The number of DataLoader workers. None means `decoding_workers`, or 0 if every image is cached."""
     decoding_workers: int = 0
     code: Code = Code()
-    """The user's own, as the run folder's copy has it."""
+    """The snapshot of the plugins' source."""
     compile: bool = False
 
     def checkpoint(self, job: str) -> Path:
@@ -149,18 +149,18 @@ class RuntimeConfig(BaseModel):
 
     @property
     def pause_marker(self) -> Path:
-        """Running jobs save and pause once this file holds anything."""
+        """Running jobs save a checkpoint and pause once this file is not empty."""
         return self.checkpoints / ".pause"
 
 
 class Update(BaseModel):
-    """News from a running job. `step` counts from the trial's beginning, and `taken` from this attempt's."""
+    """A running job's progress. `step` counts from the trial's start, and `taken` from this attempt's."""
 
     step: int
     taken: int = 0
     loss: float | None = None
     means: Means | None = None
-    """Per source and metric, if this step was validated."""
+    """The mean score per source and metric, if this step was validated."""
 
 
 class Outcome(BaseModel):
@@ -175,9 +175,9 @@ class Outcome(BaseModel):
     tiles: Tiles = {}
     seconds_per_image: float = 0
     labels: dict[str, list[dict[str, str]]] = {}
-    """Per source and image, what a classifying model called it and what it was."""
+    """The true and the predicted haze class of each image, per source, if the model classifies haze."""
     message: str = ""
     is_environment_fault: bool = False
-    """Whether the job paused over a fault of the machine or the storage, which `message` names."""
+    """Whether the job paused because of a fault of the machine or the storage, which `message` names."""
     lost_checkpoint: str | None = None
     """The job whose checkpoint was damaged or missing, if that is why this one paused."""

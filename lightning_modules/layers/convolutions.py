@@ -36,7 +36,7 @@ def upsample(inputs: int, outputs: int) -> nn.Sequential:
 
 @torch.no_grad()
 def start_near(layer: Convolution, value: float = 0.0, scale: float = 0.01) -> Convolution:
-    """Make the output almost constant at first. Zero weights would keep gradients from earlier layers."""
+    """Initialise `layer` to output nearly `value`. Zero weights would block gradients to earlier layers."""
     layer.weight.mul_(scale)
     if layer.bias is not None:
         layer.bias.fill_(value)
@@ -44,7 +44,7 @@ def start_near(layer: Convolution, value: float = 0.0, scale: float = 0.01) -> C
 
 
 def scale_for_depth(module: nn.Module, blocks: int | None) -> None:
-    """Glorot weights in every convolution, shrunk for a network of so many residual blocks."""
+    """Apply Glorot initialisation to every convolution, scaled down for `blocks` residual blocks."""
     gain = (8 * blocks) ** -0.25 if blocks else 1.0
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):

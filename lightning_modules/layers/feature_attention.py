@@ -11,7 +11,7 @@ HAZY_DEVIATION = (0.14, 0.15, 0.152)
 
 
 class Standardise(nn.Module):
-    """The constants are buffers, so that a forward pass copies nothing to the GPU. Checkpoints omit them."""
+    """Normalises an image. The constants are non-persistent buffers, so no pass copies them to the GPU."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The skeleton that DehazeFormer and MixDehazeNet share."""
+"""The U-Net structure that DehazeFormer and MixDehazeNet share."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from lightning_modules.layers.padding import SizeRule
 from lightning_modules.layers.selective_fusion import SelectiveFusion
 
 STAGE_WIDTHS = (1, 2, 4, 2, 1)
-"""In multiples of the first stage's."""
+"""Each stage's width, as a multiple of the first stage's."""
 
 
 class FiveStageUNet(Dehazer):

@@ -29,7 +29,7 @@ def highest(image: Tensor, score: Tensor, share: float) -> Tensor:
 
     `score` has one channel, or one for each of the image's. Of equal scores, the earlier pixel wins.
     """
-    # Whole numbers keep the count symbolic in an export with free height and width.
+    # Integer arithmetic keeps the count symbolic in an export with dynamic height and width.
     count = at_least(image.shape[2] * image.shape[3] * round(share * 1e6) // 1_000_000, 1)
     scores = score.flatten(2).double()
     # A dark channel is full of ties, and each device and runtime would break them in its own way.

@@ -1,4 +1,4 @@
-"""A clamp that cannot stop a network from learning."""
+"""A clamp that still passes gradients, so that saturated outputs can recover."""
 
 from typing import Any
 

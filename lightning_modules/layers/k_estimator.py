@@ -1,4 +1,4 @@
-"""The form that AOD-Net and Light-DehazeNet share."""
+"""The architecture that AOD-Net and Light-DehazeNet share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Letting a network with a size rule take any size."""
+"""Pads images so that a network with size constraints accepts any size."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def is_exporting() -> bool:
 
 
 def at_least(count: int, fewest: int) -> int:
-    """`max` without a branch, which an export with free height and width would freeze."""
+    """Compute `max` without a branch, which an export with dynamic height and width would freeze."""
     return (count + fewest + abs(count - fewest)) // 2
 
 
@@ -40,13 +40,13 @@ def crop_like(x: Tensor, like: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SizeRule:
-    """The sides that a network's layers accept."""
+    """A network's size constraint: each side is a multiple of `multiple`, and at least `smallest`."""
 
     multiple: int
     smallest: int
 
     def pad(self, image: Tensor) -> Tensor:
-        """Mirrored at the right and bottom, as the authors' test scripts do."""
+        """Pad by reflection at the right and bottom, as the authors' test scripts do."""
         for dim in (2, 3):
             cells = round_up(image.shape[dim], self.multiple) // self.multiple
             image = mirror(image, dim, 0, at_least(cells, self.smallest // self.multiple) * self.multiple)

@@ -9,7 +9,7 @@ from lightning_modules.layers.whole_image import EVERYTHING, Span, of_whole_imag
 class Regions:
     """Moves maps between pixels and regions.
 
-    Both ways are a matrix product per axis. Unlike adaptive pooling, that exports with a free image size,
+    Each direction is a matrix product per axis. Unlike adaptive pooling, that exports with dynamic sizes,
     and it shares a pixel fairly between the regions that cut it.
     In a tile, a `local` grid covers just that tile.
     """

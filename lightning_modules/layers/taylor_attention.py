@@ -10,7 +10,7 @@ from lightning_modules.layers.convolutions import conv
 from lightning_modules.layers.whole_image import of_whole_image
 
 GATE_KERNELS = (3, 3, 5, 5, 5, 7, 7, 7)
-"""By head. A layer with fewer heads takes the first ones."""
+"""The gate's kernel size for each head. A layer with fewer heads takes the first ones."""
 
 
 def taylor_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -1,4 +1,7 @@
-"""What a layer needs to know of the whole image, when it is shown only a tile."""
+"""Gives layers the whole image's statistics when the network runs on one tile.
+
+A first pass, the survey, records each global statistic. Every tile then reuses the recorded values.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -16,9 +19,9 @@ EVERYTHING: Span = (0, 1)
 @dataclass
 class View:
     statistics: deque[Tensor]
-    """In the order that the network computes them. A survey appends them, and a tile takes them."""
+    """The statistics in the order that the network computes them. The survey appends, and a tile pops."""
     spans: tuple[Span, Span] | None = None
-    """None in a survey."""
+    """The tile's vertical and horizontal span, or None during the survey."""
 
 
 _VIEW: ContextVar[View | None] = ContextVar("view", default=None)

@@ -1,4 +1,4 @@
-"""What a loss is given, and what training needs to know about it."""
+"""The base class of losses, and the input that they receive."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -20,8 +20,8 @@ class Comparison:
 class Loss(nn.Module):
     needs_teacher: ClassVar[bool] = False
     smallest_side: int = 1
-    """The smallest crop that it can take."""
+    """The smallest crop side that the loss accepts."""
 
     def forward(self, comparison: Comparison) -> Tensor:
-        """A scalar, averaged over the batch."""
+        """Return a scalar loss, averaged over the batch."""
         raise NotImplementedError

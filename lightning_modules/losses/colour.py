@@ -10,7 +10,10 @@ from lightning_modules.losses.base import Comparison, Loss
 
 @LOSSES.register("colour")
 class ChromaError(Loss):
-    """L1 between the BT.601 chroma of small patches. It sees casts and fading, but not brightness."""
+    """L1 between the BT.601 chroma of small patches. It penalises colour casts, but not brightness.
+
+    The study that proposes a colour loss gives no formula, so this is our interpretation.
+    """
 
     def __init__(self, patch: PositiveInt = 4) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ from lightning_modules.losses.base import Comparison, Loss
 
 @LOSSES.register("feature_transfer")
 class FeatureTransfer(Loss):
-    """L1 between the student's features and the teacher's."""
+    """L1 between the student's features and the teacher's (Wu et al., CVPR Workshops 2020)."""
 
     needs_teacher = True
 

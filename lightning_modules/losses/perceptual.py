@@ -1,7 +1,7 @@
-"""Losses in the feature space of a frozen classifier.
+"""Losses on features: those of a frozen classifier, or of a teacher.
 
-Perceptual: Johnson et al., ECCV 2016. Contrastive: Wu et al., CVPR 2021. Those who trained dehazers with
-them did not normalise the images, and their published loss weights assume as much.
+Perceptual: Johnson et al., ECCV 2016. Contrastive: Wu et al., CVPR 2021. The dehazing papers that use them do
+not normalise the images, and their published loss weights assume that.
 """
 
 from typing import Annotated
@@ -47,7 +47,7 @@ class Perceptual(_FeatureLoss):
 
 @LOSSES.register("contrastive")
 class Contrastive(_FeatureLoss):
-    """The features' distance from the clear image over their distance from the hazy one."""
+    """The features' distance from the clear image, divided by their distance from the hazy one."""
 
     def __init__(self, backbone: str = DEFAULT_BACKBONE, stages: Stages = 5, normalise: bool = False) -> None:
         super().__init__(backbone, stages, normalise)

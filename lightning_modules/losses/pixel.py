@@ -1,4 +1,4 @@
-"""Losses that compare each pixel with its counterpart."""
+"""Losses on the pixel error, or on a linear transform of it."""
 
 import torch.nn.functional as F
 from pydantic import PositiveFloat
@@ -26,7 +26,7 @@ class SquaredError(Loss):
 
 @LOSSES.register("charbonnier")
 class Charbonnier(Loss):
-    """Absolute error, rounded off below `epsilon` (Charbonnier et al., ICIP 1994)."""
+    """Absolute error, smoothed below `epsilon` (Charbonnier et al., ICIP 1994)."""
 
     def __init__(self, epsilon: PositiveFloat = 1e-3) -> None:
         super().__init__()

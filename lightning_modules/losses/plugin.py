@@ -1,4 +1,4 @@
-"""The user's own loss: `(output, clear)` in, one number out."""
+"""Runs a loss plugin, which takes `(output, clear)` and returns a scalar tensor."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -24,7 +24,7 @@ class Dissimilarity(Loss):
 
 @LOSSES.register("ms_ssim")
 class MultiScaleDissimilarity(Loss):
-    """One minus multi-scale SSIM, over as many of the five scales as the crop holds."""
+    """One minus multi-scale SSIM, over as many of the five scales as fit in the crop."""
 
     smallest_side = WINDOW
 
@@ -42,5 +42,5 @@ class MultiScaleDissimilarity(Loss):
 
 
 def _floored(term: Tensor) -> Tensor:
-    """A negative term has no fractional power. A plain clamp would also stop it from learning to rise."""
+    """Clamp from below but keep the gradient, because a negative term has no fractional power."""
     return term.detach().clamp(min=_SMALLEST_BASE) + (term - term.detach())

@@ -25,7 +25,7 @@ def _term(settings: Any) -> _Term:
 
 
 def resolve_terms(written: str | Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each term's weight and options. A term of weight 0 is checked, then left out, so it costs nothing."""
+    """Validate a trial's `loss`, and return each term's weight and options. Terms of weight 0 are dropped."""
     terms = {}
     for name, settings in sorted(({written: 1} if isinstance(written, str) else written).items()):
         with inside(name):

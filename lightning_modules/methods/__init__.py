@@ -1,4 +1,4 @@
-"""One small LightningModule per way of training."""
+"""Training methods. Each is a small LightningModule."""
 
 from data_shards.common.registry import Registry
 from lightning_modules.methods.base import TrainingMethod

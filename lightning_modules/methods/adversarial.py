@@ -17,7 +17,7 @@ MOMENTUM = 0.5
 
 
 def _alone(side: str, images: Tensor, share: float) -> Pairs:
-    """`Pairs` whose other side is empty."""
+    """Return `Pairs` with `images` on this side and the other side empty."""
     return Pairs(images, images[:0], share) if side == "hazy" else Pairs(images[:0], images, share)
 
 
@@ -27,7 +27,7 @@ def _only_side(pairs: Pairs) -> tuple[str, Tensor]:
 
 @METHODS.register("adversarial")
 class Adversarial(TrainingMethod):
-    """Every loss sees one side alone. Clear crops wait a step, so none meets its own hazy crop."""
+    """Trains without pairing: clear crops are delayed by one step, so none meets its own hazy crop."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -40,7 +40,7 @@ class Adversarial(TrainingMethod):
         return [build_optimizer(self.stage, player.parameters(), MOMENTUM) for player in players]
 
     def on_train_start(self) -> None:
-        """A checkpoint's images come back on the CPU."""
+        """Move the images that a checkpoint restored on the CPU to the device."""
         self._waiting = [(clear.to(self.device), share) for clear, share in self._waiting]
         self._history = {side: [each.to(self.device) for each in self._history[side]] for side in OPPOSITE}
 
@@ -78,7 +78,7 @@ class Adversarial(TrainingMethod):
         return (scores.float() - target).square().mean()
 
     def _recall(self, side: str, image: Tensor) -> Tensor:
-        """Half the time an earlier output in exchange, so that a discriminator does not forget old tricks."""
+        """CycleGAN's image pool: half the time, swap `image` for an earlier generated one."""
         history = self._history[side]
         if len(history) < self.network.history:
             history.append(image.clone())

@@ -1,4 +1,4 @@
-"""What every training method shares: the step count, the rate, the moving average and validation."""
+"""The base class of training methods: optimiser steps, learning rate, moving average and resuming."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ from lightning_modules.tensors import Pairs, pieces, scaled
 
 
 class StepInput(NamedTuple):
-    """DDP moves every tensor in a step's input to the GPU, so what the host must read is plain numbers."""
+    """A step's input. `sources` is a list, because DDP would move a tensor to the GPU."""
 
     pieces: list[Pairs]
     sources: list[int]
@@ -36,10 +36,10 @@ class StepInput(NamedTuple):
 
 
 class TrainingMethod(LightningModule):
-    """Trains one part of a dehazer for one stage. A subclass says what the loss of some pairs is."""
+    """Trains one part of a dehazer for one stage. A subclass implements `loss`."""
 
     selects_crops: ClassVar[bool] = False
-    """Whether `select` drops crops. It then runs on the host, where choosing them waits for nothing."""
+    """Whether `select` drops crops. It then runs on the CPU, so that it never waits for the GPU."""
 
     def __init__(
         self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str], device: torch.device = CPU
@@ -99,7 +99,7 @@ class TrainingMethod(LightningModule):
         return sum(values[1:], values[0])
 
     def _backward(self, loss: Tensor, is_last: bool) -> None:
-        """Ranks exchange their gradients once, with the last piece."""
+        """Backpropagate. The ranks all-reduce their gradients only with the last micro-batch."""
         if self._ranks == 1:
             loss.backward()
             return
@@ -109,7 +109,7 @@ class TrainingMethod(LightningModule):
             self.manual_backward(loss * self._ranks)
 
     def autocast(self) -> AbstractContextManager[object]:
-        """For the network's pass alone: SSIM and its kin go wrong in half precision."""
+        """Autocast for the network's forward pass only, because losses such as SSIM need float32."""
         if self.stage.precision == "bfloat16":
             return torch.autocast(self.device.type, torch.bfloat16)
         return nullcontext()
@@ -176,7 +176,7 @@ class TrainingMethod(LightningModule):
 
     def training_step(self, batch: StepInput) -> None:
         if self._ranks > 1:
-            # Each rank needs dropout masks of its own, and a checkpoint holds only the first's generator.
+            # Each rank needs its own dropout masks, but a checkpoint holds only rank 0's random state.
             torch.manual_seed(hash((self._seed, self.steps_done, ranks.rank())))
         self._losses.append(self.update(batch.pieces))
         for source in batch.sources:
@@ -189,7 +189,7 @@ class TrainingMethod(LightningModule):
 
     @cached_property
     def _averaged_and_current(self) -> list[list[Tensor]]:
-        """Listed at the first step, when the modules are on their device."""
+        """The tensors of both models. They are listed at the first step, once they are on their device."""
         return [
             [tensor for tensor in (*side.parameters(), *side.buffers()) if tensor.is_floating_point()]
             for side in (self.scored_dehazer, self.dehazer)
@@ -205,7 +205,7 @@ class TrainingMethod(LightningModule):
         return dict(zip(self.sources, self._crops, strict=True))
 
     def take_mean_loss(self) -> float:
-        """The mean loss since this was last asked."""
+        """Return the mean loss since the last call."""
         losses, self._losses = self._losses, []
         return ranks.summed(torch.stack(losses).mean().cpu()).item()
 
@@ -218,7 +218,7 @@ class TrainingMethod(LightningModule):
         }
 
     def resume(self, state: Mapping[str, Any]) -> None:
-        """Go on from `training_state`. The dehazer came in with the averaged weights."""
+        """Resume from a `training_state`. The constructor already received the averaged weights."""
         self.dehazer.load_state_dict(state["weights"])
         self._resumed_optimizers = state["optimizers"]
         self._crops = [state["crops"].get(source, 0) for source in self.sources]

@@ -35,7 +35,7 @@ def _router(dehazer: Dehazer) -> Routed:
 
 @METHODS.register("classifier")
 class Classifier(TrainingMethod):
-    """Cross-entropy on both sides of each pair: the clear one is `none`."""
+    """Trains the classifier with cross-entropy on both images of each pair. Clear images are `none`."""
 
     def learner(self) -> nn.Module:
         return _router(self.dehazer).classifier
@@ -48,7 +48,7 @@ class Classifier(TrainingMethod):
 
 
 class Expert(TrainingMethod):
-    """Hands the expert's own method only the crops of its class. A batch with none changes nothing."""
+    """Trains an expert on only the crops of its haze class. A batch with no such crop is skipped."""
 
     selects_crops = True
 
@@ -79,7 +79,7 @@ class Expert(TrainingMethod):
         if self._latest is None:
             logger.warning(
                 "No crop had %s haze, so that expert learnt nothing. Add such a source to its mixture, "
-                "or move `model.dense_above`.",
+                "or change `model.dense_above`.",
                 self._route,
             )
 

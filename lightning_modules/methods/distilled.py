@@ -10,7 +10,7 @@ from lightning_modules.tensors import Pairs
 
 @METHODS.register("teacher")
 class Teacher(TrainingMethod):
-    """Learns to reproduce clear images."""
+    """Trains the teacher to reproduce clear images (Wu et al., CVPR Workshops 2020)."""
 
     def loss(self, pairs: Pairs) -> Tensor:
         return self.compare(self.predict(self.network, pairs.clear), pairs)
@@ -18,7 +18,7 @@ class Teacher(TrainingMethod):
 
 @METHODS.register("distilled")
 class Distilled(TrainingMethod):
-    """The student sees the hazy image, and can be held to the frozen teacher's features of the clear one."""
+    """Trains the student on hazy images, optionally matching the frozen teacher's features of clear ones."""
 
     def learner(self) -> nn.Module:
         student: nn.Module = self.network.student

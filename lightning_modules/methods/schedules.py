@@ -10,7 +10,7 @@ from lightning_modules.jobs.schema import Optimisation
 
 
 def learning_rate(settings: Optimisation, step: int) -> float:
-    """The rate for the update that follows `step` earlier ones."""
+    """Return the learning rate of the update that follows `step` earlier ones."""
     if step < settings.warmup:
         return settings.lr * (step + 1) / settings.warmup
     passed = (step - settings.warmup) / (settings.steps - settings.warmup)

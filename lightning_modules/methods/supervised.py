@@ -1,4 +1,4 @@
-"""Learning from pairs."""
+"""Training on pairs: directly, or by distillation from a teacher."""
 
 from torch import Tensor
 
@@ -9,7 +9,7 @@ from lightning_modules.tensors import Pairs
 
 @METHODS.register("supervised")
 class Supervised(TrainingMethod):
-    """The output for the hazy image is compared with the clear one."""
+    """Compares the output for the hazy image with the clear image."""
 
     def loss(self, pairs: Pairs) -> Tensor:
         return self.compare(self.predict(self.network, pairs.hazy), pairs)

@@ -1,4 +1,4 @@
-"""Scores of one dehazed image, built by name."""
+"""Image quality metrics, built by name."""
 
 from data_shards.common.registry import Registry
 from lightning_modules.metrics.base import Metric

@@ -1,4 +1,4 @@
-"""What scoring and ranking need to know about a metric."""
+"""The base class of metrics."""
 
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ class Metric:
     higher_is_better: ClassVar[bool] = True
     smallest_side: ClassVar[int] = 1
     runs_on_host: ClassVar[bool] = False
-    """Whether it is slow CPU code. On a GPU it then runs on threads, while the next images are dehazed."""
+    """Whether it is slow CPU code. With a GPU it then runs on threads while the next images are dehazed."""
 
     def __call__(self, output: Tensor, clear: Tensor) -> float:
         """Score one image: 3 x H x W float32 in [0, 1], on any device and in any memory layout."""

@@ -1,4 +1,4 @@
-"""How much detail the output holds at 8 bits. Noise counts as detail, and `clear` is ignored."""
+"""Metrics of how much detail the 8-bit output holds. They count noise as detail, and ignore `clear`."""
 
 import io
 
@@ -27,7 +27,7 @@ class Entropy(Metric):
 
 @METRICS.register("compression_ratio")
 class CompressionRatio(Metric):
-    """Raw size over PNG size, which haze raises. The study does not define it, so this is our reading."""
+    """Raw size divided by PNG size, which haze raises. This is our definition, as the study gives none."""
 
     protocol = "8-bit RGB bytes over PNG bytes, level 6"
     higher_is_better = False

@@ -1,4 +1,4 @@
-"""The user's own metric: `(output, clear)` in, each a batch of one image, and one number out."""
+"""Runs a metric plugin, which takes `(output, clear)` as batches of one image and returns a number."""
 
 import math
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ class PluginMetric(Adapter, Metric):
     def of(cls, target: Target) -> type[Adapter]:
         metric: Any = super().of(target)
         metric.higher_is_better = getattr(target.callable, "higher_is_better", None) is not False
+        # The protocol is stored beside every score, so its wording cannot change.
         metric.protocol = f"own code {target.code.fingerprint(target.reference)}"
         return metric  # type: ignore[no-any-return]
 
@@ -27,7 +28,7 @@ class PluginMetric(Adapter, Metric):
     def require_direction(cls) -> None:
         if not isinstance(getattr(cls.target.callable, "higher_is_better", None), bool):
             raise cls.target.fault(
-                "does not say which way is better, so it cannot rank trials. "
+                "does not say whether higher is better, so it cannot be the objective. "
                 f"Add `{cls.target.name}.higher_is_better = True`, or False."
             )
 

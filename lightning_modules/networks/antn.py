@@ -1,6 +1,6 @@
 """Region-specific haze reduction with an adaptive neural training net (RHR-ANTN).
 
-The study's equations do not define a network. This is a reading of its text, not its authors' code.
+The study's equations do not define a network. This is our interpretation, not its authors' code.
 """
 
 import re
@@ -34,7 +34,7 @@ def _well_formed(grid: object) -> object:
 
 
 class Bottleneck(nn.Module):
-    """ResNet-50's block. Each of its `passes` meets other statistics, so only those are not shared."""
+    """ResNet-50's block. Its `passes` share all weights, but each has its own batch norm statistics."""
 
     def __init__(self, width: int, passes: int = 1) -> None:
         super().__init__()

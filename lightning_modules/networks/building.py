@@ -1,4 +1,4 @@
-"""From a model's description in a sweep file or a checkpoint to the dehazer itself."""
+"""Builds a dehazer from its description in a sweep file or a checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +13,7 @@ LINKS = ("before", "after")
 
 
 def resolve_model(written: str | Mapping[str, Any]) -> Options:
-    """The description checked and with every default filled in, so that equal models compare equal."""
+    """Validate a model's name or mapping and fill in every default, so that equal models compare equal."""
     options: Options = {"name": written} if isinstance(written, str) else dict(written)
     name = options.pop("name", None)
     if not isinstance(name, str):
@@ -38,7 +38,7 @@ def _resolve_enhancer(written: object) -> Options:
 
 
 def build_model(description: Mapping[str, Any]) -> Dehazer:
-    """A dehazer with fresh weights, from a resolved description."""
+    """Build a dehazer with freshly initialised weights, from a `description` that `resolve_model` made."""
     options = dict(description)
     before, after = (build_model(options.pop(link)) if link in options else None for link in LINKS)
     network = NETWORKS.build(options.pop("name"), options)

@@ -7,7 +7,7 @@ from lightning_modules.dehazer import Dehazer, Part, TrainingShape
 
 
 class Chain(Dehazer):
-    """The network trains on what `before` makes of its input. `after` acts only outside training."""
+    """The network is trained on the output of `before`. `after` is applied only outside training."""
 
     def __init__(self, before: Dehazer | None, network: Dehazer, after: Dehazer | None) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ _MIN_PIXELS_IN_A_TILE = 4 * 256
 
 @NETWORKS.register("clahe")
 class AdaptiveEqualisation(Untrained):
-    """Contrast-limited histogram equalisation of lightness, tile by tile; needs no training."""
+    """CLAHE: contrast-limited histogram equalisation of lightness, tile by tile; needs no training."""
 
     why_not_onnx = "clahe runs in OpenCV"
     runs_on_host = True

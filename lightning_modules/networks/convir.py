@@ -91,7 +91,7 @@ class ConvIR(Dehazer):
         TRAINING_SIZE.check(shape)
         if shape.batch < 2:
             raise InputError(
-                "convir normalises one value per image across the batch. "
+                "convir applies batch norm to one value per image. "
                 "Use a batch that gives each device at least 2 images at a time.",
                 ("batch",),
             )

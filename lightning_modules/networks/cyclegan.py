@@ -66,7 +66,7 @@ class Discriminator(nn.Module):
 
 @NETWORKS.register("cyclegan")
 class CycleGAN(Dehazer):
-    """CycleGAN: learns from hazy and clear images without using which belong together."""
+    """CycleGAN: learns from unpaired hazy and clear images."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class CycleGAN(Dehazer):
         return clear
 
     def parts(self) -> dict[str, Part]:
-        # Its pool of earlier outputs would be one per rank, which is another experiment.
+        # Each rank would have its own image pool, which would change the result.
         return {"network": Part("adversarial", self, takes_loss=False, suits_several_ranks=False)}
 
     def check_training(self, shape: TrainingShape) -> None:

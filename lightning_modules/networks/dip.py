@@ -2,7 +2,7 @@
 
 As in Double-DIP (Gandelsman, Shocher and Irani, CVPR 2019), two untrained networks draw the scene and the
 transmission, and are fitted until the scattering model gives back the hazy image. The dark-channel term is
-from zero-shot dehazing (Li et al., IEEE TIP 2020). This is our reading, far smaller than either: it fits a
+from zero-shot dehazing (Li et al., IEEE TIP 2020). This version is far smaller than either: it fits a
 shrunk copy, and keeps only the transmission, so that the output has the input's full detail.
 """
 

@@ -1,4 +1,4 @@
-"""Dehazing with a DnCNN-refined depth map (SImDnCNNVI): a reading of the study, not its authors' code.
+"""Dehazing with a DnCNN-refined depth map (SImDnCNNVI): our interpretation, not the authors' code.
 
 The denoiser is from Zhang et al., "Beyond a Gaussian Denoiser" (TIP 2017).
 """

@@ -1,4 +1,4 @@
-"""The baseline that every dehazer has to beat, and the base of those that need no training."""
+"""The identity baseline, and the base class of models that need no training."""
 
 from torch import Tensor
 
@@ -13,7 +13,7 @@ class Untrained(Dehazer):
 
 @NETWORKS.register("identity")
 class Identity(Untrained):
-    """The hazy image, unchanged."""
+    """The baseline: returns the hazy image unchanged."""
 
     def forward(self, hazy: Tensor) -> Tensor:
         return hazy

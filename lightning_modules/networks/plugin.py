@@ -1,4 +1,4 @@
-"""The user's own network: any `nn.Module` from images to images."""
+"""Runs a model plugin, which is any `nn.Module` from images to images."""
 
 from collections.abc import Mapping
 from typing import Any, Self, cast
@@ -17,7 +17,7 @@ from lightning_modules.networks import NETWORKS
 class PluginNetwork(Adapter, Dehazer):
     class Extras(Adapter.Extras):
         pad_to: PositiveInt = 1
-        """Images are mirrored out to a multiple of this, and the output is cut back."""
+        """The input is padded by reflection to a multiple of this, and the output is cropped back."""
 
     inputs = 0
     reserved = ("name", "before", "after")
@@ -26,7 +26,9 @@ class PluginNetwork(Adapter, Dehazer):
         super().__init__()
         self.network: nn.Module = self.instance(options)
         if not isinstance(self.network, nn.Module):
-            raise self.target.fault(f"gives {described(self.network)}. A model must be a `torch.nn.Module`.")
+            raise self.target.fault(
+                f"returned {described(self.network)}. A model must be a `torch.nn.Module`."
+            )
         self._size = SizeRule(options["pad_to"], options["pad_to"])
         self._learns = {name: each.requires_grad for name, each in self.network.named_parameters()}
 
@@ -50,7 +52,7 @@ class PluginNetwork(Adapter, Dehazer):
         return output
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """What the user's constructor froze stays frozen."""
+        """Keep frozen the parameters that the plugin's constructor froze."""
         for name, parameter in self.network.named_parameters():
             parameter.requires_grad_(requires_grad and self._learns.get(name, True))
         return self

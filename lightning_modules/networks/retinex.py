@@ -22,7 +22,7 @@ _CELLS_PER_SIGMA = 4
 
 @NETWORKS.register("retinex")
 class Retinex(Untrained):
-    """Each pixel's log ratio to its surround, at one scale or several; needs no training."""
+    """Retinex: each pixel's log ratio to its surround, at one scale or several; needs no training."""
 
     why_not_onnx = "retinex pools into a number of cells that depends on the size"
 

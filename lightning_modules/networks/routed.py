@@ -1,4 +1,4 @@
-"""Classify the haze, then hand the image to an expert: a reading of the study, not its author's code."""
+"""Classifies the haze and routes the image to an expert. This is our interpretation of the study."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -59,7 +59,7 @@ def _resolve_expert(written: Any, context: ValidationInfo) -> Options:
             raise InputError("this must name a model, as in `dcp` or {name: ffa_net, blocks: 6}.")
         expert = resolve_model(written)
         if expert["name"] == "routed":
-            raise InputError("an expert cannot route again. Name another model.")
+            raise InputError("an expert cannot be `routed` itself. Name another model.")
     return expert
 
 
@@ -68,7 +68,7 @@ Expert = Annotated[Any, BeforeValidator(_resolve_expert)]
 
 @NETWORKS.register("routed")
 class Routed(Dehazer):
-    """A classifier calls the haze none, mild or dense, and that picks the dehazer."""
+    """A classifier rates the haze as none, mild or dense, and sends the image to that class's expert."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class Routed(Dehazer):
         }
 
     def shares(self, image: Tensor) -> Tensor:
-        """N x 3: all of an image for the likeliest class if that is sure, else each class's probability."""
+        """Return N x 3 routing weights: one-hot at a confidence of `sure` or more, else the probabilities."""
         probabilities = self.classifier(image).softmax(1)
         confidence, likeliest = probabilities.max(1)
         alone = F.one_hot(likeliest, len(CLASSES)).to(probabilities.dtype)

@@ -1,4 +1,4 @@
-"""A small picture of what a dehazer does: hazy, output and clear, side by side."""
+"""Saves a small picture of a dehazer's results, with hazy, output and clear side by side."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,7 +24,7 @@ def sample_strip(hazy: Tensor, output: Tensor, clear: Tensor) -> Image:
 
 
 def save_samples(strips: Iterable[Image], path: Path) -> None:
-    """One strip under another."""
+    """Stack the strips vertically, and save them as a JPEG."""
     strips = list(strips)
     width = max(strip.shape[1] for strip in strips)
     sheet = np.vstack([np.pad(strip, [(0, 0), (0, width - strip.shape[1]), (0, 0)]) for strip in strips])

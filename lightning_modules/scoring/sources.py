@@ -1,4 +1,4 @@
-"""Scoring a dehazer on every image of some sources, once each and at full size."""
+"""Scores a dehazer on every image of some sources."""
 
 import math
 import time
@@ -31,7 +31,7 @@ from lightning_modules.scoring.samples import sample_strip, save_samples
 from lightning_modules.scoring.tile_choice import TileChoice, TooLargeError
 from lightning_modules.tensors import to_unit_range
 
-# Far below any difference that matters, and half the size in the record.
+# Scores are rounded to this many decimals, which halves their size in the record.
 DECIMALS = 6
 
 ImageKey = tuple[str, int]
@@ -43,7 +43,7 @@ class DivergedError(ArithmeticError):
 
 
 class PausedError(Exception):
-    """The job stops short of its end, to go on later from its checkpoint."""
+    """The job stops before its last step, and will resume from its checkpoint."""
 
 
 @dataclass
@@ -87,10 +87,10 @@ def score_sources(
     samples: Path | None = None,
     tiles: Mapping[str, int] = {},
 ) -> Scored:
-    """Ranks take the images in turn, and each gets all the scores.
+    """Score `dehazer` with `metrics` on each source in `readers`. Every rank returns all the scores.
 
-    `samples` names a picture of each source's first image. The sources in `tiles` are scored in tiles, and
-    so is any other whose images do not fit in memory. The result says which.
+    `samples` is the path of a picture to save of each source's first image. The sources in `tiles` are scored
+    in tiles, as is any other whose images do not fit in memory. The result lists them.
     """
     images = [(source, index) for source, reader in readers.items() for index in range(len(reader))]
     with evaluating(dehazer):
@@ -118,7 +118,7 @@ def tiles_that_fit(
     device: torch.device,
     tiles: Mapping[str, int] = {},
 ) -> Tiles:
-    """The `tiles` that `score_sources` would end up with. A GPU is tried on each source's largest image."""
+    """Predict the tiles that `score_sources` will use. On a GPU, this runs each source's largest image."""
     state = random_state(device)
     # Untrained weights may give an output that is not finite. That says nothing about memory.
     with evaluating(dehazer), suppress(DivergedError):
@@ -180,7 +180,7 @@ def _score_images(
 
 @contextmanager
 def evaluating(dehazer: Dehazer) -> Iterator[None]:
-    """Evaluation mode in full float32, after which frozen parts are still frozen and the rest train again."""
+    """Switch to eval mode without gradients or TF32, and restore each module's mode afterwards."""
     modes = {module: module.training for module in dehazer.modules()}
     dehazer.eval()
     try:

@@ -1,4 +1,4 @@
-"""Which sources are scored in tiles, because their images do not fit in memory whole."""
+"""Chooses tile sizes for the sources whose whole images do not fit in memory."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +14,7 @@ from lightning_modules.jobs.schema import Tiles
 from lightning_modules.tiling.memory import fits_in_host_memory
 from lightning_modules.tiling.tiles import in_tiles
 
-# Few and far apart, so that jobs with nearly the same free memory choose the same.
+# The sizes are far apart, so that jobs with nearly the same free memory choose the same one.
 TILE_SIDES = (2048, 1024, 512, 256, 128)
 
 Result = TypeVar("Result")

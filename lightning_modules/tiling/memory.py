@@ -1,4 +1,4 @@
-"""Whether an image fits in memory whole, and if not, how large a tile may be."""
+"""Estimates whether an image fits in memory whole, and if not, how large a tile may be."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,9 +17,9 @@ from lightning_modules.networks.routed import Routed
 from lightning_modules.tiling.tiles import ALIGNMENT, SMALLEST_TILE
 
 MAX_WHOLE_IMAGE_BYTES = 8 * 2**30
-"""On the CPU, whose memory other programs need too."""
+"""The limit on the CPU, whose memory other programs need too."""
 MAX_TILE_BYTES = 2 * 2**30
-# Convolutions take working space that no tensor shows.
+# Convolutions also allocate workspace memory, which the probe cannot see.
 _HEADROOM = 1.3
 _PROBE_SIDE = 128
 # The largest built-in network, mb_taylorformer, takes 3.4 KiB.
@@ -39,14 +39,14 @@ class Budget:
             self.tile = min(self.whole, MAX_TILE_BYTES)
 
     def tile_side(self, pixels: int) -> int | None:
-        """None if an image of so many pixels fits whole."""
+        """Return the tile side for an image of so many `pixels`, or None if it fits whole."""
         if pixels * self.bytes_per_pixel <= self.whole:
             return None
         return max(SMALLEST_TILE, int(math.sqrt(self.tile / self.bytes_per_pixel)) // ALIGNMENT * ALIGNMENT)
 
 
 def fits_in_host_memory(dehazer: Dehazer, pixels: int) -> bool:
-    """An estimate, because Linux kills a process that takes too much. Other programs do not affect it."""
+    """Estimate this from total memory, because Linux kills a process that tries and takes too much."""
     memory = _within_container(psutil.virtual_memory().total)
     if pixels * _MORE_THAN_ANY_PIXEL_TAKES <= memory:
         return True
@@ -68,7 +68,7 @@ def _bytes_per_pixel(network: Dehazer, device: torch.device) -> float:
 
 
 class _Peak(TorchFunctionMode):
-    """The most memory that results hold at one time, leaving out views of the `known` addresses."""
+    """Tracks the peak memory of live tensors, leaving out views of the `known` addresses."""
 
     def __init__(self, known: set[int]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Finding where any network, a user's included, pools over its whole input."""
+"""Intercepts global pooling in any network, including a plugin, so that tiles can share its result."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,1 +1,1 @@
-"""The one training path, which `job.run_job` starts."""
+"""Trains and scores one job. `job.run_job` is the entry point."""

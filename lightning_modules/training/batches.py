@@ -1,4 +1,4 @@
-"""The mixed stream and the scored images of a job, as Lightning takes them."""
+"""Opens a job's training batches and scored images."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
@@ -33,7 +33,7 @@ def scored_readers(runtime: RuntimeConfig, progress: Progress = silent) -> dict[
 def validation_readers(
     runtime: RuntimeConfig, split: Literal["val", "test"] = "val", progress: Progress = silent
 ) -> dict[str, PairReader]:
-    """One split of the training sources that have it. Sources kept for testing are not among them."""
+    """Open one `split` of each training source that has it. Sources used only for testing are left out."""
     readers = {
         name: PairReader(data.location, split, resize=runtime.resize, masked=data.masked, progress=progress)
         for name, data in runtime.sources.items()
@@ -83,13 +83,13 @@ def step_batches(
         sampler=steps,
         num_workers=workers,
         pin_memory=pinned,
-        # Without its own generator, a loader draws on the one that dropout uses, and a restart shows.
+        # Without its own generator, a loader would advance dropout's, and a resumed job would differ.
         generator=torch.Generator(),
     )
 
 
 class _InProcess:
-    """Crops are written straight into the memory that the GPU copies from."""
+    """Makes batches in this process, directly in the pinned memory that the GPU copies from."""
 
     def __init__(self, stream: MixedStream, steps: range, pinned: bool) -> None:
         self._stream, self._steps, self._pinned = stream, steps, pinned

@@ -1,4 +1,4 @@
-"""A few steps and one image of a job, to meet its failures and learn its speed before it is paid for."""
+"""A dry run of a job: a few steps and one scored image, to find its errors and measure its speed."""
 
 import itertools
 import math
@@ -23,7 +23,7 @@ from lightning_modules.training.trainer import fit
 
 MAX_STEPS = 12
 ENOUGH_SECONDS = 1.0
-# A full-size image can take a CPU minutes, and it is a GPU whose memory is in doubt.
+# A full-size image can take minutes on a CPU, and only a GPU's memory needs the full-size test.
 LARGEST_SIDE_ON_CPU = 256
 SMALL_CROPS = (64, 128, 256)
 
@@ -45,10 +45,10 @@ class _Stopwatch(Callback):
 
 
 def dry_run(job: Job, runtime: RuntimeConfig, largest: tuple[int, int], ranks: int, small: bool) -> Speed:
-    """Time one rank's share of a job that has this many `ranks`.
+    """Time one rank's share of `job`, which will run on this many `ranks`.
 
-    `largest` is the height and width of the largest image that will be scored. With `small`, two small
-    crops stand in for the batch. That finds faults on a machine that could not hold it, but not the speed.
+    `largest` is the height and width of the largest image that will be scored. With `small`, two small crops
+    replace the batch. That finds errors on a machine too small for the job, but does not measure its speed.
     """
     with claim_device(runtime) as device:
         dehazer, per_step = build_model(job.model), 0.0

@@ -1,4 +1,4 @@
-"""Telling a fault of the machine or the storage, which any trial would meet, from a trial's own crash."""
+"""Distinguishes a fault of the machine or the storage, which any trial would hit, from a trial's crash."""
 
 import errno
 import os
@@ -19,13 +19,13 @@ _REMEDIES = {
     "uncorrectable (ECC|NVLink) error|busy or unavailable|No CUDA GPUs are available|driver version is "
     "insufficient|CUDA unknown error|driver initialization failed": "Check the GPU with `nvidia-smi`.",
 }
-"""By a pattern in the error's text, since only text survives a loader worker or a library's wrapping."""
+"""Remedies by a pattern in the error's text, since DataLoader workers and libraries keep only the text."""
 
 
 def environment_fault(error: BaseException, runtime: RuntimeConfig) -> str | None:
-    """The cause and its remedy if `error` is not the trial's fault, and otherwise None.
+    """Return the cause and its remedy if `error` is not the trial's fault, and otherwise None.
 
-    The errors that led to it count too: `torch.save` answers a full disk with a `RuntimeError` of its own.
+    Chained errors are checked too, because `torch.save` turns a full disk into a `RuntimeError`.
     """
     each: BaseException | None = error
     while each is not None:

@@ -1,4 +1,4 @@
-"""The one training path: `train` and every trial of a sweep call `run_job`."""
+"""Trains and scores one job. The `train` command and every job of a sweep call `run_job`."""
 
 import math
 import time
@@ -50,10 +50,10 @@ from lightning_modules.weights.checkpoints import (
 def run_job(
     job: Job, runtime: RuntimeConfig, report: Callable[[Update], None], pulse: Pulse | None = None
 ) -> Outcome:
-    """Train and score a job, from its checkpoint if it has one. Whatever goes wrong is in the outcome.
+    """Train and score `job`, resuming from its checkpoint if it has one. Errors are returned as outcomes.
 
-    `report` gets the step and the loss about once a second, and `pulse` gets every sign of progress.
-    Inside a torch process group, every rank calls this, and they share the job.
+    `runtime` holds the run's data and resources. `report` gets the step and the loss about once a second, and
+    `pulse` times the heartbeats. In a torch process group, every rank calls this function.
     """
     run = _JobRun(job, runtime, report, pulse or Pulse())
     try:
@@ -86,9 +86,9 @@ class _JobRun:
         self._began = time.monotonic()
         self._deadline = self._began + (job.allowed_seconds or math.inf)
         self._inherited: Counter[str] = Counter()
-        """Crops drawn before the present mixture began."""
+        """The crops drawn from each source before the current mixture began."""
         self._state: dict[str, Any] = {}
-        """Of the unfinished stage that this job goes on with, if any."""
+        """The training state of the unfinished stage that this job resumes, if any."""
         self._tiles = job.tiles
         self._method: TrainingMethod | None = None
         self._supervisor: Supervisor | None = None
@@ -175,7 +175,7 @@ class _JobRun:
         )
 
     def _restore(self, dehazer: Dehazer) -> bool:
-        """Give the dehazer its starting weights. True if an earlier attempt got to the job's last step."""
+        """Load the initial weights. Return True if an earlier attempt already reached the job's last step."""
         job, is_retry = self._job, ranks.broadcast(self._path.exists)
         if not is_retry and job.parent is None:
             if job.weights is not None:

@@ -1,4 +1,4 @@
-"""What happens between steps: reports, the divergence check, validation and checkpoints."""
+"""The callback that runs between steps: progress reports, divergence checks, validation and checkpoints."""
 
 import math
 import time
@@ -16,7 +16,7 @@ REPORT_SECONDS = 1.0
 
 
 def validation_interval(steps: int, asked: int | None) -> int:
-    """Ten points on a long run's curve. In a short one, validation would cost more than training."""
+    """Return `asked`, or else a tenth of the stage but at least 1,000 steps, since validation is slow."""
     return asked or max(1000, steps // 10)
 
 

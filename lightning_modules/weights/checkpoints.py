@@ -33,12 +33,12 @@ class DamagedCheckpointError(InputError):
 class Checkpoint(TypedDict):
     model: Options
     weights: dict[str, Tensor]
-    """What is scored: the moving average where there is one."""
+    """The weights to score, which are the moving average if there is one."""
     step: int
     seconds: float
     delivered: dict[str, int]
     training: NotRequired[dict[str, Any]]
-    """What an unfinished stage needs to go on exactly where it stopped."""
+    """The optimiser and random state with which an unfinished stage resumes exactly."""
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -47,7 +47,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def exported_checkpoint(model: Options, dehazer: Dehazer, original: Checkpoint | None) -> bytes:
-    """A safetensors file that `read_checkpoint` reads, without what only training needs."""
+    """Return a safetensors file that `read_checkpoint` can read, without the training state."""
     kept = {key: value for key, value in (original or {}).items() if key != "training"}
     stored = {"step": 0, "seconds": 0, "delivered": {}, **kept, _MARK: FORMAT_VERSION}
     return as_safetensors({**stored, "model": model, "weights": dehazer.state_dict()})
@@ -118,7 +118,7 @@ def _verify_zip(path: Path) -> None:
 
 
 def load_dehazer(path: str | os.PathLike[str]) -> Dehazer:
-    """The trained dehazer in one of our checkpoints, ready to use."""
+    """Return the dehazer in the hazesweep checkpoint or exported safetensors file at `path`, in eval mode."""
     checkpoint = require_checkpoint(Path(path))
     dehazer = build_model(checkpoint["model"])
     dehazer.load_state_dict(checkpoint["weights"])
@@ -126,8 +126,8 @@ def load_dehazer(path: str | os.PathLike[str]) -> Dehazer:
 
 
 def load_weights(dehazer: Dehazer, path: Path) -> WeightsChoice:
-    """Load one of our checkpoints, or one that a network's authors published, strictly."""
-    network = _unchained(dehazer)
+    """Load a hazesweep checkpoint or published weights from `path` into `dehazer`. Every tensor must fit."""
+    network = dehazer.network if isinstance(dehazer, Chain) else dehazer
     if (checkpoint := read_checkpoint(path)) is None:
         return load_published(network, path)
     # The model that the file names is not built, since that could be anyone's code.
@@ -144,12 +144,8 @@ def load_weights(dehazer: Dehazer, path: Path) -> WeightsChoice:
         )
         if found != needed:
             raise InputError(
-                f"{path} does not fit this model: {name} is {found} there and {needed} here. "
+                f"{path} does not fit this model: {name} is {found} in the file and {needed} in the model. "
                 f"It was trained as {checkpoint['model']}."
             )
     network.load_state_dict(stored)
     return WeightsChoice()
-
-
-def _unchained(dehazer: Dehazer) -> Dehazer:
-    return dehazer.network if isinstance(dehazer, Chain) else dehazer

@@ -40,7 +40,7 @@ class WeightsChoice(NamedTuple):
     """Which weights were taken from a file that may hold several sets."""
 
     note: str = ""
-    """For the user. Empty if the file left no choice."""
+    """A note for the user. It is empty if the file left no choice."""
     taken: Literal["only", "raw", "averaged"] = "only"
     """`raw` or `averaged` if `RAW_SUFFIX` decides which weights the file gives."""
 
@@ -132,13 +132,13 @@ def _fit(network: Dehazer, found: StateDict, path: Path) -> _Fit:
             break
     else:
         if path.suffix == ".safetensors":
-            raise InputError("its names are not this model's, and safetensors keeps no order to go by")
+            raise InputError("its tensor names are not this model's, and safetensors keeps no order")
         tensors = network.convert_published(tensors)
     return _Fit(found, module, _matched(tensors, module.state_dict()))
 
 
 def _without_prefix(tensors: dict[str, Tensor], names: set[str]) -> dict[str, Tensor]:
-    """Under `names`, if all that differs is a shared prefix such as `net.`. Otherwise unchanged."""
+    """Strip a shared prefix such as `net.` if that makes the keys equal `names`. Otherwise change nothing."""
     stripped = tensors
     while stripped.keys() != names:
         if len({name.partition(".")[0] for name in stripped}) != 1 or "." not in min(stripped):
@@ -148,7 +148,7 @@ def _without_prefix(tensors: dict[str, Tensor], names: set[str]) -> dict[str, Te
 
 
 def _completed(averaged: StateDict, raw: _Fit | None) -> StateDict:
-    """Many scripts average only the parameters. The buffers are then the raw weights' own."""
+    """Fill in the buffers from the raw weights, because many scripts average only the parameters."""
     if raw is None:
         return averaged
     tensors, whole = averaged.tensors, raw.found.tensors
@@ -177,7 +177,7 @@ def _matched(tensors: dict[str, Tensor], wanted: dict[str, Tensor]) -> dict[str,
             raise InputError(f"the model has no place for '{given}'")
         if given is None:
             raise InputError(f"it ends after {len(tensors)} tensors, with nothing for '{own}'")
-        # Axes of length one only say how an author broadcasts.
+        # Axes of length one are ignored, because authors differ in how they broadcast.
         if tensors[given].squeeze().shape != wanted[own].squeeze().shape:
             raise InputError(
                 f"'{given}' has shape {tuple(tensors[given].shape)} "
@@ -217,7 +217,7 @@ def _parse(path: Path) -> object:
 
 
 def _numpy_values() -> list[Any]:
-    """What unpickles the scores that authors save beside their weights: numbers, never objects."""
+    """Return the globals that unpickle NumPy numbers, which authors often save beside their weights."""
     builders: list[Any] = [np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]]
     under_numpy_1 = [(builder, f"numpy.core.multiarray.{builder.__name__}") for builder in builders]
     return [*builders, *under_numpy_1, np.ndarray, np.dtype, *(type(np.dtype(code)) for code in "?Bilqefd")]

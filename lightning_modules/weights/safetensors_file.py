@@ -22,7 +22,7 @@ def as_safetensors(stored: Mapping[str, Any]) -> bytes:
 
 
 def read_safetensors(path: Path) -> dict[str, Any] | None:
-    """None if the file is someone else's, or of another kind. Raises `ValueError` if it is damaged."""
+    """Return None if hazesweep did not write the file. Raise `ValueError` if it is damaged."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}

@@ -51,11 +51,8 @@ def raw_weights_key(content: object) -> str | None:
     if "current_model_state" in content:  # Lightning's WeightAveraging
         return "current_model_state"
     swapped = content.get("ema_state_dict")  # MMEngine's EMAHook
-    return (
-        "ema_state_dict"
-        if "meta" in content and isinstance(swapped, Mapping) and "steps" in swapped
-        else None
-    )
+    is_swapped = "meta" in content and isinstance(swapped, Mapping) and "steps" in swapped
+    return "ema_state_dict" if is_swapped else None
 
 
 def _nested(content: Mapping[Any, Any], keys: tuple[str, ...]) -> Iterator[StateDict]:

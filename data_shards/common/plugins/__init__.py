@@ -1,1 +1,1 @@
-"""The user's own Python, named as `my_file.py:MyNet` or by an import path."""
+"""Plugins: the user's models, losses, metrics and augmentations, named like `my_file.py:MyNet`."""

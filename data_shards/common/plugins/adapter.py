@@ -1,4 +1,4 @@
-"""What lets an own class or function stand where a built-in component does."""
+"""Wraps a plugin so that it can be used like a built-in component."""
 
 import functools
 import inspect
@@ -13,17 +13,17 @@ from data_shards.common.validation import validated
 
 
 class Adapter:
-    """A registry makes one subclass per target, and builds it from the options as one mapping."""
+    """A registry makes one subclass for each plugin, and passes its constructor a mapping of options."""
 
     class Extras(BaseModel):
-        """Options that the adapter takes for itself."""
+        """Options that the adapter handles and does not pass to the plugin."""
 
         model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
     target: ClassVar[Target]
     arguments: ClassVar[Arguments]
     inputs: ClassVar[int] = 2
-    """How many images a plain function takes before its options. With none, it is a factory."""
+    """How many images a plugin function takes before its options. With 0, the function is a factory."""
     reserved: ClassVar[tuple[str, ...]] = ()
     """Arguments that a sweep file cannot set."""
 
@@ -43,7 +43,7 @@ class Adapter:
 
     @classmethod
     def instance(cls, options: Mapping[str, Any]) -> Any:
-        """The class built, or the function with its options filled in."""
+        """Instantiate a plugin class or factory, or bind the options to a plugin function."""
         values = cls.arguments.values(cls._theirs(options))
         if cls.inputs and not inspect.isclass(cls.target.callable):
             return functools.partial(cls.target.callable, **values)
@@ -56,7 +56,7 @@ class Adapter:
 
 
 def called_function(instance: Any) -> Callable[..., Any]:
-    """The user's function that a call of `instance` runs."""
+    """Return the plugin's function that runs when `instance` is called."""
     if isinstance(instance, functools.partial):
         return instance.func
     function: Callable[..., Any] = getattr(instance, "forward", None) or type(instance).__call__
@@ -68,7 +68,7 @@ def takes(instance: Any, argument: str) -> bool:
 
 
 def described(value: Any) -> str:
-    """A returned value, for a message."""
+    """Describe the type and shape of a plugin's return value, for an error message."""
     if hasattr(value, "shape"):
         return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}"
     if isinstance(value, tuple | list):

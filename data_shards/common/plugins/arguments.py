@@ -1,4 +1,4 @@
-"""The options of an own class or function, checked against its signature."""
+"""Checks a plugin's options against its signature."""
 
 import inspect
 import json
@@ -14,14 +14,14 @@ _NOT_PLAIN = object()
 
 
 class Arguments:
-    """Unlike a built-in's, they may lack annotations, and have defaults such as `nn.ReLU`."""
+    """A plugin's parameters. They may lack annotations, and have non-JSON defaults such as `nn.ReLU`."""
 
     def __init__(self, target: Callable[..., Any], inputs: int, reserved: Collection[str]) -> None:
-        """The first `inputs` arguments, and those called as in `reserved`, are not options."""
+        """The first `inputs` parameters of `target`, and those named in `reserved`, are not options."""
         self._name = getattr(target, "__name__", type(target).__name__)
         function = target.__init__ if inspect.isclass(target) else target
         self._namespace = getattr(inspect.unwrap(function), "__globals__", {})
-        # `nn.Module.__init__` is declared to take anything, and takes nothing.
+        # `nn.Module.__init__` declares *args and **kwargs, but accepts none.
         is_bare = getattr(function, "__qualname__", "") in ("Module.__init__", "object.__init__")
         parameters = [] if is_bare else parameters_of(target)[inputs:]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -32,14 +32,14 @@ class Arguments:
         }
 
     def resolve(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options as plain data, with the defaults that can be written so."""
+        """Return the options as JSON data, with every default that JSON can represent filled in."""
         self.values(options)
         defaults = {name: _plain(each.default) for name, each in self.parameters.items()}
         written = {name: value for name, value in options.items() if not self._is_default(name, value)}
         return {name: value for name, value in defaults.items() if value is not _NOT_PLAIN} | written
 
     def values(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """What to call it with."""
+        """Check the options, and convert them to the keyword arguments of a call."""
         for name in options:
             if name not in self.parameters and not self._takes_any:
                 raise unknown(f"{self._name} argument", name, self.parameters, (name,))
@@ -72,7 +72,7 @@ class Arguments:
             ) from None
 
     def _adapter(self, annotation: Any) -> TypeAdapter[Any] | None:
-        """None where the annotation says nothing that can be checked."""
+        """Return a validator for the annotation, or None if it cannot be checked."""
         with suppress(NameError, AttributeError, SyntaxError, TypeError, PydanticUserError):
             hint = eval(annotation, self._namespace) if isinstance(annotation, str) else annotation
             return None if hint is inspect.Parameter.empty else TypeAdapter(hint)

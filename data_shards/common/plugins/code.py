@@ -1,4 +1,4 @@
-"""Own code as it was at one moment. It is run from these bytes, so no later edit reaches it."""
+"""A snapshot of the plugins' source files. Plugins run from it, so later edits do not affect a sweep."""
 
 import ast
 import base64
@@ -25,15 +25,15 @@ MAX_BYTES = 8 * 2**20
 
 class Code(BaseModel):
     names: list[str] = []
-    """The references that the user wrote. Nothing else is ever imported through this code."""
+    """The plugin references that the user wrote. No other reference is imported from this snapshot."""
     files: dict[str, bytes] = {}
-    """By place."""
+    """Each file's source, by place (see `places`)."""
     origins: dict[str, str] = {}
-    """Where each was read, for messages and for `__file__`."""
+    """The path that each file was read from, for messages and for `__file__`."""
 
     @classmethod
     def gather(cls, references: Iterable[str], folder: Path) -> Self:
-        """What these references lead to from `folder`. One that leads nowhere fails only when it is used."""
+        """Snapshot the files of `references`, relative to `folder`. A missing file fails only when used."""
         names, folder = sorted(set(references)), folder.resolve()
         homes, origins = _uninstalled_packages(names), {}
 
@@ -68,7 +68,7 @@ class Code(BaseModel):
                 file.write(source)
 
     def meanings(self, references: Iterable[str]) -> dict[str, str]:
-        """The files behind these references, without their comments and layout."""
+        """Return the source of the files that these references use, without comments and formatting."""
         files = reached(references, self.files.__contains__, self.files.__getitem__)
         return {place: _meaning(source) for place, source in files.items()}
 
@@ -97,7 +97,7 @@ _in_use: list[Code] = []
 
 @contextmanager
 def using(code: Code) -> Iterator[None]:
-    """Let the registries take this code's names. Outside such a block, a name in a file runs nothing."""
+    """Let the registries load the plugins in `code`. Outside such a block, no plugin is ever run."""
     _in_use.append(code)
     try:
         yield
@@ -110,7 +110,7 @@ def code_for(reference: str) -> Code | None:
 
 
 def _uninstalled_packages(references: Iterable[str]) -> list[Path]:
-    """The folders of packages on `PYTHONPATH` or installed as editable, which change as files do."""
+    """Return the folders of packages on `PYTHONPATH` or installed as editable, which users may edit."""
     homes = []
     for holder, _ in map(split_reference, references):
         top = holder.partition(".")[0]

@@ -1,6 +1,7 @@
-"""Which files some own code consists of, found without running it.
+"""Finds the files that a plugin consists of, without running it.
 
-A place is a file's path from the sweep file's folder, spelt so that it also fits inside a copy.
+A place is a file's path relative to the sweep file's folder, with `..`, `/` and `~` replaced by plain names
+so that the file can be copied into a run folder.
 """
 
 import ast
@@ -35,7 +36,7 @@ def is_installed(package: str) -> bool:
 
 
 def entry_place(reference: str, exists: Exists) -> str | None:
-    """None for a missing file, and for an import path into an installed package."""
+    """Return the place of a reference's file, or None if it is missing or in an installed package."""
     holder, _ = split_reference(reference)
     if is_python_file(holder):
         return place_of(holder) if exists(place_of(holder)) else None
@@ -43,9 +44,9 @@ def entry_place(reference: str, exists: Exists) -> str | None:
 
 
 def import_root(importer: str, module: str, names: Iterable[str], exists: Exists) -> str | None:
-    """The folder in which `from module import names`, in the file at `importer`, finds own code.
+    """The folder in which `from module import names`, in the file at `importer`, finds a plugin file.
 
-    As in Python, an installed package loses to a file beside the top package or in the sweep's folder.
+    As in Python, a file beside the top package or in the sweep's folder shadows an installed package.
     """
     top = module.partition(".")[0]
     if top in NEVER_OWN:
@@ -62,7 +63,7 @@ def import_root(importer: str, module: str, names: Iterable[str], exists: Exists
 
 
 def reached(references: Iterable[str], exists: Exists, read: Callable[[str], bytes]) -> dict[str, bytes]:
-    """The named files, and all own files that their import statements lead to."""
+    """Return the source of the referenced files, and of all the user's files that they import."""
     waiting = [entry_place(reference, exists) for reference in references]
     files: dict[str, bytes] = {}
     while waiting:

@@ -1,4 +1,4 @@
-"""How own code is named."""
+"""Parses plugin references, such as `my_file.py:MyNet` and `my_package.nets.MyNet`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ _IMPORT_PATH = r"[^\W\d]\w*(?:\.[^\W\d]\w*)*[.:][^\W\d]\w*"
 
 
 def is_reference(name: object) -> bool:
-    """No built-in name holds a dot or a colon."""
+    """Return whether `name` refers to a plugin. No built-in name contains a dot or a colon."""
     return isinstance(name, str) and re.fullmatch(f"{_FILE}|{_IMPORT_PATH}", name) is not None
 
 
@@ -25,7 +25,7 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 
 def references_in(data: object) -> Iterator[str]:
-    """Every key and value of some plain data that could name own code."""
+    """Yield every key and value in nested `data` that looks like a plugin reference."""
     if isinstance(data, Mapping):
         data = list(data.items())
     if isinstance(data, list | tuple):
@@ -36,10 +36,10 @@ def references_in(data: object) -> Iterator[str]:
 
 
 def plugin_models(description: Mapping[str, object]) -> Iterator[str]:
-    """The own code in a resolved model, its experts and its enhancers."""
+    """Yield the plugin references in a resolved model, including its experts and enhancers."""
     if is_reference(name := description.get("name")):
         yield str(name)
     for key, option in description.items():
-        # An own model's arguments are only data, whatever they look like.
+        # A plugin's arguments are only data, even if they look like references.
         if isinstance(option, Mapping) and (not is_reference(name) or key in ("before", "after")):
             yield from plugin_models(option)

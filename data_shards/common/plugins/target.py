@@ -1,4 +1,4 @@
-"""One own class or function, whose failures are told by the user's file and line."""
+"""Imports one plugin class or function, and reports its errors with the user's file and line."""
 
 import importlib
 import inspect
@@ -16,20 +16,20 @@ from data_shards.errors import InputError, unknown
 
 
 class PluginError(InputError, RuntimeError):
-    """Also a `RuntimeError`, which is what callers expect of a network that cannot take an input."""
+    """A plugin failed. It is also a `RuntimeError`, like torch's error for an input of a wrong shape."""
 
 
 class Target:
     def __init__(self, reference: str, code: Code) -> None:
-        """Imports it."""
+        """Import the plugin that `reference` names from the snapshot `code`."""
         self.reference, self.code = reference, code
         holder, self.name = split_reference(reference)
         self._files = set(code.origins.values())
         self.definition = holder
-        """The file and line to name when no line of the user's raised the error."""
+        """The file and line to report if the traceback has no frame in the user's files."""
         place = entry_place(reference, code.files.__contains__)
         if not self.name:
-            raise InputError(f"say what to take from the file, as in {holder}:MyName.")
+            raise InputError(f"name the class or function to use, as in {holder}:MyName.")
         if place is None and is_python_file(holder):
             raise InputError(
                 f"there is no file {holder}. Paths are relative to the sweep file, and on the command line "
@@ -48,7 +48,7 @@ class Target:
         self.definition = self.line_of(found)
 
     def line_of(self, defined: Any) -> str:
-        """Where a class or function is written, if that is in the user's files."""
+        """Return the file and line that define a class or function, if it is in the user's files."""
         with suppress(TypeError, OSError):
             defined = inspect.unwrap(defined)
             if (file := inspect.getfile(defined)) in self._files:
@@ -60,7 +60,7 @@ class Target:
 
     @contextmanager
     def blamed(self, doing: str, function: Any = None) -> Iterator[None]:
-        """Around a call of own code. What it prints goes to standard error, and so never into JSON."""
+        """Turn errors in the block into `PluginError`, and keep the plugin's prints out of JSON output."""
         try:
             with redirect_stdout(sys.stderr):
                 yield
