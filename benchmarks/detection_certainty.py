@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.certainty import header_for
 from data_shards.detection.photos import Box, Photo
 from lightning_modules.detection.matching import Matches
-from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS, deal
+from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS, jackknife_groups
 from sweeps.analysis.certainty import gaps_to_first
 from sweeps.config.model import Objective
 from sweeps.record.entries import DetectionRecord
@@ -52,7 +52,7 @@ def claim_rates(count: int, lead: float, repeats: int) -> dict[str, float]:
     claims = dict.fromkeys(DETECTION_METRICS, 0)
     for _ in range(repeats):
         photos = simulated_photos(count, random)
-        groups = deal([[photo] for photo in photos])
+        groups = jackknife_groups([[photo] for photo in photos])
         about = {
             "detector": "",
             "weights": "",

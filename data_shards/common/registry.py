@@ -63,26 +63,26 @@ class Registry(Generic[Component]):
     def __getitem__(self, name: str) -> type[Component]:
         if name not in self:
             raise unknown(self.kind, name, self.names())
-        return self._own(name) if is_reference(name) else self._classes[name]
+        return self._plugin(name) if is_reference(name) else self._classes[name]
 
     def option_names(self, name: str) -> list[str]:
         return list(
-            self._own(name).option_names() if is_reference(name) else self._options(name).model_fields
+            self._plugin(name).option_names() if is_reference(name) else self._options(name).model_fields
         )
 
     def resolve(self, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Validate the `options` of the component `name`, and return them with the defaults filled in."""
         if is_reference(name):
-            return dict(self._own(name).resolve(options))
+            return dict(self._plugin(name).resolve(options))
         return self._validated(name, options).model_dump(mode="json")
 
     def build(self, name: str, options: Mapping[str, Any] | None = None) -> Component:
         """Construct the component or plugin `name` with these `options`."""
         if is_reference(name):
-            return cast(Component, self._own(name)(self.resolve(name, options or {})))
+            return cast(Component, self._plugin(name)(self.resolve(name, options or {})))
         return self[name](**dict(self._validated(name, options or {})))
 
-    def _own(self, reference: str) -> Any:
+    def _plugin(self, reference: str) -> Any:
         self.names()
         if (code := code_for(reference)) is None:
             raise InputError(

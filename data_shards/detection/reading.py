@@ -9,9 +9,8 @@ from pathlib import Path
 
 from data_shards.common.progress import Progress
 from data_shards.common.workers import in_parallel
-from data_shards.detection.coco import read_coco
+from data_shards.detection.formats import read_coco, read_voc
 from data_shards.detection.photos import Annotation, Photo
-from data_shards.detection.voc import read_voc
 from data_shards.errors import InputError
 from data_shards.images.bit_depth import decode_photo
 from data_shards.images.decoding import Image
@@ -94,7 +93,7 @@ def _annotations(path: Path, files: Files, listed: list[str], problems: list[str
         raise InputError(f"{path} holds several COCO files: {', '.join(listed[:5])}. Give the path of one.")
     annotations = []
     for name in listed:
-        with _noting(problems, name):
+        with _collecting(problems, name):
             content = files[name].read()
             annotations += read_coco(name, content) if is_coco else [read_voc(name, content)]
     return annotations
@@ -106,7 +105,7 @@ def _matched(annotations: list[Annotation], images: list[str], problems: list[st
         by_stem[_parts(image)[-1]].append(image)
     matched: dict[str, Annotation] = {}
     for annotation in annotations:
-        with _noting(problems, annotation.origin):
+        with _collecting(problems, annotation.origin):
             name = next((name for name in annotation.names if _parts(name)[-1] in by_stem), None)
             if name is None:
                 raise InputError(f"its photo, {next(filter(None, annotation.names[::-1]), '')}, is missing")
@@ -171,7 +170,7 @@ def _photo(path: str, file: File, annotation: Annotation) -> Photo:
 
 
 @contextmanager
-def _noting(problems: list[str], place: str) -> Iterator[None]:
+def _collecting(problems: list[str], place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -44,7 +44,7 @@ def decode(data: bytes) -> Image:
     """
     with _opened(data) as picture:
         if picture.format == "PNG":
-            return _decode_with_opencv(_sound_png(data), cv2.IMREAD_COLOR_RGB)
+            return _decode_with_opencv(_checked_png(data), cv2.IMREAD_COLOR_RGB)
         PIL.ImageOps.exif_transpose(picture, in_place=True)
         if picture.mode == "F":
             raise InputError("it holds floating-point pixels, whose range is unknown")
@@ -62,8 +62,8 @@ def decode_deep(data: bytes) -> Values | None:
     if not (is_deep_png or _PPM_OF_16_BITS.match(data[:1024])):
         return None
     with _opened(data):
-        sound = _sound_png(data) if is_deep_png else data
-        return _decode_with_opencv(sound, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+        valid = _checked_png(data) if is_deep_png else data
+        return _decode_with_opencv(valid, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
 
 
 def decode_depth(data: bytes) -> NDArray[np.float32]:
@@ -101,7 +101,7 @@ def _opened(data: bytes) -> Iterator[PIL.Image.Image]:
         raise InputError("it is truncated or damaged") from None
 
 
-def _sound_png(data: bytes) -> bytes:
+def _checked_png(data: bytes) -> bytes:
     """Verify a PNG's chunks and drop unneeded ones, because OpenCV prints warnings about bad chunks."""
     view, position, kind = memoryview(data), 8, b""
     chunks = [view[:position]]

@@ -65,7 +65,7 @@ def locked(lock: Path) -> Iterator[None]:
         ) from None
 
 
-def settle(out: Path) -> None:
+def wait_for_writer(out: Path) -> None:
     """Wait for a process that is writing shards into `out`, or remove what a killed one left."""
     if (out / _STAGE).exists():
         with locked(out / _LOCK):

@@ -18,15 +18,14 @@ from data_shards.images.decoding import Image, centre_crop, decode, decode_deep
 from data_shards.ingest.conversion import DeepFile, convert
 from data_shards.ingest.files import Files
 from data_shards.ingest.layout import Candidate, Layout
-from data_shards.ingest.likeness import Small
+from data_shards.ingest.likeness import UNRELATED_BITS, Small, looks_like_map
 from data_shards.ingest.names import some
-from data_shards.ingest.pictures import UNRELATED_BITS, looks_like_map
 from data_shards.storage.overlap import SAME_PHOTO_BITS, Thumbnail, hash_distance, perceptual_hash, thumbnail
 
 WIDEST_BORDER = 16
 
 
-class Facts(NamedTuple):
+class ImageInfo(NamedTuple):
     path: str
     length: int
     height: int
@@ -37,10 +36,10 @@ class Facts(NamedTuple):
     """The hash of the original file if it was converted to 8 bits, and otherwise empty."""
 
 
-class SoundPair(NamedTuple):
+class ValidPair(NamedTuple):
     candidate: Candidate
-    hazy: Facts
-    clear: Facts
+    hazy: ImageInfo
+    clear: ImageInfo
     contrast_falls: bool
     clear_is_map: bool
     clear_thumbnail: Small
@@ -48,7 +47,7 @@ class SoundPair(NamedTuple):
 
 def examine(
     files: Files, layout: Layout, progress: Progress, bit_depth: int | None, high_byte: bool = False
-) -> list[SoundPair]:
+) -> list[ValidPair]:
     """Return the valid pairs in path order, and add the others to the layout's problems.
 
     Files with over 8 bits per value are replaced in `files` by 8-bit conversions. With `high_byte`, they are
@@ -57,40 +56,40 @@ def examine(
     by_clear = defaultdict(list)
     for candidate in layout.candidates:
         by_clear[candidate.clear].append(candidate)
-    sound: list[SoundPair] = []
+    valid: list[ValidPair] = []
     deep: dict[str, DeepFile] = {}
 
-    def check(jobs: list[list[Candidate]], read: Callable[[str], tuple[Image, Facts] | None]) -> None:
+    def check(jobs: list[list[Candidate]], read: Callable[[str], tuple[Image, ImageInfo] | None]) -> None:
         done, total = 0, sum(map(len, jobs))
         with in_parallel(partial(_examine_photo, read), jobs) as outcomes:
             for job, (pairs, problems) in zip(jobs, outcomes, strict=True):
-                sound.extend(pairs)
+                valid.extend(pairs)
                 layout.problems |= problems
                 done += len(job)
                 progress("Checking images", done, total)
 
-    def read(path: str, put_off_deep: bool) -> tuple[Image, Facts] | None:
+    def read(path: str, defer_deep: bool) -> tuple[Image, ImageInfo] | None:
         data = files[path].read()
         sha256 = hashlib.sha256(data).hexdigest()
-        if put_off_deep and (values := decode_deep(data)) is not None:
+        if defer_deep and (values := decode_deep(data)) is not None:
             deep[path] = DeepFile(values.dtype.name, bits_used(values), sha256)
             return None
         image = decode(data)
         original = deep[path].sha256 if path in deep and deep[path].sha256 != sha256 else ""
-        return image, Facts(path, len(data), image.shape[0], image.shape[1], sha256, "", original)
+        return image, ImageInfo(path, len(data), image.shape[0], image.shape[1], sha256, "", original)
 
     # The range of deep files is known only once all have been seen, so their pairs take a second pass.
-    check(list(by_clear.values()), partial(read, put_off_deep=not high_byte))
+    check(list(by_clear.values()), partial(read, defer_deep=not high_byte))
     layout.notes += convert(files, deep, bit_depth)
     waiting = [[pair for pair in job if deep.keys() & {pair.hazy, pair.clear}] for job in by_clear.values()]
     for job in filter(None, waiting):
         for pair in job:
             layout.problems.pop(pair.hazy, None)  # Synthetic haze could not be made before the conversion.
-    check(list(filter(None, waiting)), partial(read, put_off_deep=False))
-    return sorted(sound, key=lambda pair: pair.hazy.path)
+    check(list(filter(None, waiting)), partial(read, defer_deep=False))
+    return sorted(valid, key=lambda pair: pair.hazy.path)
 
 
-def wrong_pairs(pairs: list[SoundPair]) -> tuple[int, str]:
+def wrong_pairs(pairs: list[ValidPair]) -> tuple[int, str]:
     """Count the pairs that seem not to show one scene hazy and clear, and describe them for a message."""
     # Thick haze can leave a true pair with nothing in common, so a few such pairs count only among thin haze.
     distances = [hash_distance(pair.hazy.perceptual_hash, pair.clear.perceptual_hash) for pair in pairs]
@@ -104,7 +103,7 @@ def wrong_pairs(pairs: list[SoundPair]) -> tuple[int, str]:
     return len(wrong), f"{len(wrong)} of {len(pairs)} pairs seem to {fault}: {named}"
 
 
-def remarks(pairs: list[SoundPair]) -> list[str]:
+def remarks(pairs: list[ValidPair]) -> list[str]:
     """Return notes and warnings about the valid pairs."""
     notes = []
     if cropped := dict.fromkeys(pair.clear.path for pair in pairs if pair.clear.width != pair.hazy.width):
@@ -118,12 +117,12 @@ def remarks(pairs: list[SoundPair]) -> list[str]:
 
 
 def _examine_photo(
-    read_file: Callable[[str], tuple[Image, Facts] | None], candidates: list[Candidate]
-) -> tuple[list[SoundPair], dict[str, str]]:
+    read_file: Callable[[str], tuple[Image, ImageInfo] | None], candidates: list[Candidate]
+) -> tuple[list[ValidPair], dict[str, str]]:
     """Check one clear image and its hazy versions. Return the valid pairs and the problems."""
     problems = {}
 
-    def read(path: str) -> tuple[Image, Facts] | None:
+    def read(path: str) -> tuple[Image, ImageInfo] | None:
         try:
             return read_file(path)
         except InputError as error:
@@ -143,20 +142,20 @@ def _examine_photo(
 
 
 def _compared(
-    candidate: Candidate, hazy: Image, hazy_facts: Facts, clear: Image, clear_facts: Facts
-) -> SoundPair:
+    candidate: Candidate, hazy: Image, hazy_info: ImageInfo, clear: Image, clear_info: ImageInfo
+) -> ValidPair:
     hazy_small = thumbnail(hazy)
     if hazy.shape != clear.shape and not _has_border(clear, hazy, hazy_small):
-        sizes = [f"{facts.width}x{facts.height}" for facts in (hazy_facts, clear_facts)]
+        sizes = [f"{info.width}x{info.height}" for info in (hazy_info, clear_info)]
         raise InputError(f"it is {sizes[0]}, but {candidate.clear} is {sizes[1]}")
     clear_small = thumbnail(centre_crop(clear, *hazy.shape[:2]))
     # Within a grey level, so that a copy saved in another format is caught too.
     if cv2.norm(hazy_small, clear_small, cv2.NORM_L1) < hazy_small.size:
         raise InputError(f"its ground truth {candidate.clear} is a copy of it")
-    return SoundPair(
+    return ValidPair(
         candidate,
-        hazy_facts._replace(perceptual_hash=perceptual_hash(hazy_small)),
-        clear_facts._replace(perceptual_hash=perceptual_hash(clear_small)),
+        hazy_info._replace(perceptual_hash=perceptual_hash(hazy_small)),
+        clear_info._replace(perceptual_hash=perceptual_hash(clear_small)),
         bool(cv2.meanStdDev(hazy_small)[1] <= cv2.meanStdDev(clear_small)[1]),
         looks_like_map(clear) and not looks_like_map(hazy),
         np.rint(clear_small).astype(np.uint8),

@@ -89,7 +89,7 @@ def open_files(source: Path) -> Iterator[Files]:
         yield {
             path: File(member.file_size, member.CRC, partial(_unzip, archive, member))
             for path, member in members.items()
-            if not path.endswith("/") and not any(map(_is_litter, path.split("/")))
+            if not path.endswith("/") and not any(map(_is_clutter, path.split("/")))
         }
 
 
@@ -98,7 +98,7 @@ def _unzip(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         return stream.read(member.file_size + 1)  # Bounded, in case the declared size is false.
 
 
-def _is_litter(name: str) -> bool:
+def _is_clutter(name: str) -> bool:
     return (name.startswith(".") and name != ".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "lost+found")
 
 
@@ -110,7 +110,7 @@ def _walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> Iterator[tup
     for entry in list(os.scandir(folder)):
         # Names go into JSON, which cannot hold bytes that are not text.
         name = os.fsencode(entry.name).decode(errors="backslashreplace")
-        if _is_litter(name):
+        if _is_clutter(name):
             continue
         if entry.is_dir():
             yield from _walk(folder / entry.name, f"{prefix}{name}/", ancestors | {real})

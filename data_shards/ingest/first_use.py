@@ -30,7 +30,7 @@ def ensure_shards(
     progress: Progress = silent,
     recorded: Recorded | None = None,
 ) -> str:
-    """Return the location of a source's shards. A change to a raw dataset or its `options` makes a new folder.
+    """Return the location of a source's shards. A changed dataset or `options` gets a new folder.
 
     `location` is shards or a raw dataset, which is sharded into a folder in `storage`. Give `recorded` for
     the source of an existing run: while the dataset is unchanged, the shards then have that run's split.
@@ -51,14 +51,14 @@ def ensure_shards(
             plan_pairs(replace(dataset, files=dict(dataset.files)), storage)
         out = _folder_for(dataset, storage, progress)
         if recorded is None or _has_checksum(out, recorded.checksum):
-            return _made(dataset, out, progress)
+            return _shard_once(dataset, out, progress)
         before = Path(recorded.location)
         if _has_checksum(before, recorded.checksum) and dataset.is_origin_of(read_manifest(str(before))):
             return recorded.location
     # The run's shards are gone, or the files were touched. Try to rebuild version 0.1.0's split.
     with suppress(InputError), open_dataset(source, options, first_rules=True) as dataset:
         again = out.with_name(f"{out.name}-v1")
-        return _made(dataset, again, progress, recorded.checksum)
+        return _shard_once(dataset, again, progress, recorded.checksum)
     return ensure_shards(location, options, storage, progress)
 
 
@@ -79,7 +79,7 @@ def _folder_for(dataset: Dataset, storage: Path, progress: Progress) -> Path:
     return storage / f"{name}-{memo.read_text(encoding='ascii')}"
 
 
-def _made(dataset: Dataset, out: Path, progress: Progress, checksum: str | None = None) -> str:
+def _shard_once(dataset: Dataset, out: Path, progress: Progress, checksum: str | None = None) -> str:
     if not holds_shards(out):
         # Held while checking too, so that a second process waits instead of decoding everything again.
         with locked(out.with_name(f".{out.name}.lock")):

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from data_shards.storage.overlap import Thumbnail
+from data_shards.images.bit_depth import bits_used, to_8_bits
+from data_shards.images.decoding import Image, decode, decode_deep
+from data_shards.storage.overlap import Thumbnail, perceptual_hash, thumbnail
 
 Small = NDArray[np.uint8]
 """A thumbnail stored as bytes, which takes a quarter of the memory."""
@@ -21,6 +24,11 @@ _MIN_STANDARD_ERRORS = 6.0
 _LOOKALIKES = 3
 _MIN_LOOKALIKE_CORRELATION = 0.6
 _MAX_SEAM_MISMATCH = 0.55
+UNRELATED_BITS = 104
+"""Two different scenes differ in about 128 bits of their hashes, give or take 8."""
+
+_PALETTE_COLOURS = 256
+_MIN_MAP_CONTRAST = 20
 
 
 def overlaps(first: Small, second: Small) -> bool:
@@ -77,3 +85,24 @@ def _detail(image: Small) -> Thumbnail:
 
 def _shifted(image: Thumbnail, down: int, right: int) -> Thumbnail:
     return image[max(down, 0) : _SIDE + min(down, 0), max(right, 0) : _SIDE + min(right, 0)]
+
+
+class Preview(NamedTuple):
+    perceptual_hash: str
+    is_map: bool
+
+
+def preview(data: bytes) -> Preview:
+    """Hash and classify one file, before the bit depth of its dataset is known."""
+    values = decode_deep(data)
+    image = decode(data) if values is None else to_8_bits(values, bits_used(values))
+    return Preview(perceptual_hash(thumbnail(image)), looks_like_map(image))
+
+
+def looks_like_map(image: Image) -> bool:
+    """Whether it is grey, as depth and radar are, or has the few strong colours of a label map."""
+    pixels = image[:: 1 + image.shape[0] // 64, :: 1 + image.shape[1] // 64].reshape(-1, 3).astype(np.int32)
+    if (pixels == pixels[:, :1]).all():
+        return True
+    colours = len(np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.int32)))
+    return colours <= min(_PALETTE_COLOURS, len(pixels) // 4) and pixels.std(axis=0).max() > _MIN_MAP_CONTRAST

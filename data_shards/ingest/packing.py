@@ -12,7 +12,7 @@ from data_shards.common.files import file_sha256
 from data_shards.common.progress import Progress
 from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError
-from data_shards.ingest.examination import Facts, SoundPair
+from data_shards.ingest.examination import ImageInfo, ValidPair
 from data_shards.ingest.files import Files, suffix
 from data_shards.storage.manifest import SPLITS, Pair, ShardFile, Split, StoredImage
 
@@ -25,7 +25,7 @@ class Sample(NamedTuple):
     key: str
     scene: str
     split: Split
-    pair: SoundPair
+    pair: ValidPair
 
 
 def pack(
@@ -85,11 +85,11 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
     with tarfile.open(path, "r:") as tar:
         members = {member.name: member for member in tar}
 
-    def stored(key: str, side: str, facts: Facts) -> StoredImage:
-        member = members[f"{key}.{_field(side, facts)}"]
-        if member.size != facts.length:
-            raise _changed(facts)
-        return StoredImage(shard=name, offset=member.offset_data, **facts._asdict())
+    def stored(key: str, side: str, info: ImageInfo) -> StoredImage:
+        member = members[f"{key}.{_field(side, info)}"]
+        if member.size != info.length:
+            raise _changed(info)
+        return StoredImage(shard=name, offset=member.offset_data, **info._asdict())
 
     pairs = [
         Pair(
@@ -104,18 +104,18 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
     return ShardFile(name=name, length=path.stat().st_size, sha256=file_sha256(path)), pairs
 
 
-def _field(side: str, facts: Facts) -> str:
-    return side + (".png" if facts.file_sha256 else suffix(facts.path).replace("jpeg", "jpg"))
+def _field(side: str, info: ImageInfo) -> str:
+    return side + (".png" if info.file_sha256 else suffix(info.path).replace("jpeg", "jpg"))
 
 
-def _reread(files: Files, facts: Facts) -> bytes:
+def _reread(files: Files, info: ImageInfo) -> bytes:
     try:
-        return files[facts.path].read()
+        return files[info.path].read()
     except InputError:
-        raise _changed(facts) from None
+        raise _changed(info) from None
 
 
-def _changed(facts: Facts) -> InputError:
+def _changed(info: ImageInfo) -> InputError:
     return InputError(
-        f"{facts.path} changed while it was being sharded. Run again when nothing is writing to it."
+        f"{info.path} changed while it was being sharded. Run again when nothing is writing to it."
     )

@@ -11,7 +11,7 @@ from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.matching import Matches, identity, match, matched
 from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, split_of, split_word, stem, words
 from data_shards.ingest.options import ShardOptions
-from data_shards.ingest.readings import Judge, find_series
+from data_shards.ingest.readings import PairChooser, find_series
 from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
 from data_shards.storage.manifest import SPLITS, Split
 
@@ -33,15 +33,15 @@ def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False
     matches: Matches = {}
     expected = set() if options.hazy else set(clear)
     unmarked = [] if options.clear else find_series(sides[None])
-    judge = Judge(files, markers, partial(_series_near, unmarked) if unmarked else None)
+    chooser = PairChooser(files, markers, partial(_series_near, unmarked) if unmarked else None)
     for hazy_group, clear_group in groups(hazy, clear, wrapper):
         if by_words_alone:
             matches |= match(hazy_group, clear_group, markers)
         else:
-            matches |= judge.match(hazy_group, clear_group)
+            matches |= chooser.match(hazy_group, clear_group)
         expected.update(clear_group)
-    hazy = [path for path in hazy if path not in judge.rejected]
-    expected -= judge.rejected
+    hazy = [path for path in hazy if path not in chooser.rejected]
+    expected -= chooser.rejected
     _refuse_rivals(matches, options)
 
     layout = Layout()

@@ -13,13 +13,13 @@ from enum import IntEnum
 
 from data_shards.errors import InputError
 from data_shards.ingest.files import Files, suffix
+from data_shards.ingest.likeness import UNRELATED_BITS, Preview, preview
 from data_shards.ingest.matching import Matches, identity, match, matched, readings, without_shared_ending
 from data_shards.ingest.names import NOT_PHOTO_WORDS, Words, split_word, stem, words
-from data_shards.ingest.pictures import UNRELATED_BITS, Glance, glance
 from data_shards.ingest.sides import by_folder
 from data_shards.storage.overlap import hash_distance
 
-Reading = dict[str, str]
+Pairing = dict[str, str]
 """One candidate pairing: the clear file of each hazy file that has one."""
 
 _SAMPLED_PAIRS = 7
@@ -35,7 +35,7 @@ class Fit(IntEnum):
     UNUSABLE = 4
 
 
-class Judge:
+class PairChooser:
     """Matches hazy files with clear ones. It decodes a few images only if the names are ambiguous."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Judge:
     ) -> None:
         """`unmarked_near` returns the unlabelled series near a hazy file, which may replace maps."""
         self._files, self._markers, self._unmarked_near = files, markers, unmarked_near
-        self._glance = functools.cache(self._read)
+        self._preview = functools.cache(self._read)
         self.rejected: set[str] = set()
         """Files of the series that lost to a better one. They belong to neither side."""
 
@@ -86,11 +86,11 @@ class Judge:
             for path in hazy
         }
 
-    def _readings(self, hazy: Sequence[str], series: list[str]) -> list[Reading]:
+    def _readings(self, hazy: Sequence[str], series: list[str]) -> list[Pairing]:
         """The different ways in which most of these hazy files could pair with one series."""
         whole = {path: identity(stem(path), self._markers) for path in series}
         short = without_shared_ending(series, self._markers)
-        found: list[Reading] = []
+        found: list[Pairing] = []
         for ids in [whole] if short == whole else [whole, short]:
             for reading in map(_certain, readings(hazy, ids, self._markers)):
                 if 2 * len(reading) > len(hazy) and reading not in found:
@@ -112,7 +112,7 @@ class Judge:
                 for path in reading:
                     del matches[path]
 
-    def _fit(self, reading: Reading, of_hazy: bool = False) -> Fit:
+    def _fit(self, reading: Pairing, of_hazy: bool = False) -> Fit:
         """Return the median fit of a few pairs, rating their clear side, or their hazy side if `of_hazy`."""
         pairs = sorted(reading.items())
         sample = pairs[:: -(-len(pairs) // _SAMPLED_PAIRS)]
@@ -121,7 +121,7 @@ class Judge:
         )
 
     def _pair_fit(self, path: str, partner: str) -> Fit:
-        own, other = self._glance(path), self._glance(partner)
+        own, other = self._preview(path), self._preview(partner)
         if own is None or other is None:
             return Fit.UNUSABLE
         if own.is_map and not other.is_map:
@@ -131,9 +131,9 @@ class Judge:
             return Fit.MAP if is_marked else Fit.UNRELATED
         return Fit.NAMED_AS_NO_PHOTO if is_marked else Fit.GOOD
 
-    def _read(self, path: str) -> Glance | None:
+    def _read(self, path: str) -> Preview | None:
         try:
-            return glance(self._files[path].read())
+            return preview(self._files[path].read())
         except InputError:
             return None  # The full check reports it by name.
 
@@ -153,7 +153,7 @@ def find_series(paths: Iterable[str]) -> list[list[str]]:
     return list(series.values())
 
 
-def _certain(matches: Matches) -> Reading:
+def _certain(matches: Matches) -> Pairing:
     return {path: found[0] for path, found in matches.items() if len(found) == 1}
 
 

@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from data_shards.errors import InputError
 from data_shards.ingest import likeness
-from data_shards.ingest.examination import SoundPair
+from data_shards.ingest.examination import ValidPair
 from data_shards.ingest.grouping import FRAME_WORDS, TILE_WORDS, groupings, in_order
 from data_shards.ingest.names import some, stem, words
 from data_shards.ingest.sides import by_folder
@@ -33,7 +33,7 @@ class Scenes(NamedTuple):
     """Describes apparent frames or tiles that could not be grouped. Empty if there are none."""
 
 
-def find_scenes(pairs: Sequence[SoundPair], rule: str | None) -> Scenes:
+def find_scenes(pairs: Sequence[ValidPair], rule: str | None) -> Scenes:
     """Group `pairs` by the user's `rule` (see `ShardOptions.scenes`), or by names and content if None."""
     finder = _Finder(pairs)
     photos = finder.scenes.n_subsets
@@ -53,7 +53,7 @@ def find_scenes(pairs: Sequence[SoundPair], rule: str | None) -> Scenes:
     return Scenes([names[finder.scenes[pair.clear.path]] for pair in pairs], note, finder.doubt)
 
 
-def _file_hash(pair: SoundPair) -> str:
+def _file_hash(pair: ValidPair) -> str:
     return pair.clear.file_sha256 or pair.clear.sha256
 
 
@@ -72,7 +72,7 @@ def _label(path: str, rule: str) -> str:
 class _Finder:
     """Merges the clear images' paths into scenes, with a union-find structure."""
 
-    def __init__(self, pairs: Sequence[SoundPair]) -> None:
+    def __init__(self, pairs: Sequence[ValidPair]) -> None:
         self.pairs = {pair.clear.path: pair for pair in pairs}
         self.scenes = DisjointSet(self.pairs)
         self.doubt = ""
@@ -103,7 +103,7 @@ class _Finder:
         for grouping in groupings(paths):
             kept = ([path for path in group if path in left] for group in grouping.groups)
             groups = [in_order(group) for group in kept if group]
-            if self._is_true(groups, grouping.is_certain):
+            if self._is_confirmed(groups, grouping.is_certain):
                 for group in groups:
                     for path in group:
                         self.scenes.merge(group[0], path)
@@ -112,7 +112,7 @@ class _Finder:
             self._cut_into_clips(self._distinct(in_order(members)))
         self._join_lookalikes(self._distinct(left))
 
-    def _is_true(self, groups: list[list[str]], is_certain: bool) -> bool:
+    def _is_confirmed(self, groups: list[list[str]], is_certain: bool) -> bool:
         distinct = [self._distinct(group) for group in groups]
         steps = [step for group in distinct for step in pairwise(group)]
         # Folders such as level1 and level2 that repeat the same photos are haze levels, not clips.

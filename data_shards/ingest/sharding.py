@@ -6,8 +6,14 @@ from pathlib import Path
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from data_shards.ingest.dataset import Dataset, open_dataset
-from data_shards.ingest.destination import finished_shards, other_shards, require_space, settle, write_once
-from data_shards.ingest.examination import SoundPair, examine, remarks, wrong_pairs
+from data_shards.ingest.destination import (
+    finished_shards,
+    other_shards,
+    require_space,
+    wait_for_writer,
+    write_once,
+)
+from data_shards.ingest.examination import ValidPair, examine, remarks, wrong_pairs
 from data_shards.ingest.layout import Layout
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.packing import Sample, pack
@@ -35,24 +41,24 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
     """Shard an open dataset into `out`. If `checksum` is given, refuse to write shards with another one."""
     dataset.refuse_inside(out)
     origin = dataset.fingerprint()
-    settle(out)
+    wait_for_writer(out)
     if manifest := finished_shards(out, origin):
         if not dataset.is_origin_of(manifest):
             raise other_shards(out)
         return manifest
     files, layout = dataset.files, plan_pairs(dataset, out)
-    sound = examine(files, layout, progress, dataset.options.bit_depth, dataset.first_rules)
+    valid = examine(files, layout, progress, dataset.options.bit_depth, dataset.first_rules)
     if layout.problems:
-        _refuse_unless_skipped(dataset, sound, layout.problems)
+        _refuse_unless_skipped(dataset, valid, layout.problems)
         layout.notes.append(f"Skipped bad files, with their pairs:{_listing(layout.problems)}")
     # Again, because the size of synthetic haze is known only now.
-    require_space(out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in sound))
-    layout.notes += remarks(sound)
-    scenes = find_scenes(sound, "image" if dataset.first_rules else dataset.options.scenes)
-    splits = assign_splits(sound, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
+    require_space(out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid))
+    layout.notes += remarks(valid)
+    scenes = find_scenes(valid, "image" if dataset.first_rules else dataset.options.scenes)
+    splits = assign_splits(valid, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
     # Numbered keys, because WebDataset cuts a name at its first dot.
     samples = [
-        Sample(f"{index:07}", *row) for index, row in enumerate(zip(scenes.names, splits, sound, strict=True))
+        Sample(f"{index:07}", *row) for index, row in enumerate(zip(scenes.names, splits, valid, strict=True))
     ]
     rows = ((pair.hazy.sha256, pair.clear.sha256, split, scene) for _, scene, split, pair in samples)
     if checksum and pairs_checksum(rows) != checksum:
@@ -75,13 +81,13 @@ def plan_pairs(dataset: Dataset, out: Path) -> Layout:
     return layout
 
 
-def _refuse_unless_skipped(dataset: Dataset, sound: list[SoundPair], problems: dict[str, str]) -> None:
+def _refuse_unless_skipped(dataset: Dataset, valid: list[ValidPair], problems: dict[str, str]) -> None:
     listing = _listing(problems)
-    if not sound:
+    if not valid:
         raise InputError(f"no pair in {dataset.source} can be used. Replace these files:{listing}")
-    wrong, fault = wrong_pairs(sound)
+    wrong, fault = wrong_pairs(valid)
     # Files without partners are often the only sign that the names were misread, as by numbering off by one.
-    misread = 2 * wrong > len(sound) and not (dataset.listed or dataset.first_rules)
+    misread = 2 * wrong > len(valid) and not (dataset.listed or dataset.first_rules)
     if misread or (wrong and not dataset.options.skip_bad):
         raise InputError(
             f"{dataset.source} has bad files, and leaving them out would not help, because {fault}. "

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from data_shards.errors import InputError
-from data_shards.ingest.examination import SoundPair
+from data_shards.ingest.examination import ValidPair
 from data_shards.ingest.layout import Layout
 from data_shards.ingest.matching import identity
 from data_shards.ingest.names import some, stem, words
@@ -21,7 +21,7 @@ MAX_SCENES: dict[Split, int] = {"test": 200, "val": 50}
 _MAX_STRAY_PAIRS = 5
 
 # The NTIRE sets come unsplit, and are known by their numbering: name, numbers, validation, test.
-_CUSTOMS = (
+_KNOWN_DATASETS = (
     ("NH-HAZE and Dense-Haze", {*range(1, 56)}, range(46, 51), range(51, 56)),
     ("O-HAZE", {*range(1, 46)}, range(36, 41), range(41, 46)),
     ("I-HAZE", {*range(1, 26), *range(31, 36)}, range(0), range(31, 36)),
@@ -31,7 +31,7 @@ _CUSTOMS = (
 
 
 def assign_splits(
-    pairs: Sequence[SoundPair],
+    pairs: Sequence[ValidPair],
     found: Scenes,
     layout: Layout,
     options: ShardOptions,
@@ -74,12 +74,14 @@ def assign_splits(
         )
         layout.notes.append(f"Kept the splits that {owner} gives.{unnamed}")
     else:
-        given = _customary(pairs, found, layout, strays, [split for split in sizes if sizes[split] is None])
+        given = _standard_splits(
+            pairs, found, layout, strays, [split for split in sizes if sizes[split] is None]
+        )
 
     by_scene: dict[str, Split] = dict.fromkeys(scenes, "train")
     for scene, own in zip(scenes, given, strict=True):
         by_scene[scene] = max(by_scene[scene], own or "train", key=SPLITS.index)
-    free = sorted((scene for scene in by_scene if by_scene[scene] == "train"), key=_lot)
+    free = sorted((scene for scene in by_scene if by_scene[scene] == "train"), key=_shuffle_key)
     pool, carved = len(free), set()
     for split, size in sizes.items():
         # Someone who set splits without a test set has chosen to have none.
@@ -102,7 +104,7 @@ def assign_splits(
     return splits
 
 
-def _lot(scene: str) -> bytes:
+def _shuffle_key(scene: str) -> bytes:
     """Rehash a scene's name, which is its files' smallest hash and so would sort large scenes first."""
     return hashlib.sha256(scene.encode()).digest()
 
@@ -125,7 +127,7 @@ def _strays(layout: Layout) -> set[str]:
     usual = shapes.most_common(1)[0][0]
     shapes_of_set = {usual, *(_shape(pair.hazy) for pair in layout.candidates if _shape(pair.clear) == usual)}
     numbers = {_number(path) for path in paths if _shape(path) in shapes_of_set}
-    for _, numbering, _, _ in _CUSTOMS:
+    for _, numbering, _, _ in _KNOWN_DATASETS:
         # A set that counts on from the last number, or starts at 0, is a set of its own.
         if numbering <= numbers and not any({n - 1, n + 1} & numbering for n in numbers - numbering):
             strays = {
@@ -147,8 +149,8 @@ def _shape(path: str) -> tuple[str, ...]:
     return tuple(word if word.isalpha() else "#" for word in words(posixpath.splitext(path)[0]))
 
 
-def _customary(
-    pairs: Sequence[SoundPair], scenes: Scenes, layout: Layout, strays: set[str], wanted: Sequence[Split]
+def _standard_splits(
+    pairs: Sequence[ValidPair], scenes: Scenes, layout: Layout, strays: set[str], wanted: Sequence[Split]
 ) -> list[Split | None]:
     """Apply a known dataset's standard split. Bad files are counted, so skipping one moves no other pair."""
     regular = [pair.clear for pair in layout.candidates if pair.clear not in strays]
@@ -160,7 +162,7 @@ def _customary(
             (scene, _number(pair.clear.path)) for scene, pair in zip(scenes.names, pairs, strict=True)
         }
         count = len(numbered) if 2 * len(set(scenes.names)) > len(numbered) else sys.maxsize
-    for name, numbering, val, test in _CUSTOMS:
+    for name, numbering, val, test in _KNOWN_DATASETS:
         if numbers == numbering and count <= len(numbering):
             ranges: dict[Split, range] = {"val": val, "test": test}
             held = {split: ranges[split] for split in ranges if split in wanted and ranges[split]}
@@ -178,7 +180,7 @@ def _number(path: str) -> int:
     return next((int(word) for word in identity(stem(path)) if word.isdecimal()), -1)
 
 
-def _remarks(pairs: Sequence[SoundPair], scenes: Sequence[str], splits: Sequence[Split]) -> list[str]:
+def _remarks(pairs: Sequence[ValidPair], scenes: Sequence[str], splits: Sequence[Split]) -> list[str]:
     files: dict[str, dict[str, None]] = defaultdict(dict)
     sides: dict[str, dict[Split, str]] = defaultdict(dict)
     for pair, scene, split in zip(pairs, scenes, splits, strict=True):

@@ -16,7 +16,7 @@ from lightning_modules.networks.identity import Untrained
 from lightning_modules.networks.routed import CLASSES, Routed
 from lightning_modules.scoring.sources import as_tensor, evaluating
 from lightning_modules.tensors import to_image
-from lightning_modules.tiling.memory import Budget
+from lightning_modules.tiling.memory import MemoryBudget
 from lightning_modules.tiling.tiles import SMALLEST_TILE, in_tiles
 
 
@@ -63,8 +63,8 @@ class Restorer:
             raise
 
     @cached_property
-    def _budget(self) -> Budget:
-        return Budget(self._dehazer, self.device)
+    def _budget(self) -> MemoryBudget:
+        return MemoryBudget(self._dehazer, self.device)
 
     def _tile_side(self, height: int, width: int) -> int | None:
         side = self._budget.tile_side(height * width) if self._tile is None else self._tile

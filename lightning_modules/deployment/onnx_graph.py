@@ -10,18 +10,21 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import skimage.data
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from data_shards.errors import InputError, first_line
 from lightning_modules.dehazer import Dehazer
-from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
 
 OPSET = 18
 TOLERANCE = 1e-4
 INPUT, OUTPUT = "hazy", "dehazed"
 _TRACED_SHAPE = (1, 67, 83)
+CHECKED_SHAPES = ((1, 45, 71), (2, 131, 97), (1, 64, 64))
+"""The batch, height and width of each check. The round size catches networks that pad only if needed."""
 
 
 def checked_graph(dehazer: Dehazer) -> tuple[bytes, float]:
@@ -108,3 +111,11 @@ def _differences(network: nn.Module, graph: bytes) -> list[float]:
         exported = torch.from_numpy(session.run([OUTPUT], {INPUT: hazy.numpy()})[0])
         differences.append((exported - network(hazy)).abs().max().item())
     return differences
+
+
+def hazy_probe(batch: int, height: int, width: int) -> Tensor:
+    """Return a test photo under haze that thickens towards the top and from image to image."""
+    photo = torch.from_numpy(skimage.data.chelsea()).permute(2, 0, 1)[None] / 255
+    clear = F.interpolate(photo, (height, width), mode="area")
+    transmission = torch.linspace(0.4, 0.8, height)[:, None] / torch.arange(1, batch + 1)[:, None, None, None]
+    return (torch.lerp(torch.tensor(0.9), clear, transmission) * 255).round().contiguous() / 255

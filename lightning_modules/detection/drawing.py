@@ -8,18 +8,20 @@ import PIL.ImageDraw
 import PIL.ImageFont
 
 from data_shards.detection.photos import Box
-from lightning_modules.detection.scoring import Seen
+from lightning_modules.detection.scoring import Detections
 
 WIDTH = 900
 TRUE, FOUND = "#38b6ff", "#ffb000"
 
 
-def side_by_side(hazy: Seen, dehazed: Seen, true: Sequence[Box], confidence: float) -> PIL.Image.Image:
+def side_by_side(
+    hazy: Detections, dehazed: Detections, true: Sequence[Box], confidence: float
+) -> PIL.Image.Image:
     sides = _with_boxes(hazy, true, confidence, "hazy"), _with_boxes(dehazed, true, confidence, "dehazed")
     return PIL.Image.fromarray(np.hstack([np.asarray(side) for side in sides]))
 
 
-def _with_boxes(seen: Seen, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
+def _with_boxes(seen: Detections, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
     factor = WIDTH / max(seen.size)
     picture = PIL.Image.fromarray(seen.image).resize(
         [max(1, round(side * factor)) for side in seen.size[::-1]]

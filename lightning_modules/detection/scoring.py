@@ -23,7 +23,7 @@ from lightning_modules.scoring.sources import DECIMALS, DivergedError, PausedErr
 from lightning_modules.tensors import to_image
 
 
-class Seen(NamedTuple):
+class Detections(NamedTuple):
     image: Image
     """The image that the detector received."""
     size: tuple[int, int]
@@ -31,13 +31,13 @@ class Seen(NamedTuple):
     boxes: list[Box]
 
 
-def look(
+def detect(
     dehazer: Dehazer | None,
     task: DetectionTask,
     photos: Sequence[Photo],
     resize: int | None,
     device: torch.device,
-) -> Iterator[Seen]:
+) -> Iterator[Detections]:
     """Dehaze each photo and yield its detections. If `dehazer` is None, the photos are left hazy."""
     detector = load_detector(task.detector)
     if detector.weights != task.weights:
@@ -55,7 +55,7 @@ def look(
                 for box in detector(image)
                 if box.name in task.classes
             ]
-            yield Seen(image, size, boxes)
+            yield Detections(image, size, boxes)
 
 
 def score_detection(
@@ -72,7 +72,7 @@ def score_detection(
     own = [photo for group in groups for photo in group][ranks.rank() :: ranks.count()]
     found = {}
     with ranks.stopping_together(DivergedError, PausedError, InputError):
-        for photo, seen in zip(own, look(dehazer, task, own, resize, device), strict=True):
+        for photo, seen in zip(own, detect(dehazer, task, own, resize, device), strict=True):
             found[photo.path] = seen.boxes
             progress("Detecting", len(found), len(own))
     found = dict(ChainMap(*ranks.gathered(found)))

@@ -66,7 +66,7 @@ class CpuBatchNorm(nn.BatchNorm2d):
             cast(Tensor, running).lerp_(latest.float(), cast(float, self.momentum))
 
 
-def make_global(network: nn.Module, device: torch.device) -> list[GpuBatchNorm | CpuBatchNorm]:
+def synchronise_batch_norm(network: nn.Module, device: torch.device) -> list[GpuBatchNorm | CpuBatchNorm]:
     """Synchronise the batch norm layers that are training, in place and with no change to the state dict.
 
     torch's `convert_sync_batchnorm` also replaces subclasses, and so would drop the activation of timm's.

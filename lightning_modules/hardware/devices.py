@@ -54,7 +54,7 @@ def claim_device(runtime: RuntimeConfig) -> Iterator[torch.device]:
         gpus.set_per_process_memory_fraction(fraction, device)
     torch.set_num_threads(runtime.threads)
     try:
-        with _asking_cuda_itself():
+        with _without_nvml_check():
             yield device
     finally:
         torch.set_num_threads(threads)
@@ -63,7 +63,7 @@ def claim_device(runtime: RuntimeConfig) -> Iterator[torch.device]:
 
 
 @contextmanager
-def _asking_cuda_itself() -> Iterator[None]:
+def _without_nvml_check() -> Iterator[None]:
     """Importing Lightning makes `torch.cuda.is_available()` count cards with NVML. This undoes that.
 
     Every optimiser step calls it. With NVML it is slow, and it is true even if the driver is too old,

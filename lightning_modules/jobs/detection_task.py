@@ -17,7 +17,7 @@ MAX_GROUPS = 30
 Group = list[Photo]
 
 
-def deal(scenes: Sequence[Scene]) -> list[Group]:
+def jackknife_groups(scenes: Sequence[Scene]) -> list[Group]:
     """Divide the scenes into jackknife groups. Too few scenes make one group, which gives no interval."""
     count = min(len(scenes), MAX_GROUPS if len(scenes) >= MIN_SCENES else 1)
     return [[photo for scene in scenes[start::count] for photo in scene] for start in range(count)]

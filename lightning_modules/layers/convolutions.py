@@ -1,10 +1,10 @@
-"""Shorthands for convolutions, and their initialisations."""
+"""Shorthands for convolutions and residual blocks, and their initialisation."""
 
 import math
 from typing import Literal, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 Convolution = TypeVar("Convolution", bound=nn.Conv2d | nn.ConvTranspose2d)
 
@@ -52,3 +52,13 @@ def scale_for_depth(module: nn.Module, blocks: int | None) -> None:
             nn.init.trunc_normal_(layer.weight, std=gain * math.sqrt(2 / fans))
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
+
+
+class Residual(nn.Sequential):
+    """Runs its layers in order, and adds the input to the result."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = x
+        for layer in self:
+            branch = layer(branch)
+        return x + branch

@@ -36,8 +36,8 @@ class Adversarial(TrainingMethod):
         self._generated: list[Tensor] = []
 
     def build_optimizers(self) -> list[torch.optim.Optimizer]:
-        players = self.network.generators, self.network.discriminators
-        return [build_optimizer(self.stage, player.parameters(), MOMENTUM) for player in players]
+        networks = self.network.generators, self.network.discriminators
+        return [build_optimizer(self.stage, each.parameters(), MOMENTUM) for each in networks]
 
     def on_train_start(self) -> None:
         """Move the images that a checkpoint restored on the CPU to the device."""
@@ -50,9 +50,9 @@ class Adversarial(TrainingMethod):
         self._waiting = [(pairs.clear, pairs.share) for pairs in batch]
         of_generators, of_discriminators = self.trainer.optimizers
         self.network.discriminators.requires_grad_(False)
-        loss = self.descend(of_generators, self.loss, unpaired)
+        loss = self.take_step(of_generators, self.loss, unpaired)
         self.network.discriminators.requires_grad_(True)
-        self.descend(of_discriminators, self._discriminator_loss, unpaired)
+        self.take_step(of_discriminators, self._discriminator_loss, unpaired)
         return loss
 
     def loss(self, pairs: Pairs) -> Tensor:
@@ -65,19 +65,19 @@ class Adversarial(TrainingMethod):
         cycle, identity = (F.l1_loss(image.float(), real) for image in (returned, unchanged))
         # The paper's weights are for pixels in [-1, 1], whose errors are twice these.
         consistency: Tensor = 2 * (network.cycle_weight * cycle + network.identity_weight * identity)
-        return self._misjudgement(OPPOSITE[side], generated, 1) + consistency
+        return self._gan_loss(OPPOSITE[side], generated, 1) + consistency
 
     def _discriminator_loss(self, pairs: Pairs) -> Tensor:
         side, real = _only_side(pairs)
-        generated = torch.stack([self._recall(OPPOSITE[side], image) for image in self._generated.pop(0)])
-        return (self._misjudgement(side, real, 1) + self._misjudgement(OPPOSITE[side], generated, 0)) / 2
+        generated = torch.stack([self._from_pool(OPPOSITE[side], image) for image in self._generated.pop(0)])
+        return (self._gan_loss(side, real, 1) + self._gan_loss(OPPOSITE[side], generated, 0)) / 2
 
-    def _misjudgement(self, side: str, images: Tensor, target: float) -> Tensor:
+    def _gan_loss(self, side: str, images: Tensor, target: float) -> Tensor:
         with self.autocast():
             scores: Tensor = self.network.discriminators[f"of_{side}"](images)
         return (scores.float() - target).square().mean()
 
-    def _recall(self, side: str, image: Tensor) -> Tensor:
+    def _from_pool(self, side: str, image: Tensor) -> Tensor:
         """CycleGAN's image pool: half the time, swap `image` for an earlier generated one."""
         history = self._history[side]
         if len(history) < self.network.history:

@@ -16,7 +16,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from data_shards.stream.batch import Batch
 from lightning_modules.dehazer import Dehazer, Prediction
 from lightning_modules.distributed import ranks
-from lightning_modules.distributed.batch_norm import make_global
+from lightning_modules.distributed.batch_norm import synchronise_batch_norm
 from lightning_modules.hardware.devices import CPU
 from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.losses.base import Comparison
@@ -54,7 +54,7 @@ class TrainingMethod(LightningModule):
         self.average = copy.deepcopy(dehazer) if stage.ema else None
         self.learner().train().requires_grad_(True)
         self._ranks = ranks.count()
-        self._norms = make_global(self.learner(), device) if self._ranks > 1 else []
+        self._norms = synchronise_batch_norm(self.learner(), device) if self._ranks > 1 else []
         self._seed = torch.initial_seed()
         self.steps_done = 0
         self.sources = list(sources)
@@ -76,9 +76,9 @@ class TrainingMethod(LightningModule):
 
     def update(self, batch: list[Pairs]) -> Tensor:
         """Take one optimiser step, and return the loss to report."""
-        return self.descend(self.trainer.optimizers[0], self.loss, batch)
+        return self.take_step(self.trainer.optimizers[0], self.loss, batch)
 
-    def descend(
+    def take_step(
         self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: list[Pairs]
     ) -> Tensor:
         optimizer.zero_grad()

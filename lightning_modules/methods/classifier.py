@@ -13,8 +13,7 @@ from lightning_modules.distributed import ranks
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.adversarial import Adversarial
 from lightning_modules.methods.base import TrainingMethod
-from lightning_modules.methods.distilled import Distilled
-from lightning_modules.methods.supervised import Supervised
+from lightning_modules.methods.supervised import Distilled, Supervised
 from lightning_modules.networks.chain import Chain
 from lightning_modules.networks.routed import CLASSES, Routed
 from lightning_modules.tensors import Pairs

@@ -7,10 +7,9 @@ from torch import Tensor, nn
 
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer, Prediction, TrainingShape
-from lightning_modules.layers.convolutions import conv, start_near
+from lightning_modules.layers.convolutions import Residual, conv, start_near
 from lightning_modules.layers.multi_scale import MultiScale
 from lightning_modules.layers.padding import SizeRule, crop_like
-from lightning_modules.layers.residual import Residual
 from lightning_modules.networks import NETWORKS
 
 DEPTHS = {"s": 4, "b": 8, "l": 16}

@@ -4,14 +4,13 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from lightning_modules.dehazer import Dehazer, Part, TrainingShape
-from lightning_modules.layers.convolutions import conv
+from lightning_modules.layers.convolutions import Residual, conv
 from lightning_modules.layers.padding import SizeRule
-from lightning_modules.layers.residual import Residual
 from lightning_modules.networks import NETWORKS
 
 SIDES = ("clear", "hazy")
 SIZE = SizeRule(multiple=4, smallest=8)
-JUDGED_SIZE = SizeRule(multiple=1, smallest=24)
+DISCRIMINATOR_SIZE = SizeRule(multiple=1, smallest=24)
 
 
 def _normed(layer: nn.Conv2d | nn.ConvTranspose2d, activation: nn.Module) -> nn.Sequential:
@@ -94,7 +93,7 @@ class CycleGAN(Dehazer):
         return {"network": Part("adversarial", self, takes_loss=False, suits_several_ranks=False)}
 
     def check_training(self, shape: TrainingShape) -> None:
-        JUDGED_SIZE.check(shape)
+        DISCRIMINATOR_SIZE.check(shape)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.generators["to_clear"].parameters())

@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lightning_modules.layers.convolutions import conv, pointwise_mlp, scale_for_depth
+from lightning_modules.layers.convolutions import Residual, conv, pointwise_mlp, scale_for_depth
 from lightning_modules.layers.five_stage_unet import STAGE_WIDTHS, FiveStageUNet
-from lightning_modules.layers.residual import Residual
 from lightning_modules.layers.window_attention import WindowAttention
 from lightning_modules.networks import NETWORKS
 

@@ -8,10 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_modules.dehazer import Dehazer, TrainingShape
-from lightning_modules.layers.convolutions import conv, start_near
+from lightning_modules.layers.convolutions import Residual, conv, start_near
 from lightning_modules.layers.deformable_convolution import DeformableDepthwise
 from lightning_modules.layers.padding import SizeRule
-from lightning_modules.layers.residual import Residual
 from lightning_modules.layers.selective_fusion import SelectiveFusion
 from lightning_modules.layers.taylor_attention import TaylorAttention
 from lightning_modules.networks import NETWORKS

@@ -23,10 +23,10 @@ MAX_TILE_BYTES = 2 * 2**30
 _HEADROOM = 1.3
 _PROBE_SIDE = 128
 # The largest built-in network, mb_taylorformer, takes 3.4 KiB.
-_MORE_THAN_ANY_PIXEL_TAKES = 8 * 2**10
+_MAX_BYTES_PER_PIXEL = 8 * 2**10
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self, dehazer: Dehazer, device: torch.device) -> None:
         # A probe takes only one route.
         routes = [part for part in dehazer.modules() if isinstance(part, Routed)]
@@ -48,9 +48,9 @@ class Budget:
 def fits_in_host_memory(dehazer: Dehazer, pixels: int) -> bool:
     """Estimate this from total memory, because Linux kills a process that tries and takes too much."""
     memory = _within_container(psutil.virtual_memory().total)
-    if pixels * _MORE_THAN_ANY_PIXEL_TAKES <= memory:
+    if pixels * _MAX_BYTES_PER_PIXEL <= memory:
         return True
-    return pixels * Budget(dehazer, torch.device("cpu")).bytes_per_pixel <= memory
+    return pixels * MemoryBudget(dehazer, torch.device("cpu")).bytes_per_pixel <= memory
 
 
 def _within_container(memory: int) -> int:

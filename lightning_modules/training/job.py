@@ -36,7 +36,7 @@ from lightning_modules.scoring.sources import (
 )
 from lightning_modules.training.batches import open_stream, scored_readers, step_batches, validation_readers
 from lightning_modules.training.faults import environment_fault
-from lightning_modules.training.supervisor import Supervisor, is_told_to_pause
+from lightning_modules.training.supervisor import Supervisor, is_pause_requested
 from lightning_modules.training.trainer import fit
 from lightning_modules.weights.checkpoints import (
     Checkpoint,
@@ -96,7 +96,7 @@ class _JobRun:
     def complete(self, device: torch.device) -> Outcome:
         job, runtime = self._job, self._runtime
         with ranks.stopping_together(PausedError):
-            self._pause_if_told()
+            self._pause_if_requested()
         torch.manual_seed(job.seed)
         dehazer = build_model(job.model)
         is_trained = self._restore(dehazer)
@@ -111,7 +111,7 @@ class _JobRun:
         scored = self._score(dehazer.to(device), readers, device, samples)
         if (task := runtime.detection) and (is_end or task.is_objective or job.split == "test"):
             scored.scores |= score_detection(
-                dehazer, task, job.split, runtime.resize, device, self._pause_if_told
+                dehazer, task, job.split, runtime.resize, device, self._pause_if_requested
             )
         return self.outcome(status="finished", **vars(scored))
 
@@ -121,7 +121,7 @@ class _JobRun:
         metrics = self._runtime.metrics
         with self._pulse.scoring(readers.values()):
             scored = score_sources(
-                dehazer, readers, metrics, device, self._pause_if_told, samples, self._tiles
+                dehazer, readers, metrics, device, self._pause_if_requested, samples, self._tiles
             )
         self._tiles = self._tiles | scored.tiles
         return scored
@@ -135,9 +135,9 @@ class _JobRun:
         self._tiles = tiles_that_fit(dehazer, readers, self._runtime.metrics, device, self._tiles)
         del reserved
 
-    def _pause_if_told(self, *_: object) -> None:
+    def _pause_if_requested(self, *_: object) -> None:
         self._pulse.beat()
-        if is_told_to_pause(self._runtime):
+        if is_pause_requested(self._runtime):
             raise PausedError
 
     def _save(self, checkpoint: Checkpoint) -> None:

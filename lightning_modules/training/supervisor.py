@@ -20,7 +20,7 @@ def validation_interval(steps: int, asked: int | None) -> int:
     return asked or max(1000, steps // 10)
 
 
-def is_told_to_pause(runtime: RuntimeConfig) -> bool:
+def is_pause_requested(runtime: RuntimeConfig) -> bool:
     try:
         return bool(runtime.pause_marker.read_bytes())
     except FileNotFoundError:
@@ -89,6 +89,6 @@ class Supervisor(Callback):
         pausing = self.taken == self._job.allowed_steps or now >= self._deadline
         if now - self._looked >= REPORT_SECONDS:
             self._looked = now
-            pausing |= is_told_to_pause(self._runtime)
+            pausing |= is_pause_requested(self._runtime)
         saving = pausing or now - self._saved >= self._runtime.checkpoint_seconds
         return now - self._reported >= REPORT_SECONDS, saving, pausing

@@ -12,7 +12,7 @@ from data_shards.common.extras import require_extra
 from data_shards.common.files import replacing
 from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
-from lightning_modules.deployment.probes import CHECKED_SHAPES, hazy_probe
+from lightning_modules.deployment.onnx_graph import CHECKED_SHAPES, hazy_probe
 from lightning_modules.jobs.schema import Options
 from lightning_modules.weights.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
 from sweeps.common.paths import PathLike

@@ -15,8 +15,7 @@ from data_shards.errors import InputError, inside, unknown
 from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.jobs.schema import Optimisation, Options, StageSettings
 from lightning_modules.losses import LOSSES
-from lightning_modules.losses.terms import resolve_terms
-from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.losses.weighted import WeightedLoss, resolve_terms
 from lightning_modules.networks import NETWORKS
 from lightning_modules.networks.building import build_model, resolve_model
 from lightning_modules.weights.checkpoints import load_weights

@@ -15,9 +15,9 @@ from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
 from lightning_modules.detection.drawing import side_by_side
 from lightning_modules.detection.matching import Matches
-from lightning_modules.detection.scoring import look
+from lightning_modules.detection.scoring import detect
 from lightning_modules.hardware.devices import best_device
-from lightning_modules.jobs.detection_task import MIN_SCENES, DetectionTask, deal
+from lightning_modules.jobs.detection_task import MIN_SCENES, DetectionTask, jackknife_groups
 from sweeps.analysis.certainty import RISK
 from sweeps.config.model import Detection
 from sweeps.evaluation.detection_set import count_choosing, open_detection
@@ -51,7 +51,7 @@ def evaluate_detection(
     opened = open_detection(settings, progress)
     split = split or ("test" if inherited and opened.splits["test"] else "all")
     opened.check_objects(split)
-    task, groups = opened.task, deal(opened.splits[split])
+    task, groups = opened.task, jackknife_groups(opened.splits[split])
     photos = sorted(opened.photos(split), key=lambda photo: photo.path)
     with explaining_failures():
         before, after = (
@@ -106,7 +106,7 @@ def _find(
     progress: Progress,
 ) -> tuple[Found, Found]:
     device = best_device()
-    sides = (look(dehazer, task, photos, resize, device) for dehazer in (None, model.dehazer.to(device)))
+    sides = (detect(dehazer, task, photos, resize, device) for dehazer in (None, model.dehazer.to(device)))
     before, after = {}, {}
     for photo, hazy, dehazed in zip(photos, *sides, strict=True):
         before[photo.path], after[photo.path] = hazy.boxes, dehazed.boxes

@@ -12,7 +12,7 @@ from data_shards.detection.splits import group_scenes, split_scenes
 from data_shards.errors import InputError, inside
 from lightning_modules.detection.classes import match_classes
 from lightning_modules.detection.detectors import load_detector
-from lightning_modules.jobs.detection_task import DetectionTask, deal
+from lightning_modules.jobs.detection_task import DetectionTask, jackknife_groups
 from sweeps.config.model import Detection
 from sweeps.record.entries import DetectionRecord
 from sweeps.record.record import Record
@@ -69,7 +69,7 @@ def open_detection(settings: Detection, progress: Progress) -> DetectionSet:
         weights=detector.weights,
         classes=theirs,
         confidence=settings.confidence,
-        splits={name: deal(each) for name, each in splits.items()},
+        splits={name: jackknife_groups(each) for name, each in splits.items()},
     )
     return DetectionSet(task, splits | {"all": scenes}, notes)
 

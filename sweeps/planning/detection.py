@@ -10,7 +10,7 @@ import torch
 from data_shards.common.progress import Progress
 from data_shards.errors import InputError, inside
 from data_shards.storage.overlap import same_photos
-from lightning_modules.detection.scoring import look, score_detection
+from lightning_modules.detection.scoring import detect, score_detection
 from lightning_modules.hardware.devices import best_device
 from lightning_modules.jobs.detection_task import DETECTION_METRICS, MIN_SCENES
 from lightning_modules.jobs.schema import ImageScores, RuntimeConfig
@@ -54,7 +54,7 @@ def dry_run_detection(runtime: RuntimeConfig) -> tuple[float, int]:
     photos = [photo for group in runtime.detection.splits["val"] for photo in group]
     seconds, pixels, began = 0.0, 0, time.perf_counter()
     # The first pays for setting up.
-    for seen in look(None, runtime.detection, photos[:2], runtime.resize, _device(runtime)):
+    for seen in detect(None, runtime.detection, photos[:2], runtime.resize, _device(runtime)):
         seconds, pixels = time.perf_counter() - began, math.prod(seen.image.shape[:2])
         began += seconds
     return seconds * len(photos), pixels * len(photos)

@@ -73,7 +73,7 @@ def test_every_fault_is_named_at_once(tmp_path, old, new, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"image_id": 99}, "annotations.0 is of an image or a category that is not listed"),
+        ({"image_id": 99}, "annotations.0 refers to an image or a category that is not listed"),
         ({"bbox": [1, 2, 3]}, "annotations.0.bbox"),
         ({"bbox": [0.1, 0.2, 0.3, 0.3]}, "fractions of the photo"),
     ],

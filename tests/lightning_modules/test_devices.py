@@ -46,7 +46,7 @@ def test_a_gpu_that_cannot_be_used_is_explained_once(monkeypatch, caplog):
     with caplog.at_level(logging.WARNING):
         assert [devices.best_device().type for _ in range(2)] == ["cpu", "cpu"]
     devices._has_usable_gpu.cache_clear()
-    assert caplog.messages == ["This runs on the CPU, because the NVIDIA driver is too old."]
+    assert caplog.messages == ["hazesweep runs on the CPU, because the NVIDIA driver is too old."]
 
 
 @pytest.mark.parametrize(

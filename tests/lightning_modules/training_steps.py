@@ -6,7 +6,7 @@ from torch.utils.data import DataLoader
 
 from data_shards.stream.batch import Batch
 from lightning_modules.jobs.schema import StageSettings
-from lightning_modules.losses.terms import resolve_terms
+from lightning_modules.losses.weighted import resolve_terms
 from lightning_modules.methods import METHODS
 from lightning_modules.networks.building import build_model, resolve_model
 from lightning_modules.training.trainer import fit

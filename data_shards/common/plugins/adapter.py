@@ -39,19 +39,19 @@ class Adapter:
 
     @classmethod
     def resolve(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        return cls.arguments.resolve(cls._theirs(options)) | validated(cls.Extras, options).model_dump()
+        return cls.arguments.resolve(cls._forwarded(options)) | validated(cls.Extras, options).model_dump()
 
     @classmethod
     def instance(cls, options: Mapping[str, Any]) -> Any:
         """Instantiate a plugin class or factory, or bind the options to a plugin function."""
-        values = cls.arguments.values(cls._theirs(options))
+        values = cls.arguments.values(cls._forwarded(options))
         if cls.inputs and not inspect.isclass(cls.target.callable):
             return functools.partial(cls.target.callable, **values)
         with cls.target.blamed("while it was built"):
             return cls.target.callable(**values)
 
     @classmethod
-    def _theirs(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+    def _forwarded(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in options.items() if name not in cls.Extras.model_fields}
 
 

@@ -16,7 +16,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from data_shards.common.files import replacing
-from data_shards.common.plugins.places import NEVER_OWN, is_installed, path_of, reached
+from data_shards.common.plugins.places import NON_PLUGIN_PACKAGES, is_installed, path_of, reached
 from data_shards.common.plugins.references import is_python_file, split_reference
 from data_shards.errors import InputError
 
@@ -35,10 +35,10 @@ class Code(BaseModel):
     def gather(cls, references: Iterable[str], folder: Path) -> Self:
         """Snapshot the files of `references`, relative to `folder`. A missing file fails only when used."""
         names, folder = sorted(set(references)), folder.resolve()
-        homes, origins = _uninstalled_packages(names), {}
+        roots, origins = _uninstalled_packages(names), {}
 
         def exists(place: str) -> bool:
-            for path in (path_of(place, root) for root in (folder, *homes)):
+            for path in (path_of(place, root) for root in (folder, *roots)):
                 if os.path.isfile(path):  # noqa: PTH113 (pathlib raises where it may not look)
                     origins[place] = path
                     return True
@@ -70,7 +70,7 @@ class Code(BaseModel):
     def meanings(self, references: Iterable[str]) -> dict[str, str]:
         """Return the source of the files that these references use, without comments and formatting."""
         files = reached(references, self.files.__contains__, self.files.__getitem__)
-        return {place: _meaning(source) for place, source in files.items()}
+        return {place: _normalised(source) for place, source in files.items()}
 
     def fingerprint(self, reference: str) -> str:
         return hashlib.sha256(json.dumps(self.meanings([reference])).encode()).hexdigest()[:12]
@@ -111,17 +111,17 @@ def code_for(reference: str) -> Code | None:
 
 def _uninstalled_packages(references: Iterable[str]) -> list[Path]:
     """Return the folders of packages on `PYTHONPATH` or installed as editable, which users may edit."""
-    homes = []
+    roots = []
     for holder, _ in map(split_reference, references):
         top = holder.partition(".")[0]
-        if is_python_file(holder) or top in NEVER_OWN or top == "__main__" or is_installed(top):
+        if is_python_file(holder) or top in NON_PLUGIN_PACKAGES or top == "__main__" or is_installed(top):
             continue
         if spec := importlib.util.find_spec(top):
-            homes.append(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent)
-    return homes
+            roots.append(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent)
+    return roots
 
 
-def _meaning(source: bytes) -> str:
+def _normalised(source: bytes) -> str:
     try:
         return ast.unparse(ast.parse(source))
     except (SyntaxError, ValueError):

@@ -18,7 +18,7 @@ from data_shards.common.plugins.references import is_python_file, split_referenc
 Exists = Callable[[str], bool]
 
 _SPELLINGS = {"..": "_up_", "/": "_root_", "~": "_home_"}
-NEVER_OWN = {*sys.stdlib_module_names, "cluster", "data_shards", "lightning_modules", "sweeps"}
+NON_PLUGIN_PACKAGES = {*sys.stdlib_module_names, "cluster", "data_shards", "lightning_modules", "sweeps"}
 
 
 def place_of(file: str) -> str:
@@ -40,7 +40,7 @@ def entry_place(reference: str, exists: Exists) -> str | None:
     holder, _ = split_reference(reference)
     if is_python_file(holder):
         return place_of(holder) if exists(place_of(holder)) else None
-    return None if holder.partition(".")[0] in NEVER_OWN else _module_place("", holder, exists)
+    return None if holder.partition(".")[0] in NON_PLUGIN_PACKAGES else _module_place("", holder, exists)
 
 
 def import_root(importer: str, module: str, names: Iterable[str], exists: Exists) -> str | None:
@@ -49,7 +49,7 @@ def import_root(importer: str, module: str, names: Iterable[str], exists: Exists
     As in Python, a file beside the top package or in the sweep's folder shadows an installed package.
     """
     top = module.partition(".")[0]
-    if top in NEVER_OWN:
+    if top in NON_PLUGIN_PACKAGES:
         return None
     folders = list(_folders_above(importer))
     beside = next(folder for folder in folders if not folder or not exists(f"{folder}/__init__.py"))

@@ -78,8 +78,8 @@ class Target:
             place = lines[-1] if lines else self.line_of(function)
             callers = [line for line in dict.fromkeys(reversed(lines)) if line != place][:3]
             trail = f" (called from {', '.join(callers)})" if callers else ""
-            told = f"{place}: {self.name} raised {type(error).__name__} {doing}{trail}: {cause:.600}."
-            raise PluginError(told) from error
+            message = f"{place}: {self.name} raised {type(error).__name__} {doing}{trail}: {cause:.600}."
+            raise PluginError(message) from error
 
 
 def _is_defined_in(value: object, module: str) -> bool:

@@ -87,11 +87,13 @@ def test_a_trained_ffa_net_agrees_to_40_db(stirred):
 
 
 def test_only_what_would_not_fit_is_tiled(stirred, monkeypatch):
-    monkeypatch.setattr(memory, "_free_memory", lambda: 64 * 2**30)
-    small, large = (memory.Budget(stirred(name), torch.device("cpu")) for name in ("aod_net", "ffa_net"))
+    monkeypatch.setattr(memory, "_within_container", lambda _: 64 * 2**30)
+    small, large = (
+        memory.MemoryBudget(stirred(name), torch.device("cpu")) for name in ("aod_net", "ffa_net")
+    )
     # FFA-Net holds its three groups' results, and a few more maps of 64 floats.
     assert 5 * 256 < large.bytes_per_pixel < 12 * 256
     assert small.tile_side(5000 * 3000) is large.tile_side(1600 * 1200) is None
     assert large.tile_side(5000 * 3000) ** 2 * large.bytes_per_pixel <= 2 * 2**30
-    monkeypatch.setattr(memory, "_free_memory", lambda: 2 * 2**30)
-    assert memory.Budget(stirred("ffa_net"), torch.device("cpu")).tile_side(1600 * 1200)
+    monkeypatch.setattr(memory, "_within_container", lambda _: 2 * 2**30)
+    assert memory.MemoryBudget(stirred("ffa_net"), torch.device("cpu")).tile_side(1600 * 1200)

@@ -8,7 +8,7 @@ from data_shards.detection.photos import Box, Photo
 from data_shards.errors import InputError
 from lightning_modules.detection.classes import match_classes
 from lightning_modules.detection.matching import Matches
-from lightning_modules.jobs.detection_task import deal
+from lightning_modules.jobs.detection_task import jackknife_groups
 
 
 def reference(photos, found):
@@ -29,7 +29,7 @@ def test_the_stored_values_have_the_sets_map_as_mean_and_the_jackknifes_error():
     random = np.random.default_rng(0)
     photos = simulated_photos(10, random)
     found = {each.path: simulated_boxes(each, 0, random) for each in photos}
-    values = Matches(deal([[each] for each in photos]), found, 0.5).by_group()
+    values = Matches(jackknife_groups([[each] for each in photos]), found, 0.5).by_group()
     parts = [reference([each for each in photos if each is not out], found) for out in photos]
     for name, whole in reference(photos, found).items():
         assert np.mean(values[name]) == pytest.approx(whole, abs=1e-6)

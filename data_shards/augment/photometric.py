@@ -1,4 +1,4 @@
-"""Changes of exposure and white balance.
+"""Changes of exposure and white balance, and mixup.
 
 Haze follows I = J t + A (1 - t). One gain g on both images gives gI = gJ t + gA (1 - t): the same haze t
 under another light. Clipping would break that, as would gamma, or any change to one image alone.
@@ -43,3 +43,20 @@ class Colour(Brightness):
 
     strength: Strength = 0.1
     draws = 3
+
+
+@OPERATIONS.register("mixup")
+@dataclass
+class Mixup(Photometric):
+    """Blends in up to `share` of a second crop of the same source (Zhang et al., "mixup", ICLR 2018).
+
+    The default is the paper's Beta(1, 1), with the larger weight given to the first crop.
+    """
+
+    share: Annotated[float, Field(gt=0, le=0.5)] = 0.5
+    draws = 4
+
+    def apply(self, hazy: Image, clear: Image, uniforms: Sequence[float], other: OtherCrop) -> None:
+        share = self.share * uniforms[0]
+        for image, second in zip((hazy, clear), other(*uniforms[1:]), strict=True):
+            cv2.addWeighted(image, 1 - share, second, share, 0, dst=image)
