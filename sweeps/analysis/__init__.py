@@ -1,1 +1,1 @@
-"""Answers computed from the record alone."""
+"""Rankings, confidence intervals and recommendations, computed from the record without training."""

@@ -1,8 +1,8 @@
-"""How far apart two rows are, given that both the scenes and the seeds could have been others.
+"""Confidence intervals for the gap between two configurations, covering scene noise and seed noise.
 
-Differences are paired by image and by seed, and the images of one scene count as one. The intervals
-widen with the number of rows, so that the truly best row is shown as behind at most 5% of the time, and a
-leader that was only lucky is called the winner less often than that.
+Differences are paired by image and by seed, and the images of one scene form one cluster. The intervals are
+corrected for the number of configurations. The truly best one is therefore shown as behind at most 5% of the
+time, and a leader that was only lucky is called the winner less often than that.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_modules.jobs.schema import ImageScores
-from sweeps.analysis.objective import objective_scenes, sign
+from sweeps.analysis.objective import objective_scenes, sign, source_weights
 from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header
 
@@ -27,7 +27,7 @@ ScoresBySeed = Mapping[int, ImageScores]
 
 @dataclass(frozen=True)
 class Gap:
-    """How far a row is behind the leader. There is no interval where a source has a single scene."""
+    """How far a configuration is behind the leader. There is no interval if a source has only one scene."""
 
     behind: float
     low: float | None = None
@@ -43,7 +43,10 @@ class Gap:
 
 
 def gaps_to_first(header: Header, rows: Sequence[ScoresBySeed], contenders: int | None = None) -> list[Gap]:
-    """Each row's gap to the first, on the seeds that the two share. `contenders` defaults to the rows."""
+    """The gap from the first of `rows` to each of them, on the seeds that the two share.
+
+    `contenders` is the number of configurations to correct the intervals for, by default `len(rows)`.
+    """
     groups = defaultdict(list)
     for index, row in enumerate(rows[1:], 1):
         groups[tuple(seed for seed in rows[0] if seed in row)].append(index)
@@ -58,13 +61,13 @@ def gaps_to_first(header: Header, rows: Sequence[ScoresBySeed], contenders: int 
         if each.scene_variance is None:
             gaps |= {index: Gap(behind) for index, behind in zip(members, each.behind.tolist(), strict=True)}
             continue
-        # A few seeds can agree by luck, so a pair is never taken to be steadier than the sweep as a whole.
+        # A few seeds can agree by luck, so a pair's seed variance is at least the sweep's pooled one.
         from_seeds = np.maximum(each.seed_variance, pooled) / each.seeds
         spread = each.scene_variance**2 / each.scene_freedom + from_seeds**2 / max(1, seed_freedom)
         freedom = _satterthwaite(each.scene_variance + from_seeds, spread)
-        # Satterthwaite's rule alone is too bold with so few scenes and seeds. The cap is set by simulation.
+        # Satterthwaite's intervals are too narrow with few scenes and seeds. Simulation chose this cap.
         freedom = np.minimum(freedom, np.maximum(each.scene_freedom, seed_freedom) + 0.5)
-        # What one seed does to one scene is in both variances, and is counted once.
+        # Both variances contain the interaction of seed and scene, so subtract it once.
         from_seeds = from_seeds - np.minimum(each.interaction, np.minimum(from_seeds, each.scene_variance))
         reach = _quantile(freedom, contenders or len(rows)) * np.sqrt(each.scene_variance + from_seeds)
         columns = np.column_stack([each.behind, reach, np.sqrt(each.scene_variance), np.sqrt(from_seeds)])
@@ -73,9 +76,11 @@ def gaps_to_first(header: Header, rows: Sequence[ScoresBySeed], contenders: int 
     return [gaps[index] for index in range(len(rows))]
 
 
-def resolvable_margin(scenes: Sequence[int], weights: Sequence[float], seeds: int, rows: int) -> float | None:
-    """About the smallest PSNR gap that would be called clear, from each source's scenes and weight."""
-    used = [(count, weight / sum(weights)) for count, weight in zip(scenes, weights, strict=True) if weight]
+def resolvable_margin(
+    scenes: Mapping[str, int], weights: Mapping[str, float], seeds: int, rows: int
+) -> float | None:
+    """Estimate the smallest significant PSNR gap, from each source's scene count and objective weight."""
+    used = [(scenes[name], weight) for name, weight in weights.items()]
     if any(count < 2 for count, _ in used):
         return None
     parts = [((weight * TYPICAL_SCENE_NOISE) ** 2 / count, count - 1) for count, weight in used]
@@ -91,24 +96,22 @@ def _on(row: ScoresBySeed, seeds: Sequence[int]) -> list[ImageScores]:
 
 
 class _Differences:
-    """The first row less each other row, where all have the same seeds."""
+    """The first configuration's scores minus each other's. All of them must have the same seeds."""
 
     def __init__(self, header: Header, rows: Sequence[Sequence[ImageScores]]) -> None:
-        objective = header.objective
-        across = objective.across
-        scenes_of = objective_scenes(header)
-        sources = [name for name in scenes_of if not isinstance(across, dict) or across.get(name)]
+        objective, scenes_of = header.objective, objective_scenes(header)
+        fixed = source_weights(objective, scenes_of)
+        sources = [name for name in scenes_of if fixed is None or name in fixed]
         # Each of these is rows x seeds x images.
         images = [
             sign(header) * np.array([[s[name][objective.metric] for s in row] for row in rows])
             for name in sources
         ]
         means = np.stack([scores.mean(2) for scores in images], axis=2)
-        if across == "worst":
+        if fixed is None:
             weights = np.eye(len(sources))[means.argmin(2)]
         else:
-            shares = np.array([across[name] if isinstance(across, dict) else 1.0 for name in sources])
-            weights = np.broadcast_to(shares / shares.sum(), means.shape)
+            weights = np.broadcast_to([fixed[name] for name in sources], means.shape)
         values = (weights * means).sum(2)
         self.seeds = values.shape[1]
         self.behind: Floats = (values[0] - values[1:]).mean(1)

@@ -1,21 +1,27 @@
-"""Only like is ranked with like."""
+"""Checks that several runs were scored in the same way, before they are ranked together."""
 
 from collections.abc import Iterator, Sequence
 
 from data_shards.errors import InputError
-from sweeps.analysis.objective import describe_objective, is_detected, source_weights, training_sources
+from sweeps.analysis.objective import (
+    describe_objective,
+    is_detected,
+    objective_sources,
+    source_weights,
+    training_sources,
+)
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
 
 def common_header(records: Sequence[Record]) -> Header:
-    """The first run's, less any extra metric or `role: test` source that the runs do not all share."""
+    """The first run's header, without the extra metrics and `role: test` sources that some runs lack."""
     first = records[0].header
     for other in records[1:]:
         if difference := next(_differences(records[0], other), None):
             raise InputError(
                 f"{records[0].folder} and {other.folder} cannot be ranked together: {difference}. "
-                "List them one at a time, or put one's winner on the other's leaderboard with "
+                "List them one at a time, or add one run's winner to the other's leaderboard with "
                 "`hazesweep evaluate RUN OTHER --add NAME`."
             )
     headers = [record.header for record in records]
@@ -60,8 +66,6 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
 
 
 def _objective(header: Header) -> object:
-    """Equal for the same weights written in two ways."""
-    if header.objective.across == "worst":
-        return header.objective
-    weights = source_weights(header, header.hazy)
+    """A value that compares equal for the same objective, however its weights were written."""
+    weights = source_weights(header.objective, objective_sources(header)) or {}
     return header.objective.metric, {name: round(weight, 9) for name, weight in weights.items()}

@@ -1,4 +1,4 @@
-"""The configurations of one or more runs, each once, in the order in which they are ranked."""
+"""Puts the configurations of one or more runs in rank order, merging those that several runs trained."""
 
 import heapq
 from collections.abc import Hashable, Sequence
@@ -16,12 +16,13 @@ from sweeps.record.record import Record
 
 @dataclass
 class Contender:
+    """A configuration with its results. `results` (validation) and `tests` are keyed by seed."""
+
     record: Record
     number: int
     label: str
     status: str
     results: dict[int, Outcome]
-    """By seed, as are `tests`."""
     tests: dict[int, Outcome]
     finalist: bool = False
     score: float | None = None
@@ -38,7 +39,7 @@ class Contender:
 
 
 def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]]:
-    """Those that are ranked, best first, and the rest."""
+    """Return the finished configurations, best first, and the unranked ones."""
     everyone = [
         _contender(record, number, prefix)
         for record, prefix in zip(records, _prefixes(records), strict=True)
@@ -50,8 +51,8 @@ def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]
     def worse(contender: Contender) -> float:
         return -direction * (contender.score or 0)
 
-    # A run's finalists have had more seeds than the rows they beat, so they stay ahead of those. They have no
-    # such claim on another run's rows, or on a row that `evaluate` added.
+    # A run's finalists have more seeds than the configurations that they beat, so they stay ahead of those.
+    # Against other runs, and models that `evaluate` added, only the score counts.
     queues: dict[Hashable, list[Contender]] = {}
     for each in _pooled(finished) if len(records) > 1 else finished:
         queues.setdefault(each.configuration.is_external or each.record, []).append(each)
@@ -61,7 +62,7 @@ def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]
 
 
 def gaps(header: Header, ranked: Sequence[Contender]) -> list[Gap]:
-    """To the first. Rows that share no seed with it cannot be paired, and get no interval."""
+    """Each configuration's gap to the leader. One that shares no seed with the leader gets no interval."""
     if len(ranked) < 2:
         return [Gap(0.0)] * len(ranked)
     seeds = {seed for each in ranked for seed in each.results}
@@ -79,7 +80,7 @@ def _by_seed(contender: Contender, seeds: set[int]) -> ScoresBySeed:
     scores = {seed: outcome.scores for seed, outcome in contender.results.items()}
     if not contender.configuration.is_external:
         return scores
-    # It was not trained here, so any seed would have scored the same.
+    # This run did not train the model, so any seed would have scored the same.
     return dict.fromkeys(sorted(seeds), next(iter(scores.values())))
 
 
@@ -112,14 +113,14 @@ def _contender(record: Record, number: int, prefix: str) -> Contender:
 
 
 def _pooled(finished: list[Contender]) -> list[Contender]:
-    """A configuration that several runs trained is one row, with all their seeds."""
+    """Merge each configuration that several runs trained into one, with all their seeds."""
     kept: dict[Hashable, Contender] = {}
     for each in sorted(finished, key=lambda each: not each.finalist):
         sources = each.record.header.sources.items()
         masked = frozenset((name, source.masked) for name, source in sources if source.role == "train")
         # A folder of outputs is known only by its name, which two runs may give to different things.
         apart = masked if each.configuration.settings.stages else round(each.score or 0, 3)
-        # Two runs may also know different code by one name.
+        # Two runs may also use the same name for different plugin code.
         code = frozenset(map(each.record.header.code.get, references_of(each.configuration.settings)))
         first = kept.setdefault((each.record.configurations[each.number].key, apart, code), each)
         if first is not each:

@@ -1,4 +1,4 @@
-"""The rows of one or more runs, best first."""
+"""The leaderboard: one row for each configuration of one or more runs, best first."""
 
 from collections.abc import Collection, Sequence
 from statistics import fmean
@@ -19,10 +19,10 @@ from sweeps.analysis.objective import (
     sign,
     training_sources,
 )
-from sweeps.analysis.pareto import pareto_front
 from sweeps.analysis.verdict import verdict
 from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.common.text import setting
+from sweeps.config.simplex import Floats
 from sweeps.record.entries import Header
 from sweeps.record.record import CRASHED, Record
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Split = Literal["val", "test"]
 HAZY_TEST_JOB = "hazy-test"
-"""Scores the untouched input on the test split."""
+"""The id of the job that scores the hazy input on the test split."""
 _PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
 _MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")
 
@@ -41,37 +41,37 @@ class Row(BaseModel):
     status: str
     params: Options
     rank: int | None = None
-    """By validation, whatever the split. Only finished rows have one."""
+    """The rank by validation score, whatever `split` is. Only finished configurations have one."""
     tied: bool = False
-    """Whether it is inside the noise of the leader. The leader is, if any other row is."""
+    """Whether its gap to the leader is within the noise. The leader is tied if any other row is."""
     split: Split
-    """Of `score` and `metrics`."""
+    """The split that `score` and `metrics` were measured on."""
     score: float | None
     """The objective, averaged over the seeds."""
     metrics: Means
     validation_score: float | None
     gap: Gap | None = None
-    """To the leader, on validation and on the seeds that the two share."""
+    """The validation gap to the leader, on the seeds that the two share."""
     pareto: bool = False
-    """Whether no other row is at least as good on every training source's validation images."""
+    """Whether it is on the Pareto front of the training sources' validation scores."""
     finalist: bool
     """Whether it was repeated on fresh seeds."""
     test: Means
-    """On the test split, which chooses nothing. Empty unless it was scored there."""
+    """The metrics on the test split, if it was scored there. They never affect the ranking."""
     test_score: float | None
     searched_after_test: bool
-    """Whether its run was given more trials once test scores could be seen."""
+    """Whether trials were added to its run after the test split had been scored."""
     delivered: dict[str, int]
-    """One seed's crops of each source, counted at the model's input."""
+    """The number of crops of each source that the model received in one trial."""
     seeds: list[int]
-    """Those behind its score, or else those that it is meant for. Never one whose run crashed."""
+    """The seeds that `score` averages or, if it has no score yet, the planned seeds that did not crash."""
     steps: int
     seconds: float
-    """Spent on all its seeds and stages, shared ones included."""
+    """The time spent on all its seeds and stages, including stages shared with other configurations."""
     protocol: str
     run: str
     number: int = Field(exclude=True)
-    """In its run's record."""
+    """The configuration's number in its run's record."""
     checkpoint: str | None
     message: str
 
@@ -109,7 +109,7 @@ class Leaderboard(BaseModel):
     decided: bool
     verdict: str
     crashed: list[str] = []
-    """The rows with a trial that failed or ran out of memory. With any, the sweep is not complete."""
+    """The configurations with a trial that failed or ran out of memory. Any leaves the sweep incomplete."""
 
     def to_dataframe(self) -> "DataFrame":
         """One row per configuration, best first, with the columns of the CSV export and `checkpoint`."""
@@ -125,7 +125,7 @@ def flat_means(means: dict[str, dict[str, float]]) -> dict[str, object]:
 
 
 def rank(*records: Record, split: Split = "val") -> Leaderboard:
-    """With `split="test"`, scores are those that the record holds for test. The order stays the same."""
+    """Rank the configurations in `records` by validation score, and show their recorded `split` scores."""
     header = common_header(records)
     ranked, others = line_up(records)
     protocol, behind = describe_protocol(header, records[0].tiles), gaps(header, ranked)
@@ -175,7 +175,6 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
     if not finished:
         seeds = [seed for seed in seeds if record.trial_status(trials[seed]) not in CRASHED]
     crashes = (record.outcomes[record.current_job(trial)] for trial in record.crashes(contender.number))
-    # As text: pathlib would take a third of the row's time.
     checkpoint = f"{record.folder}/{CHECKPOINTS_NAME}/{trials[seeds[0]].jobs[-1]}.pt" if finished else None
     return Row(
         trial=contender.label,
@@ -202,7 +201,7 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
 
 
 def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> list[ImageScores]:
-    """Put the test scores in the rows, and return the hazy input's. A `role: test` source is all test."""
+    """Put test scores in the rows, and return the hazy input's. `role: test` sources count as test."""
     whole = [name for name, source in header.sources.items() if source.role == "test"]
     for row in rows:
         kept = {name: row.metrics[name] for name in whole if row.rank}
@@ -225,8 +224,19 @@ def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
     ranked[0].tied = any(row.tied for row in ranked)
 
 
+def pareto_front(scores: Floats) -> set[int]:
+    """The rows that no other row dominates, in a rows x sources array where higher is better."""
+    # Whatever dominates a row has a higher sum, so the first row left is always on the front.
+    left, front = np.argsort(-scores.sum(1), kind="stable"), set()
+    while len(left):
+        front.add(int(left[0]))
+        best, rest = scores[left[0]], scores[left[1:]]
+        left = left[1:][(rest > best).any(1) | (rest == best).all(1)]
+    return front
+
+
 def _means(header: Header, repeats: list[ImageScores]) -> Means:
-    """Of the sources and metrics that all the runs share."""
+    """Average over images and seeds, for the sources and metrics that all the runs share."""
     means: Means = {}
     shared: dict[str, Collection[str]] = dict.fromkeys(header.sources, header.protocol.metrics)
     if header.protocol.detection:
@@ -242,7 +252,7 @@ def _means(header: Header, repeats: list[ImageScores]) -> Means:
 
 
 def _objective(header: Header, repeats: Collection[ImageScores]) -> float | None:
-    """None if a source that it needs has no such split."""
+    """The objective averaged over seeds, or None if one of its sources lacks this split."""
     try:
         return fmean([objective_value(header, each) for each in repeats]) if repeats else None
     except KeyError:

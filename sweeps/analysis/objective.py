@@ -1,32 +1,33 @@
-"""The one number that ranks a trial."""
+"""The objective: the single number by which configurations are ranked."""
 
+from collections.abc import Iterable
 from statistics import fmean
 
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
 from lightning_modules.jobs.schema import ImageScores, mean_scores
+from sweeps.config.model import Objective
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
 
 def sign(header: Header) -> int:
-    """Multiplied by a score, this makes higher better."""
-    return (
-        1 if is_detected(header) or header.protocol.metrics[header.objective.metric].higher_is_better else -1
-    )
+    """1 if a higher objective is better, and otherwise -1."""
+    is_higher = is_detected(header) or header.protocol.metrics[header.objective.metric].higher_is_better
+    return 1 if is_higher else -1
 
 
 def is_detected(header: Header) -> bool:
-    """Whether a detector's score ranks the rows, and not the sources' pairs."""
+    """Whether the objective is a detection metric, and not an image metric on the sources."""
     return header.objective.metric in DETECTION_METRICS
 
 
 def pair_metric(header: Header) -> str:
-    """For showing how each source fares. It has the objective's sign."""
+    """The image metric that is shown for each source. It has the same direction as the objective."""
     return "psnr" if is_detected(header) else header.objective.metric
 
 
 def objective_scenes(header: Header) -> dict[str, list[str]]:
-    """What the objective is scored on, with the scene of each score. A group of photos counts as one."""
+    """The scene of each score in the objective, by source. A group of detection photos is one scene."""
     if is_detected(header) and header.protocol.detection:
         return {DETECTION: [group[0] for group in header.protocol.detection.groups]}
     return {name: header.sources[name].scenes for name in training_sources(header)}
@@ -36,23 +37,27 @@ def training_sources(header: Header) -> list[str]:
     return [name for name, source in header.sources.items() if source.role == "train"]
 
 
-def source_weights(header: Header, scores: ImageScores) -> dict[str, float]:
-    """Each source's weight in the objective. Under `worst`, all of it lies on these scores' worst source."""
-    objective = header.objective
-    sources = [DETECTION] if is_detected(header) else training_sources(header)
+def objective_sources(header: Header) -> list[str]:
+    return [DETECTION] if is_detected(header) else training_sources(header)
+
+
+def source_weights(objective: Objective, sources: Iterable[str]) -> dict[str, float] | None:
+    """The objective's non-zero weights, which sum to 1. None for `worst`, where they depend on the scores."""
     if objective.across == "worst":
-        return {min(sources, key=lambda name: sign(header) * fmean(scores[name][objective.metric])): 1.0}
+        return None
     weights = objective.across if isinstance(objective.across, dict) else dict.fromkeys(sources, 1.0)
     return {name: weight / sum(weights.values()) for name, weight in weights.items() if weight}
 
 
 def objective_value(header: Header, scores: ImageScores) -> float:
-    weights = source_weights(header, scores)
-    return sum(weight * fmean(scores[name][header.objective.metric]) for name, weight in weights.items())
+    metric, sources = header.objective.metric, objective_sources(header)
+    if (weights := source_weights(header.objective, sources)) is None:
+        return sign(header) * min(sign(header) * fmean(scores[name][metric]) for name in sources)
+    return sum(weight * fmean(scores[name][metric]) for name, weight in weights.items())
 
 
 def row_score(record: Record, number: int) -> float | None:
-    """The mean over the search's seeds, once all have finished."""
+    """A configuration's objective averaged over the search's seeds, or None until all have finished."""
     if record.status(number) != "finished":
         return None
     return fmean(
@@ -61,7 +66,7 @@ def row_score(record: Record, number: int) -> float | None:
 
 
 def source_means(record: Record, number: int, sources: list[str]) -> list[float]:
-    """The objective's metric on each source, over the search's seeds. A detector's stands for them all."""
+    """Each source's mean of the objective's metric. A detection score is repeated for every source."""
     means = mean_scores(outcome.scores for outcome in record.results(number).values())
     names = [DETECTION] * len(sources) if is_detected(record.header) else sources
     return [means[name][record.header.objective.metric] for name in names]

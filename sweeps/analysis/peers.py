@@ -1,6 +1,4 @@
-"""The rows that differ from the leader in nothing but their mixture."""
-
-from collections.abc import Callable
+"""The leader's peers: the configurations that differ from it only in their mixture."""
 
 import numpy as np
 
@@ -19,7 +17,7 @@ SAME_SHARE = 0.005
 
 
 class Peers:
-    """`numbers` holds them best first, so that the mixture gets credit only for its own gain."""
+    """`numbers` lists the peers, best first. Comparing only peers isolates the effect of the mixture."""
 
     def __init__(self, record: Record, reweighted: bool = False) -> None:
         self.record = record
@@ -31,13 +29,13 @@ class Peers:
             )
         trained = [each.number for each in ranked]
         if reweighted:
-            # The finalists were picked for another objective, so only the search's own seeds order the rows.
+            # The finalists were picked for another objective, so rank by the search's seeds alone.
             trained.sort(key=lambda number: -sign(record.header) * (row_score(record, number) or 0))
         leader = self._settings(trained[0])
         self.contenders = len(trained)
         self.numbers = [number for number in trained if _are_peers(leader, self._settings(number))]
         self.rivals = [number for number in trained if _mixtures(self._settings(number)) != _mixtures(leader)]
-        """Every row on another mixture, whatever else it changes. The leader has to beat them all."""
+        """Every configuration with another mixture, peer or not. To win, the leader must beat them all."""
         self._branches = [
             number
             for number, row in record.configurations.items()
@@ -63,7 +61,7 @@ class Peers:
 
     @property
     def region(self) -> MixtureRegion:
-        """What the sweep allowed or, without a simplex, what it tried."""
+        """The mixtures that the sweep's simplex allows or, without one, the range that it tried."""
         for dimension in self.record.header.sweep.get("space", {}).values():
             if isinstance(dimension, dict) and "simplex" in dimension:
                 return MixtureRegion(self.sources, Simplex.model_validate(dimension).simplex)
@@ -75,7 +73,7 @@ class Peers:
         return {seed: outcome.scores for seed, outcome in self.record.ranked_results(number).items()}
 
     def shares(self, number: int, stage: int = -1) -> Floats:
-        """In the last of the stages whose mixture was swept, and averaged over any schedule."""
+        """The sources' shares in a stage whose mixture was swept, averaged over any mixture schedule."""
         settings = self._settings(number)
         if settings.branch is not None:
             return shares_of(settings, self.sources)
@@ -98,25 +96,21 @@ class Peers:
         return [stages[index] for index in self._swept_stages if index < len(stages)] or stages[-1:]
 
     def baselines(self) -> dict[str, int | None]:
-        """The rows of equal weights, natural weights and the best single source, where they were trained."""
-        records = [self.record.header.sources[name] for name in self.sources]
-        sizes = np.array([source.splits["train"] - source.masked for source in records])
-        tests: dict[str, Callable[[Floats], bool]] = {
-            "equal": lambda shares: np.abs(shares - 1 / len(shares)).max() < SAME_SHARE,
-            "natural": lambda shares: np.abs(shares - sizes / sizes.sum()).max() < SAME_SHARE,
-            "best single": lambda shares: shares.max() == 1,
-        }
+        """The best peer for each baseline mixture, or None where that mixture was not trained."""
+        reasons = {n: self.record.configurations[n].configuration.reasons for n in self.numbers}
         return {
-            role: next(
-                (
-                    n
-                    for n in self.numbers
-                    if test(self.shares(n)) or role in self.record.configurations[n].configuration.reasons
-                ),
-                None,
-            )
-            for role, test in tests.items()
+            name: next((n for n in self.numbers if name in reasons[n] or self.is_baseline(n, name)), None)
+            for name in ("equal", "natural", "best single")
         }
+
+    def is_baseline(self, number: int, name: str) -> bool:
+        """Whether a configuration has this baseline's own mixture. A simplex's bounds may have moved it."""
+        shares = self.shares(number)
+        if name == "best single":
+            return bool(shares.max() == 1)
+        records = [self.record.header.sources[source] for source in self.sources]
+        sizes = np.array([each.splits["train"] - each.masked if name == "natural" else 1 for each in records])
+        return bool(np.abs(shares - sizes / sizes.sum()).max() < SAME_SHARE)
 
     def response(self) -> Response | None:
         numbers = self._branches + self.numbers

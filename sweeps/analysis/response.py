@@ -1,24 +1,23 @@
-"""How each source's score responds to the mixture, and the mixture that this says is best."""
+"""A fitted model of each source's score as a function of the mixture, and the search for its optimum."""
 
 import itertools
 from collections.abc import Callable
 
 import numpy as np
 
-from sweeps.analysis.objective import sign
+from sweeps.analysis.objective import sign, source_weights
 from sweeps.config.configuration import Settings
 from sweeps.config.model import Objective
 from sweeps.config.simplex import Floats, MixtureRegion
 from sweeps.record.entries import Header
 
-# The first crops of a source gain far more than the last, which a straight line cannot show.
+# A source's share has diminishing returns, so the fit uses log(share + KNEE).
 KNEE = 0.1
 LENGTH = 2.0
-# The noise's variance over the curve's: a seed moves a score by 0.2 dB, and the mixture by up to 10.
+# The ratio of noise variance to signal variance: a seed moves a score by 0.2 dB, and the mixture by up to 10.
 RIDGE = 4e-4
 FULL_RUN_WEIGHT = 2.0
-MAX_MOVES = 100
-"""Of each size, in `best_mixture`."""
+MAX_MOVES_PER_SIZE = 100
 MAX_SOURCES_FOR_ALL_MOVES = 20
 
 
@@ -29,7 +28,7 @@ def shares_of(settings: Settings, sources: list[str]) -> Floats:
 
 
 def landmarks(count: int) -> Floats:
-    """As weights: equal ones, each source alone, and each left out or, of two, ahead."""
+    """Equal weights, each source alone, and the leave-one-out mixtures (3:1 and 1:3 for two sources)."""
     alone = np.eye(count)
     return np.vstack([np.ones(count), alone, 1 - alone if count > 2 else 1 + 2 * alone])
 
@@ -37,8 +36,8 @@ def landmarks(count: int) -> Floats:
 class Response:
     """The mean of a Matérn-5/2 Gaussian process on log(w + 0.1), for each column of scores.
 
-    It is spanned by the landmarks, so its cost is linear in the rows. Branches and full runs share the curve,
-    but not its height.
+    The landmarks are its inducing points, so its cost is linear in the number of results. Branches and full
+    trials share one curve, with an offset between them.
     """
 
     def __init__(self, mixtures: Floats, scores: Floats, is_full: Floats | None = None) -> None:
@@ -46,9 +45,8 @@ class Response:
         weights = 1 + (FULL_RUN_WEIGHT - 1) * full
         self._landmarks = landmarks(mixtures.shape[1])
         self._landmarks /= self._landmarks.sum(1, keepdims=True)
-        prior = np.pad(_matern(self._landmarks, self._landmarks), (0, 1)) + 1e-6 * np.eye(
-            len(self._landmarks) + 1
-        )
+        jitter = 1e-6 * np.eye(len(self._landmarks) + 1)
+        prior = np.pad(_matern(self._landmarks, self._landmarks), (0, 1)) + jitter
         features = self._features(mixtures, full)
         self._level = full.max()
         self._centre = np.average(features, axis=0, weights=weights)
@@ -77,23 +75,21 @@ def _matern(rows: Floats, columns: Floats) -> Floats:
 def merit(header: Header, objective: Objective, sources: list[str], scores: Floats) -> Floats:
     """The objective for rows of per-source scores, signed so that higher is better."""
     signed = sign(header) * scores
-    if objective.across == "worst":
-        worst: Floats = signed.min(axis=-1)
-        return worst
-    weights = [objective.across.get(name, 0) if isinstance(objective.across, dict) else 1 for name in sources]
-    mean: Floats = np.average(signed, axis=-1, weights=weights)
-    return mean
+    if (weights := source_weights(objective, sources)) is None:
+        return np.asarray(signed.min(axis=-1))
+    # A detection objective's `sources` all hold the same score, so equal weights leave it unchanged.
+    return np.asarray(signed @ [weights.get(name, 0) for name in sources])
 
 
 def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Floats:
-    """The allowed mixture of highest value, by moving ever smaller shares from one source to another."""
+    """Maximise `value` over the allowed mixtures, by moving ever smaller shares between sources."""
     count = len(region.sources)
     draws = np.random.default_rng(0).dirichlet(np.full(count, 0.7), 200)
     starts = np.array([region.spread(weights) for weights in [*np.eye(count), *draws]])
     best: Floats = starts[value(starts).argmax()]
     for size in 0.5 ** np.arange(2, 11):
-        # Rounding errors in a flat fit can pass for gains without end, so the moves are counted.
-        for _ in range(MAX_MOVES):
+        # Rounding errors in a flat fit can look like endless gains, so the moves are limited.
+        for _ in range(MAX_MOVES_PER_SIZE):
             nearby = np.vstack([best, best + size * _moves(value, region, best, size)])
             nearby = nearby[region.allows(nearby)]
             values = value(nearby)
@@ -104,7 +100,7 @@ def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Fl
 
 
 def _moves(value: Callable[[Floats], Floats], region: MixtureRegion, start: Floats, size: float) -> Floats:
-    """From each source to each other or, among many, from the least useful few to the most useful few."""
+    """Moves between every pair of sources or, with many, from the least useful few to the most useful."""
     alone = np.eye(len(start))
     if len(start) <= MAX_SOURCES_FOR_ALL_MOVES:
         return np.array([to - away for to, away in itertools.permutations(alone, 2)])
@@ -123,7 +119,7 @@ def shares_as_good(
 ) -> Floats:
     """The chosen mixture and a sample of those predicted to be within `noise` of it.
 
-    None is predicted as low as a mixture in `beaten`, which real runs have shown to be worse.
+    All are predicted to score above the mixtures in `beaten`, which trials have shown to be worse.
     """
     random = np.random.default_rng(0)
     away = random.dirichlet(np.full(len(chosen), 0.5), 4000) - chosen

@@ -1,4 +1,4 @@
-"""Mixtures and scores from a CSV that someone already has, from Optuna, W&B, Ray or a spreadsheet."""
+"""Reads mixtures and scores from a CSV file exported by Optuna, W&B, Ray or a spreadsheet."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ from sweeps.config.simplex import Floats
 
 MAX_SOURCES = 100
 MAX_ROWS = 100_000
-# Titles, notes and totals.
+# The limit on rows that are headers, notes or totals.
 _MAX_OTHER_ROWS = 5000
 _DELIVERED = "delivered.*"
 _RATIO = re.compile(r"[\d.,% ]+(:[\d.,% ]+)+")
@@ -34,9 +34,9 @@ class ResultsTable:
 
 
 def read_results(path: Path, weights: str, scores: str | None = None) -> ResultsTable:
-    """The finished, scored rows of a CSV or, without `scores`, the mixtures in all its rows.
+    """Read the finished, scored rows of the CSV at `path` or, without `scores`, every row's mixture.
 
-    `weights` and `scores` are patterns such as `w_*`, or several with commas between. `weights` matches a
+    `weights` and `scores` are patterns such as `w_*`, or comma-separated lists. `weights` matches a
     column for each source, or one column of ratios such as `5:1`.
     """
     too_long = InputError(f"{path} has over {MAX_ROWS:,} rows, which is the limit. Keep a sample of them.")
@@ -70,7 +70,7 @@ def read_results(path: Path, weights: str, scores: str | None = None) -> Results
 
 
 def _header(path: Path, rows: list[Row], weights: str) -> int:
-    """The index of the row of titles."""
+    """The index of the header row."""
     for index, (_, cells) in enumerate(rows[:_MAX_OTHER_ROWS]):
         columns = _matching(cells, weights)
         if len(columns) > 1 or (columns and _is_leaderboard(cells)):
@@ -80,17 +80,17 @@ def _header(path: Path, rows: list[Row], weights: str) -> int:
             return index
     titles = max((cells for _, cells in rows[:10]), key=len, default=[])
     raise InputError(
-        f"fewer than two columns of {path} match --weights '{weights}'. It has: {_some(titles)}."
+        f"fewer than two columns of {path} match --weights '{weights}'. The columns: {_some(titles)}."
     )
 
 
 def _result_rows(rows: list[Row], titles: list[str], weights: list[int]) -> tuple[list[Row], list[str]]:
-    """Without titles that are repeated on each page, notes below the table and rows of totals."""
+    """Drop repeated header rows, notes below the table and rows of totals."""
     kept = []
     for where, cells in rows:
         if any(cells[len(titles) :]):
             raise InputError(
-                f"{where} has more cells than there are titles. Quote any cell that holds the separator."
+                f"{where} has more cells than the header. Quote any cell that holds the separator."
             )
         cells = cells + [""] * (len(titles) - len(cells))
         is_note = sum(map(bool, cells)) == 1 and not any(cells[index][:1].isdigit() for index in weights)
@@ -106,7 +106,7 @@ def _is_leaderboard(titles: list[str]) -> bool:
 
 
 def _trained_rows(rows: list[Row], titles: list[str], scores: list[int], notes: list[str]) -> list[Row]:
-    """Of our own leaderboard, which also ranks models that were trained elsewhere or need no training."""
+    """Keep the rows of a hazesweep leaderboard that the run trained. It may also rank other models."""
     used = {titles[index] for index in scores}
     is_test = any(cells[titles.index("split")] == "test" for _, cells in rows)
     if rows and ("test_score" in used or (is_test and used != {"validation_score"})):
@@ -130,7 +130,7 @@ def _ratio_parts(rows: list[Row], titles: list[str], column: int) -> tuple[list[
         if _RATIO.fullmatch(cells[column]):
             parts.append((where, cells[column].split(":")))
         elif delivered and sum(title.endswith("mixture") for title in titles) == 1:
-            # For `natural`, a source's name or a schedule, the crops say what the mixture came to.
+            # For `natural`, a source's name or a schedule, the crop counts give the actual mixture.
             parts.append((where, [cells[index] for index in delivered]))
         else:
             raise InputError(
@@ -161,7 +161,7 @@ def _check_columns(
     where: str, titles: list[str], weights: list[int], scores: list[int], pattern: str | None
 ) -> None:
     if pattern is not None and not scores:
-        raise InputError(f"{where}: no column matches --scores '{pattern}'. It has: {_some(titles)}.")
+        raise InputError(f"{where}: no column matches --scores '{pattern}'. The columns: {_some(titles)}.")
     if both := set(weights) & set(scores):
         raise InputError(
             f"{where}: {titles[min(both)]} matches both --weights and --scores. Narrow one of them."

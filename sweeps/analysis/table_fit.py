@@ -1,4 +1,4 @@
-"""The best mixture from a table of results. With no per-image scores, its noise is the fit's own error."""
+"""Recommends a mixture from a table of results. The fit's cross-validated error stands in for the noise."""
 
 import warnings
 from collections.abc import Callable
@@ -6,7 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from data_shards.errors import InputError
-from sweeps.analysis.recommendation import Margin, Recommendation, share_ranges
+from sweeps.analysis.recommendation import (
+    BASELINE_NAMES,
+    NEAREST_TO_EQUAL,
+    Margin,
+    Recommendation,
+    share_ranges,
+)
 from sweeps.analysis.response import Response, best_mixture, shares_as_good
 from sweeps.analysis.results_table import ResultsTable
 from sweeps.config.simplex import Floats, MixtureRegion, ratio_shares
@@ -16,14 +22,12 @@ ROWS_THAT_TUNE = 512
 MAX_FITTED_ROWS = 3000
 FOLDS = 20
 MAX_NAMED = 6
-NEAREST_TO_EQUAL = "nearest to equal"
-"""The baseline for a table whose shares do not reach equal weights."""
 
 Predict = Callable[[Floats], Floats]
 
 
 def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None = None) -> Recommendation:
-    """`others` are mixtures to predict the score of."""
+    """Recommend a mixture from `table`, and predict the scores of the mixtures in `others`."""
     count, better = len(table.sources), -1 if minimize else 1
     used = int(table.mixtures.any(0).sum())
     if (distinct := len(np.unique(table.mixtures.round(6), axis=0))) < used + 2:
@@ -40,11 +44,11 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     middle, covers_equal = region.nearest(np.ones(count)), bool(region.allows(np.full(count, 1 / count)))
     ratio = region.whole_ratio(middle if is_flat else best_mixture(value, region), 0.06 / max(3, count))
     best, middle_ratio = ratio_shares(ratio), ":".join("1" * count)
-    key, baseline = "equal", "equal weights"
+    key, baseline = "equal", BASELINE_NAMES["equal"][0]
     notes = [*table.notes, *["Every row has the same score, so no mixture is better."] * bool(is_flat)]
     if not covers_equal:
         middle_ratio = region.whole_ratio(middle, 0.06 / max(3, count))
-        key, baseline = NEAREST_TO_EQUAL, "the nearest covered mixture"
+        key, baseline = NEAREST_TO_EQUAL, f"the {BASELINE_NAMES[NEAREST_TO_EQUAL][0]}"
         baseline = f"{middle_ratio}, {baseline}" if count <= MAX_NAMED else baseline
         notes.append(
             f"Equal weights ({':'.join('1' * count)}) lie outside the shares that the table covers, so "
@@ -61,7 +65,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
     decided = bool(distinct > 2 * used + 1 and explained > 0.5 and margins[key].margin > 3 * error)
     named = f"{':'.join(table.sources)} at {ratio}" if count <= MAX_NAMED else "the mixture below"
     lead = f"a predicted {margins[key].margin:.2g} better than {baseline}"
-    noise = f"the fit misses rows that it has not seen by {error:.2g}"
+    noise = f"the fit's cross-validated error is {error:.2g}"
     return Recommendation(
         mixture=dict(zip(table.sources, best.tolist(), strict=True)),
         ratio=ratio,
@@ -77,7 +81,7 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
         ),
         to_decide=""
         if decided
-        else "Train this mixture and equal weights on several seeds, and add them to the table.",
+        else f"Train this mixture and {middle_ratio} on several seeds, and add the results to the table.",
         notes=[
             *notes,
             f"Fitted to {len(table.scores):,} rows. These figures are predictions: confirm them by training.",
@@ -87,12 +91,12 @@ def recommend_table(table: ResultsTable, minimize: bool, others: Floats | None =
 
 
 def _constant(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
-    """A process would fit only the rounding errors of scores that are all the same."""
+    """Predict a constant, since a Gaussian process would fit only the rounding errors of equal scores."""
     return lambda shares: np.full(len(shares), scores[0]), 0.0
 
 
 def _fixed_process(mixtures: Floats, scores: Floats) -> tuple[Predict, float]:
-    """The fit, and its root mean squared error on mixtures that it was not shown."""
+    """Return the fit and its cross-validated root mean squared error."""
     folds = np.unique(mixtures.round(6), axis=0, return_inverse=True)[1].ravel() % FOLDS
     misses = [
         Response(mixtures[folds != fold], scores[folds != fold, None]).predict(mixtures[folds == fold])[:, 0]

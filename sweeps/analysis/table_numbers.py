@@ -1,4 +1,4 @@
-"""The numbers in a table, whichever of the dot and the comma is its decimal mark."""
+"""Parses the numbers in a table whose decimal mark may be a dot or a comma."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "inf", "infinity"}
 MAX_SIZE = 1e100
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-# In threes or, as in India, in twos before the last three.
+# Digits grouped in threes or, as in India, in twos before the last three.
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}([.,'\u2019 \u00a0\u2009\u202f])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d*)?"
 )
@@ -31,12 +31,12 @@ class _Unclear(NamedTuple):
 
 
 class Numbers:
-    """Some columns of `rows` that hold one kind of number. A cell that holds no result is NaN."""
+    """The parsed values of columns that share a number format. A cell with no result is NaN."""
 
     def __init__(self, rows: Sequence[Row], titles: Sequence[str], columns: Sequence[int]) -> None:
         self.values: Floats = np.empty((len(rows), len(columns)))
         self.decimal_marks: set[str] = set()
-        """Those that the cells with only one reading show."""
+        """The decimal marks found in unambiguous cells."""
         self.unclear: list[_Unclear] = []
         for row, (where, cells) in enumerate(rows):
             for column, index in enumerate(columns):
@@ -63,7 +63,7 @@ class Numbers:
             number = float(text.replace(",", "."))
         except ValueError:
             raise InputError(
-                f"{where}: {title} is '{cell:.40}', which is not a number. Give one number a cell."
+                f"{where}: {title} is '{cell:.40}', which is not a number. Put one number in each cell."
             ) from None
         if abs(number) > MAX_SIZE:
             raise InputError(f"{where}: {title} is {number:g}, which is too large to fit. Remove the row.")
@@ -80,7 +80,7 @@ def _bare(cell: str) -> str:
 
 
 def settle_separators(*groups: Numbers) -> list[str]:
-    """Give cells like `1,250` the reading that the other numbers show, and return notes for the user.
+    """Resolve ambiguous cells like `1,250` from the format of the other numbers, and return any notes.
 
     A group's own numbers decide first, and then those of the other groups. If none do, the table is refused.
     """

@@ -1,4 +1,4 @@
-"""Which rows of a table are trials that did not finish, going by the columns that their tool exports."""
+"""Drops a table's unfinished trials, using the state columns that Optuna, W&B and Ray Tune export."""
 
 import re
 from collections import Counter

@@ -15,12 +15,6 @@ if TYPE_CHECKING:
     from sweeps.analysis.recommendation import Margin, Recommendation
 
 TABLE = "From a table of results"
-BASELINES = {
-    "equal": "equal weights",
-    "natural": "natural weights",
-    "best single": "best single source",
-    "nearest to equal": "nearest covered mixture",
-}
 
 app = typer.Typer()
 
@@ -79,12 +73,12 @@ def _print_answer(answer: "Recommendation") -> None:
                 "" if effect.gain is None else f"{effect.gain:+.3g}",
                 f"{effect.gives_up:.3g}",
             ]
-    baseline = _baseline_name("equal", answer.margins.get("equal"))
+    baseline = answer.baseline_name("equal")
     effects = ["score", f"gain over\n{baseline}", "given up against\nits best mixture"] * bool(answer.sources)
     print_table(["source", "share", "as good", *effects], rows)
     print()
     margins = (
-        [_baseline_name(name, margin), *_margin_cells(margin, answer)]
+        [answer.baseline_name(name), *_margin_cells(margin, answer)]
         for name, margin in answer.margins.items()
         if margin or "nearest to equal" not in answer.margins
     )
@@ -99,16 +93,6 @@ def _print_answer(answer: "Recommendation") -> None:
             ["row", "predicted"],
             ([str(row), f"{score:.5g}"] for row, score in enumerate(answer.predicted, 1)),
         )
-
-
-def _baseline_name(name: str, margin: "Margin | None") -> str:
-    """A sweep's bounds, or the shares that a table covers, may have moved a baseline."""
-    parts = margin.ratio.split(":") if margin and set(margin.ratio) <= set("0123456789.:") else []
-    if name == "equal" and len(set(parts)) > 1:
-        return "nearest allowed mixture"
-    if name == "best single" and sum(float(part) > 0 for part in parts) > 1:
-        return "best source within the bounds"
-    return BASELINES[name]
 
 
 def _margin_cells(margin: "Margin | None", answer: "Recommendation") -> list[str]:

@@ -13,6 +13,7 @@ from data_shards.storage.cache import ImageCache
 from data_shards.storage.shard_reader import verify_shards
 from lightning_modules.jobs.schema import Options
 from sweeps.analysis.certainty import resolvable_margin
+from sweeps.analysis.objective import source_weights
 from sweeps.common.paths import BATCHES_PICTURE
 from sweeps.planning.allocation import Allocation
 from sweeps.planning.caching import Decoding, cache_for_check, forecast_decoding
@@ -139,10 +140,5 @@ def _resolvable_margin(plan: Plan) -> float | None:
     if sweep.objective.metric != "psnr":
         return None
     scenes = {name: len(set(plan.sources[name].record().scenes)) for name in sweep.training_sources}
-    across = sweep.objective.across
-    if across == "worst":
-        across = {min(scenes, key=scenes.__getitem__): 1.0}
-    weights = [across.get(name, 0) if isinstance(across, dict) else 1 for name in scenes]
-    return resolvable_margin(
-        list(scenes.values()), weights, len(plan.seeds + plan.fresh_seeds), plan.search.planned
-    )
+    weights = source_weights(sweep.objective, scenes) or {min(scenes, key=scenes.__getitem__): 1.0}
+    return resolvable_margin(scenes, weights, len(plan.seeds + plan.fresh_seeds), plan.search.planned)

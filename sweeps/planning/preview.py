@@ -10,6 +10,7 @@ from data_shards.images.decoding import Image
 from data_shards.storage.pairs import decoded_bytes
 from lightning_modules.jobs.schema import StageSettings
 from lightning_modules.training.batches import open_stream
+from sweeps.analysis.objective import source_weights
 from sweeps.config.mixtures import mean_shares
 from sweeps.planning.plan import Plan
 
@@ -31,8 +32,8 @@ class SourcePlan(BaseModel):
 
 
 def source_plans(plan: Plan) -> dict[str, SourcePlan]:
-    sweep, across = plan.file.sweep, plan.file.sweep.objective.across
-    weights = across if isinstance(across, dict) else dict.fromkeys(sweep.training_sources, 1.0)
+    sweep = plan.file.sweep
+    weights = source_weights(sweep.objective, sweep.training_sources)
     drawn = [sum(map(_crops, example.settings.stages), Counter[str]()) for example in plan.search.examples]
     plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
     for name, source in plan.sources.items():
@@ -44,8 +45,8 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
             masked=record.masked,
             scored=len(record.images),
             objective_weight=None
-            if across == "worst" and name in weights
-            else weights.get(name, 0) / sum(weights.values()) * (not is_detected),
+            if weights is None and name in sweep.training_sources
+            else (weights or {}).get(name, 0) * (not is_detected),
             repeats=(min(repeats), max(repeats)),
             shard_bytes=sum(shard.length for shard in source.manifest.shards),
             decoded_bytes=decoded_bytes([*source.training_pairs, *source.scored_pairs], sweep.resize),

@@ -1,1 +1,1 @@
-"""Results for reading: tables, and the report page. Not named `report`, which is the command's function."""
+"""Presents results as tables and as the HTML report. The name `sweeps.report` belongs to the command."""

@@ -1,4 +1,4 @@
-"""What the page's plots are made of. templates/charts.html draws them as SVG."""
+"""The data and layout of the report's plots. templates/charts.html draws them as SVG."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ LETTER_WIDTH, LINE_HEIGHT = 6.4, 15
 
 @dataclass
 class Scale:
-    """From values between `low` and `high` to positions between `start` and `end`."""
+    """Maps values between `low` and `high` to positions between `start` and `end`."""
 
     low: float
     high: float
@@ -58,11 +58,11 @@ class Chart:
     x_title: str
     lines: list[Line]
     dots: list[Dot]
-    """The most important first."""
+    """The dots in order of importance, which decides whose labels are placed."""
     band: tuple[float, float] | None = None
-    """A shaded stretch of x."""
+    """A range of x to shade."""
     rules: list[float] = field(default_factory=list)
-    """Dashed lines across x."""
+    """The x positions of dashed vertical lines."""
     caption: str = ""
 
     def __post_init__(self) -> None:
@@ -74,13 +74,13 @@ class Chart:
 
 
 def round_step(least: float) -> float:
-    """The first of 1, 2, 5, 10, 20 and so on, at any power of ten, that is at least this."""
+    """The smallest of 1, 2 or 5 times a power of ten that is at least `least`."""
     power = 10.0 ** math.floor(math.log10(least))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))
 
 
 def placed_labels(dots: Sequence[tuple[float, float, str]], width: float) -> list[tuple[float, float, str]]:
-    """Each goes above its dot or else below, unless both would cover a label or a labelled dot."""
+    """Place each label above its dot, or else below. Drop it if both would cover a label or its dot."""
     placed = []
     taken = [(x, y + 4, 5.0) for x, y, text in dots if text]
     for x, y, text in dots:
@@ -98,6 +98,6 @@ def placed_labels(dots: Sequence[tuple[float, float, str]], width: float) -> lis
 
 
 def thinned(items: Sequence[T], most: int) -> list[T]:
-    """The first half of `most`, and the rest taken evenly, so that the best and the spread both show."""
+    """Keep at most `most` items: the first `most // 2`, and an even sample of the rest."""
     head, tail = items[: most // 2], items[most // 2 :]
     return [*head, *tail[:: max(1, math.ceil(len(tail) / (most - len(head))))]]

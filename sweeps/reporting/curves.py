@@ -1,4 +1,4 @@
-"""Each source's validation score along training, for the leading rows."""
+"""Learning curves: each source's validation score during training, for the best configurations."""
 
 import itertools
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from sweeps.reporting.chart import Chart, Dot, Line
 from sweeps.reporting.table import decimals, number
 
 MAX_ROWS = 4
-# Of the score: 0.6 dB at 20 dB, which is over twice what a seed moves it by.
+# The relative fall from a peak that gets a warning: 0.6 dB at 20 dB, over twice the usual seed noise.
 MIN_FALL = 0.03
 
 
@@ -25,7 +25,7 @@ class Curves:
 
 
 def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
-    """None if no row was validated more than once."""
+    """Return None if no configuration was validated more than once."""
     candidates = ((row, _curve(record, row)) for row in board.rows if row.status != "branch")
     curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MAX_ROWS))
     if not curves:
@@ -58,7 +58,7 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
 
 
 def _curve(record: Record, row: Row) -> dict[int, Means]:
-    """Averaged over its seeds, at the steps that all of them have reached."""
+    """The row's scores averaged over its seeds, at the steps that all of them have reached."""
     trials = (record.trials[row.number][seed] for seed in row.seeds)
     curves = [curve for trial in trials if (curve := _trial_curve(record, trial))]
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
@@ -79,7 +79,7 @@ def _trial_curve(record: Record, trial: Trial) -> dict[int, Means]:
 
 
 def _early_peak(record: Record, row: Row, points: list[tuple[int, float]]) -> tuple[int, float] | None:
-    """Stages that trained another part, such as a teacher, say nothing about the last one."""
+    """The best point, if the score fell after it. Stages that trained another part are ignored."""
     stages, better = record.configurations[row.number].configuration.settings.stages, sign(record.header)
     earlier = itertools.dropwhile(lambda stage: stage.part == stages[-1].part, reversed(stages))
     start, last = sum(stage.steps for stage in earlier), points[-1]

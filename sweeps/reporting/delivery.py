@@ -1,4 +1,4 @@
-"""The crops that each row asked for, against those counted at its model's input."""
+"""Compares the crops that each configuration's mixture requested with those that its model received."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Delivery:
 
 
 def deliveries(record: Record, board: Leaderboard) -> list[Delivery]:
-    """Of every ranked row that was trained, over all its stages."""
+    """The crop counts of every ranked configuration that was trained, summed over its stages."""
     found = []
     for row in board.rows:
         if row.rank and any(row.delivered.values()):
@@ -27,7 +27,7 @@ def deliveries(record: Record, board: Leaderboard) -> list[Delivery]:
             for stage in record.configurations[row.number].configuration.settings.stages:
                 first, last = stage.mixture[min(stage.mixture)], stage.mixture[max(stage.mixture)]
                 for source, share in mean_shares(stage.mixture, stage.steps).items():
-                    # Under a schedule, a step is drawn at the shares of its start, and not of its middle.
+                    # Under a schedule, each step uses the shares at its start, not at its middle.
                     lag = (first.get(source, 0) - last.get(source, 0)) / 2
                     asked[source] += (share * stage.steps + lag) * stage.batch
             found.append(Delivery(row.trial, asked, row.delivered))

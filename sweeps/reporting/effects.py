@@ -28,11 +28,11 @@ class Effect:
     levels: list[Level]
     best: Level
     spread: float
-    """Between its best and its worst value."""
+    """The difference in score between the setting's best and worst values."""
 
 
 def setting_effects(board: Leaderboard) -> list[Effect]:
-    """The largest first."""
+    """Each setting's effect on the score, largest first."""
     rows, direction = [row for row in board.rows if row.rank], 1 if board.higher_is_better else -1
     effects = []
     for path in dict.fromkeys(path for row in rows for path in row.params):
@@ -51,7 +51,7 @@ def setting_effects(board: Leaderboard) -> list[Effect]:
 
 
 def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
-    """Many numbers are cut into equal groups, and many mixtures are grouped by the source they lean to."""
+    """Group rows by a setting. With many values, bin numbers by quantile and mixtures by main source."""
     groups: dict[str, list[Row]] = defaultdict(list)
     setting_it = [row for row in rows if path in row.params]
     values: list[Any] = [row.params[path] for row in setting_it]
@@ -67,14 +67,14 @@ def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
         for row in setting_it:
             is_grouped = are_many and path == "mixture"
             groups[_leaning(row.delivered) if is_grouped else setting(row.params[path])].append(row)
-    # A row without training was not given the shared value either.
+    # An untrained model has no training settings, so it does not belong under "not set".
     if unset := [row for row in rows if path not in row.params and row.steps]:
         groups["not set"] = unset
     return groups
 
 
 def _leaning(crops: dict[str, int]) -> str:
-    """A mixture leans to a source whose share is past halfway from an equal share to everything."""
+    """Name a mixture's main source: one whose share is over halfway from an equal share to 100%."""
     largest = max(crops, key=crops.__getitem__)
     leans = crops[largest] > sum(crops.values()) * (1 + 1 / len(crops)) / 2
     return f"mostly {largest}" if leans else "more even"

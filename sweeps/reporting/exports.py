@@ -1,4 +1,4 @@
-"""A leaderboard for a spreadsheet, a README or a paper. In each, the user's text stays text."""
+"""Exports a leaderboard as CSV, Markdown or LaTeX, escaping the user's text for each format."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ _LATEX = {
 
 
 def as_csv(board: Leaderboard, rows: Sequence[Row]) -> str:
-    """At full precision, with the hazy input as the last line."""
+    """The rows at full precision, with the hazy input as the last line."""
     hazy = {"trial": "hazy input", "status": "floor", "split": board.split, "score": board.hazy_score}
     lines = [*map(Row.flat, rows), hazy | flat_means(board.hazy_metrics)]
     names = list(dict.fromkeys(name for line in lines for name in line))
@@ -43,7 +43,7 @@ def as_markdown(board: Leaderboard, rows: Sequence[Row]) -> str:
     header, *body = (f"| {' | '.join(cells)} |" for cells in _lines(shown, escaped))
     rule = "|" + "|".join(" --- " if column.is_text else " ---: " for column in shown) + "|"
     under = [f"- {escaped(printable(note))}" for note in notes(board, rows)]
-    # Neither starts with the user's text, which could be taken for a heading or a list.
+    # The prefixes stop the user's text from being parsed as a heading or a list.
     above = f"Leaderboard of {escaped(title(board))}"
     verdict = f"Verdict: {escaped(printable(board.verdict))}"
     return "\n".join([above, "", header, rule, *body, "", verdict, "", *under, ""])

@@ -1,4 +1,4 @@
-"""Scoring every finished row on the test split, for a paper's table. Imports torch."""
+"""Scores finished trials on the test split. This module imports torch."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress: Progress) -> None:
-    """These rows and seeds, and the hazy input. A kill loses only the row in hand."""
+    """Score the hazy input and each (configuration number, seed) in `trials`, recording each as it ends."""
     record = writer.record
     runtime = _runtime(record, progress)
     if HAZY_TEST_JOB not in record.outcomes:
@@ -44,14 +44,14 @@ def _score(writer: RecordWriter, job: Job, runtime: RuntimeConfig, label: str) -
     if outcome.status == "finished":
         writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
     else:
-        logger.warning("%s could not be scored on test: %s", label, outcome.message.splitlines()[-1])
+        logger.warning("%s has no score on the test split: %s", label, outcome.message.splitlines()[-1])
 
 
 def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
     protocol = record.header.protocol
     for name, metric in protocol.metrics.items():
         if METRICS[name].protocol != metric.convention:
-            raise InputError(f"{record.folder} scored {name} in another way. Use the version that ran it.")
+            raise InputError(f"{record.folder} computed {name} differently. Use the version that made it.")
     return RuntimeConfig(
         sources={
             name: SourceData(location=location, scored="val")

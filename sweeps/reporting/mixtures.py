@@ -1,4 +1,4 @@
-"""The score against the mixture: a curve for two sources, a map for three, a curve per source for more."""
+"""Plots score against mixture: a curve for two sources, a map for three, a curve per source for more."""
 
 from dataclasses import dataclass, field
 
@@ -31,7 +31,7 @@ class MixturePlots:
 
 
 def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | None) -> MixturePlots | None:
-    """None if every finished row has the same mixture. `answer` is None if none is a peer of the leader."""
+    """Return None if only one mixture has finished. `answer` is None if the leader has no peers."""
     plotter = _Plotter(peers, board, answer)
     used = np.flatnonzero(np.vstack([plotter.shares, plotter.branches]).any(0)).tolist()
     if len(np.unique(np.vstack([plotter.shares, plotter.branches]).round(4), axis=0)) < 2:

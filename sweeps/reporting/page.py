@@ -1,4 +1,4 @@
-"""The report: one HTML page that holds its styles, script and pictures, and may request nothing."""
+"""The report: one HTML page that embeds its styles, script and pictures, and makes no network request."""
 
 import base64
 import hashlib
@@ -24,18 +24,15 @@ MAX_ROWS = 1000
 
 
 def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str, str]:
-    """The page, and the sentence that it opens with."""
+    """Return the page's HTML and its opening sentence."""
     peers = Peers(record) if any(row.rank and row.steps for row in board.rows) else None
     answer = recommend_run(record) if peers and (peers.has_branches or peers.rivals) else None
     # A curve through rows that differ in more than their mixture would mislead.
     has_peers = peers and (peers.has_branches or len(peers.numbers) > 1)
     plots = peers and mixture_plots(peers, board, answer if has_peers else None)
     answer = answer if plots else None
-    sentence, rows, digits = (
-        _sentence(board, answer),
-        board.rows[:MAX_ROWS],
-        table.decimals(board, board.metric),
-    )
+    sentence, rows = _sentence(board, answer), board.rows[:MAX_ROWS]
+    digits = table.decimals(board, board.metric)
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

@@ -1,4 +1,4 @@
-"""Running a checkpoint on a few validation images, for the report. Imports torch."""
+"""Runs a checkpoint on a few validation images for the report. This module imports torch."""
 
 from collections.abc import Sequence
 from pathlib import Path

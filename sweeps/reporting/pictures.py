@@ -1,6 +1,6 @@
-"""The leading row's output on a typical and on the worst validation image of each source.
+"""The best model's output on the median and the worst validation image of each source.
 
-They are kept in the run folder, so only the first report needs torch, the data and the checkpoint.
+The pictures are saved in the run folder, so only the first report needs torch, the data and the checkpoint.
 """
 
 import base64
@@ -37,11 +37,11 @@ class Pictures:
     trial: str = ""
     examples: list[Example] = field(default_factory=list)
     reason: str = ""
-    """Why there are none."""
+    """Why `examples` is empty."""
 
 
 def picture_plugin_model(record: Record, progress: Progress) -> None:
-    """While a sweep still has the user's code in use, since a report will not run it."""
+    """Make a plugin model's pictures while the sweep has the plugin loaded. A report never runs plugins."""
     if any(any(plugin_models(row.configuration.settings.model)) for row in record.configurations.values()):
         before_and_after(record, rank(record), progress, runs_plugins=True)
 
@@ -76,7 +76,7 @@ def before_and_after(
         if any(plugin_models(configuration.settings.model)) and (
             not runs_plugins or configuration.is_external
         ):
-            return Pictures(reason=f"{row.trial} is your own code, which a report never runs.")
+            return Pictures(reason=f"{row.trial} uses your own code, which a report never runs.")
         if not checkpoint.is_file():
             return Pictures(reason=f"the checkpoint of {row.trial} is not in the run folder.")
         try:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
-from lightning_modules.jobs.schema import Means
 from sweeps.analysis.certainty import RISK
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.common.text import duration, printable, setting
@@ -19,7 +18,7 @@ class Column:
     kind: Kind
     header: tuple[str, ...]
     cells: list[str]
-    """One per row, and a last one for the hazy input."""
+    """One cell per row, and a last one for the hazy input."""
 
     @property
     def name(self) -> str:
@@ -31,9 +30,9 @@ class Column:
 
 
 def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
-    """Those that have something to say about these rows."""
+    """The leaderboard's columns for these rows, leaving out those that would be empty."""
     digits = decimals(board, board.metric)
-    other = "test" if board.split == "val" else "val"
+    is_test = board.split == "test"
     found = []
 
     def add(kind: Kind, header: tuple[str, ...], cells: Iterable[str], hazy: str = "") -> None:
@@ -43,10 +42,8 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
 
     def add_scores(kind: Kind, source: str, metric: str) -> None:
         places = decimals(board, metric)
-        *cells, hazy = (
-            number(_mean(means, source, metric), places)
-            for means in (*(row.metrics for row in rows), board.hazy_metrics)
-        )
+        every = (*(row.metrics for row in rows), board.hazy_metrics)
+        *cells, hazy = (number(means[source][metric] if source in means else None, places) for means in every)
         add(kind, (printable(source), metric), cells, hazy)
 
     add("rank", ("#",), ("" if row.rank is None else "=1" if row.tied else str(row.rank) for row in rows))
@@ -55,23 +52,15 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
         cells = (setting(row.params[path]) if path in row.params else "" for row in rows)
         add("setting", tuple(printable(path).replace(".", ".\n", 1).split("\n")), cells)
     scores = (number(row.score, digits) if row.rank else row.status.replace("_", " ") for row in rows)
-    add(
-        "score",
-        ("score",) if board.split == "val" else ("test", "score"),
-        scores,
-        number(board.hazy_score, digits),
-    )
-    others = (row.test_score if other == "test" else row.validation_score for row in rows)
-    if other == "val":
-        add("score", (other, "score"), (number(each, digits) for each in others))
-    add(
-        "gap", ("behind",) if board.split == "val" else ("val", "behind"), (_gap(row, digits) for row in rows)
-    )
+    add("score", ("test", "score") if is_test else ("score",), scores, number(board.hazy_score, digits))
+    if is_test:
+        add("score", ("val", "score"), (number(row.validation_score, digits) for row in rows))
+    add("gap", ("val", "behind") if is_test else ("behind",), (_gap(row, digits) for row in rows))
     for source, metrics in board.hazy_metrics.items():
         for metric in metrics:
             add_scores("source" if metric in (board.metric, "map50") else "other metric", source, metric)
-    if other == "test":
-        add("score", (other, "score"), (number(each, digits) for each in others))
+    if not is_test:
+        add("score", ("test", "score"), (number(row.test_score, digits) for row in rows))
     if any(len(row.seeds) > 1 for row in rows):
         add("seeds", ("seeds",), (str(len(row.seeds)) for row in rows))
     if len({row.steps for row in rows}) > 1:
@@ -81,30 +70,26 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
 
 
 def notes(board: Leaderboard, rows: Sequence[Row]) -> list[str]:
-    """What the marks mean, and how the scores came about."""
-    found = []
+    """The notes under the table, which explain its marks and how the scores were computed."""
     marks = {
-        "=1 tied: inside the noise of the leader": any(row.tied for row in rows),
-        "* finalist: repeated on fresh seeds, and so placed ahead of the rest": any(r.finalist for r in rows),
+        "=1 tied: the gap to the leader is within the noise": any(row.tied for row in rows),
+        "* finalist: repeated on fresh seeds, and so ranked ahead of the rest": any(r.finalist for r in rows),
         "P Pareto front: no other row is as good on every source": any("P" in _marks(board, r) for r in rows),
     }
-    found += [f"{mark}." for mark, used in marks.items() if used]
+    found = [f"{mark}." for mark, used in marks.items() if used]
     if intervals := [row.gap for row in rows if row.gap and row.gap.high is not None]:
         noise = "scenes and seeds" if intervals[0].covers_seeds else "scenes only, for this one seed"
-        found.append(f"behind: paired on shared seeds, with a {1 - RISK:.0%} interval over {noise}.")
+        found.append(f"behind: the gap to the leader on shared seeds ({1 - RISK:.0%} interval over {noise}).")
     if any(row.status == "branch" for row in rows):
-        found.append("A branch is a cheap probe of a mixture, and is never ranked.")
+        found.append("A branch tries a mixture for the last part of training only, and is never ranked.")
     if any(row.test for row in rows):
         is_spoilt = any(row.searched_after_test for row in board.rows)
         found.append(
-            "The test split has been opened, and trials were added afterwards: test scores may flatter."
+            "Trials were added after the test split was scored, so test scores may be optimistic."
             if is_spoilt
-            else "The test split was opened only once the validation order was fixed, and chose nothing."
+            else "The test split was scored after the ranking was final, and did not affect it."
         )
-    return [
-        *found,
-        f"Scored at the last checkpoint (its moving average, with ema), on {board.protocol}.",
-    ]
+    return [*found, f"Scored at the last checkpoint (its EMA weights, if ema is set), on {board.protocol}."]
 
 
 def title(board: Leaderboard) -> str:
@@ -117,12 +102,12 @@ def setting_paths(rows: Sequence[Row]) -> list[str]:
     paths = list(dict.fromkeys(path for row in rows for path in row.params))
     if len(paths) <= MAX_SETTINGS:
         return paths
-    # Named rows may each set something else, and their names already say what.
+    # Named rows may each override different settings, so show only the settings that most rows have.
     return [path for path in paths if 2 * sum(path in row.params for row in rows) > len(rows)]
 
 
 def decimals(board: Leaderboard, metric: str) -> int:
-    """Four for a metric that lies within 0 to 1, like SSIM."""
+    """The decimal places to show: four for a metric between 0 and 1, like SSIM, and otherwise two."""
     return (
         4 if all(abs(means[metric]) <= 1 for means in board.hazy_metrics.values() if metric in means) else 2
     )
@@ -130,10 +115,6 @@ def decimals(board: Leaderboard, metric: str) -> int:
 
 def number(value: float | None, digits: int) -> str:
     return "" if value is None else f"{value:z.{digits}f}"
-
-
-def _mean(means: Means, source: str, metric: str) -> float | None:
-    return means[source][metric] if source in means else None
 
 
 def _marks(board: Leaderboard, row: Row) -> str:

@@ -1,4 +1,4 @@
-"""Mixtures of three sources as places in a triangle, over contours of the fitted score."""
+"""A ternary plot: mixtures of three sources as points in a triangle, over contours of the fitted score."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from sweeps.reporting.chart import Dot, placed_labels, round_step
 WIDTH = 460
 CORNERS = np.array([[230, 46], [40, 375], [420, 375]], float)
 GRID = 120
-# Worst to best, and evenly darker, so that it also reads in grey.
+# The colours darken evenly from worst to best, so the plot is also readable in greyscale.
 COLOURS = ("#f3f7f6", "#e0efec", "#c8e4df", "#aad6d0", "#88c5c0", "#64b1af", "#419a9d", "#25818b")
 
 Surface = tuple[Callable[[Floats], Floats], Floats, Floats]
@@ -41,17 +41,17 @@ class Ternary:
     grid: list[list[float]]
     legend: Shades | None
     outline: str = ""
-    """Of the mixtures that the fit covers, as an SVG path."""
+    """The SVG path around the mixtures that the fit covers."""
     bands: tuple[tuple[str, str], ...] = ()
     """Each colour's path, to be painted in order."""
 
 
 def shades(scores: Floats, higher_is_better: bool) -> Shades:
-    """Round levels down from the best. The worst tenth share a colour, as the top is what matters."""
+    """Choose round contour levels. The worst tenth of the scores share one colour, as they matter least."""
     direction = 1 if higher_is_better else -1
     low, high = np.percentile(direction * scores, [10, 100])
     step = round_step(max(high - low, 1e-6) / len(COLOURS))
-    # The best colour gets at least a third of a step, and not a speck.
+    # The best colour gets at least a third of a step, so that its area is visible.
     indices = range(math.ceil(low / step), math.ceil(high / step - 1 / 3))[1 - len(COLOURS) :]
     return Shades([direction * index * step for index in indices], direction)
 
@@ -92,7 +92,7 @@ def _shares_at(cells: Floats) -> Floats:
 
 
 def _above(values: Floats) -> str:
-    """The part of the grid where these are above zero."""
+    """The SVG path around the part of the grid where `values` is above zero."""
     from skimage.measure import find_contours  # Slow to import.
 
     closed = np.pad(values.reshape(GRID + 3, -1)[1:-1, 1:-1], 1, constant_values=-1e9)

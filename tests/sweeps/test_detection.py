@@ -96,7 +96,7 @@ def test_no_row_wins_on_a_few_photos(sweep_file, inline, caplog):
     board = sweeps.run(sweep_file(RANKED + TWO_ROWS + "search: {confirm: 2}"), "run", ["detection.val=6"])
     assert board.rows[0].score > board.rows[1].score
     assert not board.decided
-    assert "under 10 photos cannot show the noise" in board.verdict
+    assert "cannot be estimated from under 10 photos" in board.verdict
     assert "No row can win" in caplog.text
 
 

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 import sweeps
 from data_shards.errors import InputError
-from sweeps.analysis.pareto import pareto_front
+from sweeps.analysis.leaderboard import pareto_front
 from sweeps.record.record import read_record
 from sweeps.record.writer import locked
 from tests.sweeps.simulated_runs import SimulatedRun
@@ -187,14 +187,14 @@ def test_the_test_split_scores_every_row_keeps_the_order_and_is_recorded(sweep_f
         assert row.score == pytest.approx(sweeps.evaluate(row.checkpoint, "runs/tiny").psnr)
     assert board.hazy_score == pytest.approx(sweeps.evaluate("identity", "runs/tiny").psnr)
     log = Path("runs/tiny/log.jsonl").read_bytes()
-    assert "chose nothing" in hazesweep("leaderboard", "runs/tiny", "--split", "test").out
+    assert "did not affect it" in hazesweep("leaderboard", "runs/tiny", "--split", "test").out
     assert (Path("runs/tiny/log.jsonl").read_bytes(), sweeps.status("runs/tiny").state) == (log, "finished")
 
     rows = sweeps.run(path, overrides=["space.lr=[1e-6, 0.01, 0.003, 0.02]"]).rows
     Path(next(row.checkpoint for row in rows if row.trial == "t004")).unlink()
     for format in ("table", "markdown", "latex"):
-        assert "added afterwards" in hazesweep("leaderboard", "runs/tiny", "--format", format).out
-    assert "test scores may flatter" in sweeps.report("runs/tiny").path.read_text()
+        assert "added after the test split" in hazesweep("leaderboard", "runs/tiny", "--format", format).out
+    assert "test scores may be optimistic" in sweeps.report("runs/tiny").path.read_text()
     result = hazesweep("leaderboard", "runs/tiny", "--split", "test", "--format", "json")
     assert [row["trial"] for row in json.loads(result.out) if row["score"] is None] == ["t004"]
     assert "no checkpoint" in result.err

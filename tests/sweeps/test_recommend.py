@@ -38,6 +38,21 @@ def test_a_clear_optimum_is_decided_with_its_true_margins(sweep_file, landscape,
     assert f"Train on a:b:c at {answer['ratio']}" in hazesweep("recommend", "runs/tiny").out
 
 
+@pytest.mark.parametrize("is_bounded", [False, True])
+def test_a_baseline_is_called_equal_weights_only_if_it_is(sweep_file, landscape, hazesweep, is_bounded):
+    landscape(curved, noise=0.02)
+    simplex = "{simplex: {c: {high: 0.2}}}" if is_bounded else "simplex"
+    sweeps.run(sweep_file(MIXTURE.replace("simplex", simplex), steps=8))
+    answer = sweeps.recommend("runs/tiny")
+    assert answer.margins["equal"].ratio == ("2:2:1" if is_bounded else "1:1:1")
+    assert ("that the bounds allow, 2:2:1" in answer.sentence) == is_bounded
+    shown = hazesweep("recommend", "runs/tiny").out
+    for text in (answer.sentence, shown, sweeps.report("runs/tiny").path.read_text()):
+        assert ("equal weights" in text) != is_bounded
+    assert ("natural weights" in shown) != is_bounded
+    assert "moved" not in answer.model_dump()["margins"]["equal"]
+
+
 def test_noise_alone_is_undecided_but_still_gives_a_mixture_and_a_way_on(sweep_file, landscape):
     landscape(lambda job, shares: [20, 20, 20], noise=0.5)
     sweeps.run(sweep_file(MIXTURE, steps=8))
