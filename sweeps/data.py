@@ -1,4 +1,4 @@
-"""The mixed stream without a sweep, for a training loop of your own."""
+"""A PyTorch dataset and a Lightning data module that mix several datasets, for your own training loop."""
 
 import json
 import os
@@ -36,10 +36,10 @@ class Sample(TypedDict):
 
 
 class MixedDataset(Dataset[Sample]):
-    """Augmented crops of several datasets, in the ratio asked for over any stretch of indices.
+    """Augmented crops of several datasets, mixed in the requested ratio over any range of indices.
 
-    A crop depends only on the seed, the epoch and its index, and the order is shuffled already.
-    `sources`, `mixture`, `augment` and `resize` are written as in a sweep file.
+    `sources`, `mixture`, `crop`, `augment` and `resize` are written as in a sweep file. `length` is the
+    number of crops in an epoch. A crop depends only on `seed`, the epoch and its index, so do not shuffle.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class MixedDataset(Dataset[Sample]):
             readers = {name: self._reader(name, "train") for name in used}
             self._stream = MixedStream(readers, shares, batch=1, crop=crop, seed=seed, augment=policies)
         self._length = length
-        # In shared memory, where a loader's persistent workers see it change.
+        # This is in shared memory, so that a DataLoader's persistent workers see it change.
         self._start = torch.zeros((), dtype=torch.int64).share_memory_()
 
     def __len__(self) -> int:
@@ -81,11 +81,11 @@ class MixedDataset(Dataset[Sample]):
         return _sample(batch.hazy[0], batch.clear[0], self._stream.names[batch.source[0]])
 
     def set_epoch(self, epoch: int) -> None:
-        """Go on to that epoch's crops. Call it before each pass, as for a `DistributedSampler`."""
+        """Select that epoch's crops. Call it before each epoch, as for a `DistributedSampler`."""
         self.start_at(epoch * self._length)
 
     def start_at(self, position: int) -> None:
-        """Make index 0 the crop that follows this many, as when resuming within an epoch."""
+        """Make index 0 the crop at `position` in the stream, for example to resume within an epoch."""
         self._start.fill_(position)
 
     def validation(self) -> "WholeImages":
@@ -112,7 +112,10 @@ class WholeImages(Dataset[Sample]):
 
 
 class MixedDataModule(LightningDataModule):
-    """`batch` is over all devices together, and `steps` make an epoch. `options` are `MixedDataset`'s."""
+    """A `MixedDataset` for Lightning, which takes `sources`, `mixture` and `options`.
+
+    `batch` is the batch size over all devices, `steps` the epoch's length, and `workers` is `num_workers`.
+    """
 
     def __init__(
         self,
@@ -126,7 +129,7 @@ class MixedDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         if min(batch, steps) < 1:
-            raise InputError(f"{steps} steps of {batch} crops are no epoch. Make each 1 or more.")
+            raise InputError(f"{steps} steps of {batch} crops make an empty epoch. Make each 1 or more.")
         self._open = partial(MixedDataset, sources, mixture, length=batch * steps, **options)
         self._batch, self._workers = batch, workers
 
@@ -145,7 +148,7 @@ class MixedDataModule(LightningDataModule):
                 f"a batch of {self._batch} cannot be shared evenly by {ranks} devices. "
                 f"Make it a multiple of {ranks}."
             )
-        sampler = _Onwards(self.dataset, ranks, rank, self._drawn)
+        sampler = _ResumingSampler(self.dataset, ranks, rank, self._drawn)
         return DataLoader(self.dataset, self._batch // ranks, sampler=sampler, num_workers=self._workers)
 
     def _drawn(self) -> int:
@@ -153,26 +156,26 @@ class MixedDataModule(LightningDataModule):
         return int(progress.total.processed) * self._batch if progress else 0
 
     def val_dataloader(self) -> DataLoader[Sample]:
-        """Every rank gets every image: to share them evenly, some would have to count twice."""
+        """Every rank gets every image, because padding to an even split would count some twice."""
         images = self.dataset.validation()
         return DataLoader(images, sampler=DistributedSampler(images, num_replicas=1, rank=0, shuffle=False))
 
 
-class _Onwards(DistributedSampler[int]):
-    """Lightning would put a shuffling sampler in place of any other kind."""
+class _ResumingSampler(DistributedSampler[int]):
+    """Continues the stream. It is a `DistributedSampler` because Lightning would replace any other."""
 
     def __init__(self, dataset: MixedDataset, ranks: int, rank: int, drawn: Callable[[], int]) -> None:
         super().__init__(dataset, ranks, rank, shuffle=False)
         self._crops, self._drawn = dataset, drawn
 
     def __iter__(self) -> Iterator[int]:
-        # Not by `set_epoch`, which on resuming is called only once the workers have begun.
+        # On resuming, Lightning calls `set_epoch` only after the workers have started, which is too late.
         self._crops.start_at(self._drawn())
         return super().__iter__()
 
 
 class _Arguments(SweepFile):
-    """Checked as a sweep file in the working folder would be."""
+    """Validates the dataset's arguments as if they were a sweep file in the working directory."""
 
     def __init__(self, written: Options) -> None:
         super().__init__(

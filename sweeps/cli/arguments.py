@@ -10,8 +10,8 @@ RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/<name>")]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override the file, as in trial.steps=100."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a field of the sweep file, as in trial.steps=100."
+    ),
 ]
-Format = Annotated[
-    Literal["table", "json"], typer.Option(help="With json, only JSON goes to standard output.")
-]
+Format = Annotated[Literal["table", "json"], typer.Option(help="With json, standard output holds only JSON.")]

@@ -31,14 +31,16 @@ def shard(
     hazy: Annotated[
         str | None, _option("The hazy images: a folder in the dataset, or a glob.", "WHERE")
     ] = None,
-    clear: Annotated[str | None, _option("The clear images, likewise.", "WHERE")] = None,
+    clear: Annotated[
+        str | None, _option("The clear images: a folder in the dataset, or a glob.", "WHERE")
+    ] = None,
     val: Annotated[float | None, _option("Scenes for validation: a count, or a share below 1.", "N")] = None,
-    test: Annotated[float | None, _option("Scenes for testing, likewise.", "N")] = None,
+    test: Annotated[float | None, _option("Scenes for testing: a count, or a share below 1.", "N")] = None,
     splits: Annotated[
         str | None, _option("Your own split: a CSV with columns image and split.", "CSV")
     ] = None,
     scenes: Annotated[
-        str | None, _option("What makes one scene: folder, image or a regular expression.", "RULE")
+        str | None, _option("How images form scenes: folder, image or a regular expression.", "RULE")
     ] = None,
     bit_depth: Annotated[
         int | None, _option("The bits in use in 16-bit, 32-bit or float files, such as 12.", "BITS")
@@ -50,10 +52,10 @@ def shard(
         str | None, _option("Synthesise haze on clear photos: light,medium,dense.", "DENSITIES")
     ] = None,
     pattern: Annotated[
-        str | None, _option("Of synthetic haze: homogeneous (default) or patchy.", "NAME")
+        str | None, _option("The synthetic haze: homogeneous (default) or patchy.", "NAME")
     ] = None,
     copies: Annotated[int | None, _option("Synthetic versions of each photo (default 1).", "N")] = None,
-    seed: Annotated[int | None, _option("Of synthetic haze (default 0).", "N")] = None,
+    seed: Annotated[int | None, _option("The synthetic haze's seed (default 0).", "N")] = None,
     format: Format = "table",
 ) -> None:
     """Pack a dataset, as downloaded, into WebDataset shards."""
@@ -89,7 +91,7 @@ def inspect(
     verify: Annotated[bool, typer.Option(help="Read every shard and check its checksum.")] = True,
     format: Format = "table",
 ) -> None:
-    """Counts, splits, sizes, checksums and a contact sheet."""
+    """Describe and verify shards, and draw a contact sheet of their pairs."""
     with reporting() as progress:
         summary = sweeps.inspect(shards, sheet, verify, progress)
     if not pairs:
@@ -124,7 +126,7 @@ def cache(
         bool, typer.Option("--clear", help="Remove decoded images that are not in use.")
     ] = False,
     shards: Annotated[
-        bool, typer.Option("--shards", help="With --clear, also shards made on first use.")
+        bool, typer.Option("--shards", help="With --clear, also remove shards made on first use.")
     ] = False,
     format: Format = "table",
 ) -> None:

@@ -26,7 +26,7 @@ Next, on your own data:
 
 @app.command()
 def demo(out: Out = None, format: Format = "table") -> None:
-    """The whole job on built-in data, with no download, account or GPU."""
+    """Run a whole mixture search on built-in data, with no download, account or GPU."""
     out, width = out or Path("runs/demo"), shutil.get_terminal_size((1000, 0)).columns
     print(textwrap.fill(QUESTION, width), file=sys.stderr)
     with resumable() as progress:

@@ -1,4 +1,4 @@
-"""Commands that put a dehazer to work."""
+"""The `dehaze` and `export` commands."""
 
 import sys
 from pathlib import Path
@@ -28,7 +28,7 @@ def dehaze(
     tile: Annotated[
         int | None,
         typer.Option(
-            metavar="PIXELS", help="The largest side of a tile; 0 is no tiles.", show_default="by memory"
+            metavar="PIXELS", help="The largest side of a tile; 0 turns tiling off.", show_default="by memory"
         ),
     ] = None,
     side_by_side: Annotated[
@@ -36,7 +36,7 @@ def dehaze(
     ] = False,
     maps: Annotated[bool, typer.Option("--maps", help="Also write depth and transmission maps.")] = False,
     classes: Annotated[
-        bool, typer.Option("--classes", help="For routed: also write each image's class and confidence.")
+        bool, typer.Option("--classes", help="Also write a routed model's haze class for each image.")
     ] = False,
     overwrite: Overwrite = False,
     format: Format = "table",

@@ -1,4 +1,4 @@
-"""What `doctor` found, for reading."""
+"""Prints the results of `doctor`."""
 
 import textwrap
 

@@ -1,4 +1,4 @@
-"""What `evaluate` prints."""
+"""Prints the results of `evaluate`."""
 
 from sweeps.cli.output import print_json, print_table
 from sweeps.common.text import printable, setting
@@ -34,11 +34,8 @@ def _print_detection(evaluation: DetectionEvaluation) -> None:
     )
     scored = f"{evaluation.objects:,} objects in {evaluation.photos:,} photos (--split {evaluation.split})"
     print(f"\n{scored}; {evaluation.protocol}.")
-    print(
-        f"Boxes are drawn in {evaluation.pictures}."
-        if evaluation.pictures
-        else "--pictures DIR draws the boxes."
-    )
+    drawn = evaluation.pictures
+    print(f"The boxes are drawn in {drawn}." if drawn else "Add --pictures DIR to draw the boxes.")
     for note in evaluation.notes:
         print(printable(note))
 
@@ -58,9 +55,11 @@ def _print_pairs(evaluation: Evaluation) -> None:
             f"GMACs at 256x256, {evaluation.seconds_per_image:.3g} s per image on {evaluation.device}."
         )
     if evaluation.confusion:
-        print(f"\nThe classifier's accuracy is {evaluation.accuracy:.3f}, with the clear images as none:")
+        print(
+            f"\nThe classifier's accuracy is {evaluation.accuracy:.3f}, counting clear images as class none:"
+        )
         print_table(
-            ["true", *(f"called {name}" for name in evaluation.confusion)],
+            ["true", *(f"predicted {name}" for name in evaluation.confusion)],
             ([true, *map(str, counts.values())] for true, counts in evaluation.confusion.items()),
         )
     for note in evaluation.notes:

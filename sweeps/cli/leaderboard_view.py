@@ -1,4 +1,4 @@
-"""A leaderboard on standard output."""
+"""Prints a leaderboard, fitting its table to the terminal."""
 
 import itertools
 import re
@@ -23,7 +23,7 @@ _FIRST_TO_GO = ("steps", "source", "setting", "time")
 
 
 def print_leaderboard(board: Leaderboard, format: str, top: int | None = None) -> None:
-    """`top` rows, or all for 0. By default a table stops at 50, and other formats hold every row."""
+    """Print the `top` rows, or all for 0. By default a table shows 50, and other formats show all."""
     rows = board.rows[: TABLE_ROWS if top is None and format == "table" else top or None]
     if format == "json":
         print_json(rows)
@@ -52,7 +52,7 @@ def _print_table(board: Leaderboard, rows: Sequence[Row], width: int) -> None:
 
 
 def _fitted(every: list[Column], width: int) -> tuple[list[Column], list[int]]:
-    """Other metrics go first. Then text is wrapped, and only then do more columns go."""
+    """Fit the columns to `width`: drop the other metrics, then wrap text, and then drop more columns."""
     shown = list(every)
     if sum(_width(column) + 2 for column in shown) - 2 > width:
         shown = [column for column in shown if column.kind != "other metric"]
@@ -73,7 +73,7 @@ def _width(column: Column) -> int:
 
 
 def _least(column: Column) -> int:
-    """Numbers are never wrapped. A heading is, after an underscore."""
+    """A column's minimum width. Numbers never wrap, and headings wrap after an underscore."""
     heading = max(cell_len(word) for line in column.header for word in _words(line))
     cells = max(map(cell_len, column.cells))
     return max(min(heading, NARROWEST_TEXT), min(cells, NARROWEST_TEXT) if column.is_text else cells)
@@ -84,7 +84,7 @@ def _words(heading: str) -> list[str]:
 
 
 def _lines(shown: list[Column], widths: list[int], room: int) -> list[str]:
-    """Laid out here, since rich takes many seconds over thousands of rows."""
+    """Lay out the table's lines. rich would take many seconds over thousands of rows."""
     gutter = "  " if sum(widths) + 2 * (len(widths) - 1) <= room else " "
 
     def line(cells: Sequence[str]) -> list[str]:

@@ -29,7 +29,7 @@ def models(
     macs: Annotated[bool, typer.Option("--macs", help="Also count multiply-accumulates at 256x256.")] = False,
     format: Format = "table",
 ) -> None:
-    """The dehazers, their options and sizes."""
+    """List the built-in dehazers, with their options and sizes."""
     summaries = sweeps.models(macs)
     if format == "json":
         print_json(summaries)
@@ -60,7 +60,7 @@ def evaluate(
         typer.Option(help="The images to score.", show_default="test; all of a VOC or COCO set"),
     ] = None,
     metrics: Annotated[
-        list[str] | None, typer.Option(metavar="NAME,...", help="Scored beside PSNR and SSIM.")
+        list[str] | None, typer.Option(metavar="NAME,...", help="Metrics besides PSNR and SSIM.")
     ] = None,
     weights: Weights = None,
     overrides: ModelOptions = None,
@@ -72,19 +72,21 @@ def evaluate(
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each image's scores here.")] = None,
     add: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Join the leaderboard of the run in DATA, as this row.")
+        str | None, typer.Option(metavar="NAME", help="Add a row to the leaderboard of the run in DATA.")
     ] = None,
     detector: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="From Hugging Face or torchvision.", show_default=DEFAULT_DETECTOR),
+        typer.Option(
+            metavar="NAME", help="A Hugging Face or torchvision detector.", show_default=DEFAULT_DETECTOR
+        ),
     ] = None,
     classes: Annotated[
-        list[str] | None, typer.Option(metavar="OLD=NEW,...", help="Class names to read as others.")
+        list[str] | None, typer.Option(metavar="OLD=NEW,...", help="Rename detection classes.")
     ] = None,
     confidence: Annotated[
         float | None,
         typer.Option(
-            help="The least for a box to count, except in mAP.", show_default=str(DEFAULT_CONFIDENCE)
+            help="The threshold for precision, recall and F1.", show_default=str(DEFAULT_CONFIDENCE)
         ),
     ] = None,
     pictures: Annotated[

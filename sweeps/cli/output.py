@@ -1,4 +1,4 @@
-"""Results on standard output. Text from the user is never read as markup."""
+"""Prints results on standard output. Text from the user is never read as markup."""
 
 import sys
 from collections.abc import Collection, Iterable, Sequence
@@ -24,6 +24,5 @@ def print_table(
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 1000).print(
-        table
-    )
+    width = None if sys.stdout.isatty() else 1000
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)

@@ -1,4 +1,4 @@
-"""What `check` found, for reading."""
+"""Prints the results of `check`."""
 
 import math
 from typing import TYPE_CHECKING
@@ -17,19 +17,9 @@ MAX_LISTED = 30
 
 def print_plan(checked: "Checked") -> None:
     sources = checked.sources
+    counts = ["train", "val", "test", "masked"]
     print_table(
-        [
-            "source",
-            "role",
-            "train",
-            "val",
-            "test",
-            "masked",
-            "weight in\nobjective",
-            "draws of\neach image",
-            "shards",
-            "decoded",
-        ],
+        ["source", "role", *counts, "weight in\nobjective", "draws of\neach image", "shards", "decoded"],
         [
             [
                 name,
@@ -62,17 +52,15 @@ def print_plan(checked: "Checked") -> None:
             print(f"and {checked.trials - MAX_LISTED:,} more")
     each = checked.allocation
     gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus and checked.seconds else ""
-    cost = (
-        "not known, with no GPU here to time"
-        if checked.seconds is None
-        else f"about {duration(checked.seconds)}"
-    )
+    cost = "not known, with no GPU here to time"
+    if checked.seconds is not None:
+        cost = f"about {duration(checked.seconds)}"
     repeats = f"{checked.trials:,} configuration(s) on {len(checked.seeds)} seed(s)"
     slots = f"{each.slots} trial(s) at a time on {each.device}, {each.cpus} core(s) each"
     stopping = " Early stopping saves about half of the trials' steps." if checked.stops_early else ""
     print(f"\nPlan: {checked.method}, {repeats}, at most {checked.steps:,} steps.{stopping}\n")
     items = ([item["purpose"], f"{item['runs']:,}", f"{item['steps']:,}"] for item in checked.expenses)
-    print_table(["for", "runs", "steps"], items)
+    print_table(["purpose", "trials", "steps"], items)
     print()
     if checked.resolvable_margin is not None and checked.trials > 1:
         print(f"These scenes and seeds can resolve a margin of about {checked.resolvable_margin:.1f} dB.")
@@ -85,10 +73,7 @@ def print_plan(checked: "Checked") -> None:
 
 def _print_decoding(decoding: "Decoding", capacity: int) -> None:
     shares = ", ".join(f"{int(100 * share)}% of {name}" for name, share in decoding.cached_shares.items())
-    print()
-    print(
-        printable(f"The cache on this machine can hold {decimal(capacity)}, which serves {shares}."), end=" "
-    )
+    print("\n" + printable(f"The cache on this machine can hold {decimal(capacity)}, which serves {shares}."))
     print("The other training images are decoded for every crop.")
     if decoding.holds_gpu_back:
         milliseconds = 1000 * decoding.seconds_per_step

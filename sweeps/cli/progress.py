@@ -1,4 +1,4 @@
-"""Live bars on a terminal, plain lines in a log. Both go to standard error."""
+"""Shows progress on standard error: live bars on a terminal, and plain lines otherwise."""
 
 import logging
 import sys

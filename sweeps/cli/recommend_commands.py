@@ -23,25 +23,28 @@ app = typer.Typer()
 def recommend(
     run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="The run folder.")] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Answer for another scored metric.")
+        str | None, typer.Option(metavar="NAME", help="Use this scored metric as the objective.")
     ] = None,
     across: Annotated[
         str | None,
-        typer.Option(metavar="HOW", help="Or for mean, worst, one source, or weights such as 1:3:0."),
+        typer.Option(
+            metavar="HOW", help="Combine sources by mean, worst, one source, or weights like 1:3:0."
+        ),
     ] = None,
     table: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="One row per result.", rich_help_panel=TABLE)
+        Path | None,
+        typer.Option(metavar="CSV", help="A table with one result per row.", rich_help_panel=TABLE),
     ] = None,
     weights: Annotated[
         str | None,
         typer.Option(
             metavar="GLOB",
-            help="Its weight columns, as in 'w_*', or one column of ratios.",
+            help="The weight columns, as in 'w_*', or one column of ratios.",
             rich_help_panel=TABLE,
         ),
     ] = None,
     scores: Annotated[
-        str | None, typer.Option(metavar="GLOB", help="Its score columns, averaged.", rich_help_panel=TABLE)
+        str | None, typer.Option(metavar="GLOB", help="The score columns to average.", rich_help_panel=TABLE)
     ] = None,
     minimize: Annotated[
         bool, typer.Option("--minimize", help="Lower scores are better.", rich_help_panel=TABLE)
@@ -52,13 +55,13 @@ def recommend(
     ] = None,
     format: Format = "table",
 ) -> None:
-    """The best mixture, its margin and the range that is as good."""
+    """Recommend a mixture, with its lead over the baselines and the range of shares that is as good."""
     if run and not any([table, weights, scores, minimize, predict]):
         answer = sweeps.recommend(run, metric, across)
     elif table and weights and scores and not any([run, metric, across]):
         answer = sweeps.recommend_from_table(table, weights, scores, minimize, predict)
     else:
-        raise InputError("give either RUN, or --table with --weights and --scores. The options do not mix.")
+        raise InputError("give either RUN, or --table with --weights and --scores. Do not combine the two.")
     (print_json if format == "json" else _print_answer)(answer)
 
 
@@ -74,7 +77,7 @@ def _print_answer(answer: "Recommendation") -> None:
                 f"{effect.gives_up:.3g}",
             ]
     baseline = answer.baseline_name("equal")
-    effects = ["score", f"gain over\n{baseline}", "given up against\nits best mixture"] * bool(answer.sources)
+    effects = ["score", f"gain over\n{baseline}", "loss against\nits best mixture"] * bool(answer.sources)
     print_table(["source", "share", "as good", *effects], rows)
     print()
     margins = (

@@ -20,7 +20,7 @@ def leaderboard(
     split: Annotated[
         Literal["val", "test"],
         typer.Option(
-            help="With test, score every finished row there. The order stays, and the record shows it."
+            help="With test, score every finished row on the test split. The ranking does not change."
         ),
     ] = "val",
     top: Annotated[
@@ -29,10 +29,10 @@ def leaderboard(
     ] = None,
     format: Annotated[
         Literal["table", "csv", "json", "markdown", "latex"],
-        typer.Option(help="What goes to standard output."),
+        typer.Option(help="The output format."),
     ] = "table",
 ) -> None:
-    """Rank trials by their validation score, within or across sweeps."""
+    """Rank configurations by their validation score, within or across sweeps."""
     from sweeps.cli.leaderboard_view import print_leaderboard
 
     with reporting() as progress:
@@ -46,7 +46,7 @@ def report(
     pictures: Annotated[bool, typer.Option(help="Put validation images in the page.")] = True,
     format: Format = "table",
 ) -> None:
-    """Write one self-contained HTML page, in the run folder."""
+    """Write a self-contained HTML report in the run folder."""
     with reporting() as progress:
         written = sweeps.report(run, pictures, progress)
     if format == "json":

@@ -27,11 +27,11 @@ def check(
     out: Out = None,
     overrides: Overrides = None,
     cluster: Annotated[
-        Path | None, typer.Option(metavar="PROFILE", help="Judge resources against this cluster.")
+        Path | None, typer.Option(metavar="PROFILE", help="Check the resources against this cluster.")
     ] = None,
     format: Format = "table",
 ) -> None:
-    """Find now what would fail later; show the plan, its cost and a picture of augmented batches."""
+    """Validate and dry-run a sweep file. Show its plan, its cost and a picture of augmented crops."""
     from sweeps.cli.plan_view import print_plan
 
     with reporting() as progress:
@@ -47,7 +47,7 @@ def doctor(
     overrides: Overrides = None,
     format: Format = "table",
 ) -> None:
-    """Try this machine's GPUs, driver and every training path, and time the speed options."""
+    """Test this machine's GPUs and driver on every training method, and time the speed options."""
     from sweeps.cli.doctor_view import print_diagnosis
 
     with reporting() as progress:
@@ -59,7 +59,7 @@ def doctor(
 
 @app.command()
 def train(sweep: SweepPath, out: Out = None, overrides: Overrides = None, format: Format = "table") -> None:
-    """One training run of the `trial` section, without Ray."""
+    """Train the sweep file's `trial` section once, without Ray."""
     with resumable() as progress:
         board = sweeps.train(sweep, out, overrides or (), progress)
     conclude(board, format)

@@ -1,1 +1,1 @@
-"""One typed function per command."""
+"""The Python function behind each command. Each calls `progress(activity, done, total)` if given one."""

@@ -18,9 +18,10 @@ def check(
     progress: Progress = silent,
     cluster: PathLike | None = None,
 ) -> "Checked":
-    """Meet now what would fail later. Return the plan and its cost, and draw augmented crops in `out`.
+    """Validate and dry-run the sweep file `sweep`, and return its plan and cost.
 
-    With a `cluster` profile, resources are judged against that and not against this machine.
+    A picture of augmented crops goes in the run folder `out`. `overrides` are like `trial.steps=100`.
+    `cluster` is a cluster profile to check the resources against, in place of this machine.
     """
     file, profile = SweepFile(sweep, overrides), cluster and read_profile(cluster)
     from sweeps.planning.checking import check_plan

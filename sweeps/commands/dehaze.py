@@ -42,10 +42,12 @@ def dehaze(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Dehazing:
-    """Dehaze an image, a video or a folder of them. A folder's unreadable files are listed in `failed`.
+    """Dehaze the image, video or folder `input` into `out`. A folder's unreadable files go in `failed`.
 
-    `tile` is the largest side that goes through at once. By default only what would not fit in memory is
-    tiled, and with 0 nothing is.
+    `model` is a run folder, a checkpoint, or a name with optional `weights`. `overrides` set its options, as
+    in `strength=0.8`. `tile` is the largest tile side in pixels, or 0 for no tiles; by default only images
+    that do not fit in memory are tiled. `side_by_side`, `maps` and `classes` also write a comparison picture,
+    depth and transmission maps, and a routed model's haze classes. `overwrite` replaces earlier outputs.
     """
     listing = list_inputs(Path(input), Path(out))
     if any(item.is_video for item in listing.items):
@@ -94,9 +96,7 @@ def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> l
         if output.tile
     ]
     if model.resize and any(max(output.height, output.width) > model.resize for output in outputs):
-        notes.append(
-            f"It was trained and scored on images shrunk to {model.resize} pixels, and ran here at full size."
-        )
+        notes.append(f"The model was trained on images shrunk to {model.resize} px, but ran at full size.")
     if listing.ignored:
-        notes.append(f"Left out, as no known type of image or video: {some(listing.ignored)}.")
+        notes.append(f"Skipped files that are not a known type of image or video: {some(listing.ignored)}.")
     return notes

@@ -20,7 +20,7 @@ MIN_CONTRAST = 12
 
 
 def demo(out: PathLike = "runs/demo", progress: Progress = silent) -> Report:
-    """A real mixture search on three kinds of synthetic haze, and its report. Needs no download or GPU."""
+    """Run a mixture search on synthetic haze in the run folder `out`, and write its report."""
     folder = cache_root() / "demo"
     (folder / "photos").mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):

@@ -29,7 +29,7 @@ TRIAL_WITHOUT_GPU = {"model": "aod_net", "crop": 64, "batch": 2}
 def doctor(
     sweep: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
 ) -> Diagnosis:
-    """Try this machine's GPUs on every training method, and time the speed options, in under five minutes.
+    """Test this machine's GPUs on every training method, and time the speed options, in under five minutes.
 
     It needs no data and no Ray. `sweep` is a sweep file whose model, crop, batch and loss are timed in place
     of the defaults, and `overrides` change that file as `--set` does.
@@ -40,9 +40,7 @@ def doctor(
     cards = 0 if problem else torch.get_device_module(devices.GPU).device_count()
     default = TrialSection().model_dump(include=set(TRIAL_WITHOUT_GPU)) if cards else TRIAL_WITHOUT_GPU
     trial, steps = (timed_trial(file), file.sweep.trial.steps) if file else (default, TrialSection().steps)
-    found = (
-        f"A kernel ran on each of {cards} GPU(s)." if cards else "There is none, so the rest uses the CPU."
-    )
+    found = f"A kernel ran on each of {cards} GPU(s)." if cards else "There is no GPU, so the CPU is used."
     checks = [Check(name="GPU and driver", passed=problem is None, detail=problem or found)]
     timings: list[Timing] = []
     if problem is None:
@@ -83,11 +81,8 @@ def _machine() -> dict[str, str]:
         "C compiler": "found" if shutil.which("cc") else "not found",
     }
     if shutil.which("nvidia-smi"):
-        query = [
-            "nvidia-smi",
-            "--query-gpu=name,memory.total,compute_cap,driver_version",
-            "--format=csv,noheader",
-        ]
+        fields = "name,memory.total,compute_cap,driver_version"
+        query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
         with suppress(subprocess.TimeoutExpired):  # It hangs when the driver does.
             listed = subprocess.run(query, capture_output=True, text=True, timeout=10).stdout.splitlines()
             facts |= {f"GPU {index} (memory, capability, driver)": line for index, line in enumerate(listed)}

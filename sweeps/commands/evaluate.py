@@ -51,13 +51,15 @@ def evaluate(
     pictures: PathLike | None = None,
     progress: Progress = silent,
 ) -> Evaluation | DetectionEvaluation:
-    """Score a run's top row, a checkpoint, a named model or a folder of outputs, by default on `test`.
+    """Score `model` on `data`, which is shards, a raw dataset, or a run folder for all its sources.
 
-    `data` is shards, a raw dataset or a run folder. `resize` is by default the run's, and 0 is full size.
-    `add` names a new row on the leaderboard of the run in `data`, whose validation images are then scored.
+    `model` is a run folder, a checkpoint, a folder of outputs, or a name with optional `weights`. `overrides`
+    set its options, as in `strength=0.8`. `split` is `test` by default, and `metrics` add to PSNR and SSIM.
+    `resize` is the longest side: the run's by default, or 0 for full size. `csv` gets each image's scores.
+    `add` scores the validation split of the run in `data`, and adds a leaderboard row of that name.
 
-    If `data` is a VOC or COCO set, a `detector` is scored before and after dehazing, by default on all of it.
-    `classes` renames classes, and the folder `pictures` gets each photo with its boxes.
+    If `data` is a VOC or COCO set, `detector` is scored before and after dehazing, by default on all of it.
+    `classes` renames classes, `confidence` is the boxes' threshold, and the folder `pictures` gets drawings.
     """
     if csv is not None and Path(csv).exists():
         raise InputError(f"{csv} already exists, and was left alone. Name another with --csv.")
@@ -65,17 +67,14 @@ def evaluate(
         raise unknown("split", split, ("test", "val", "all"))
     if resize and resize < 16:
         raise InputError(f"--resize {resize} is too small. Give 16 or more, or 0 for full size.")
-    given = {
-        "detector": detector and str(detector),
-        "classes": classes and dict(classes),
-        "confidence": confidence,
-    }
+    renames = classes and dict(classes)
+    given = {"detector": detector and str(detector), "classes": renames, "confidence": confidence}
     options = {name: value for name, value in given.items() if value is not None}
     evaluation: Evaluation | DetectionEvaluation
     if not is_run(data) and is_detection_set(Path(data)):
         found = _model_or_outputs(model, weights, overrides)
         if found is None:
-            raise InputError(f"{model} is no run folder. A detection set takes a model, not its outputs.")
+            raise InputError(f"{model} is not a run folder. A detection set takes a model, not its outputs.")
         if metrics or add is not None:
             raise InputError(f"{data} is a detection set, which takes no --metrics or --add. Remove that.")
         resize = (found.resize if resize is None else resize) or None
@@ -87,7 +86,7 @@ def evaluate(
             f"or COCO .json file at {data}. Give such a set, or leave that out."
         )
     else:
-        # A run's own metrics come from its copy.
+        # A run's plugin metrics are loaded from the copy in its run folder.
         kept = run_code(read_record(data)) if is_run(data) else Code()
         with using(Code.gather(references_in(list(metrics)), Path())), using(kept):
             evaluation = _on_pairs(model, data, split, metrics, weights, overrides, resize, add, progress)
@@ -135,7 +134,7 @@ def _on_pairs(
     if run and add is not None:
         row = replace(scored, scores=scored.scores | _detected(run, found, progress))
         add_row(run.folder, add, settings, found, row)
-        notes.append(f"It is now on the leaderboard of {run.folder}, as {add}.")
+        notes.append(f"The result is now on the leaderboard of {run.folder}, as {add}.")
     return summarise(scored, readers, split=split, notes=notes, **about)
 
 
@@ -186,15 +185,15 @@ def _cautions(
     if not model.dehazer.parts():
         return notes
     if model.run is None:
-        return [*notes, "These weights lie in no run folder, so their training size and images are unknown."]
+        return [*notes, "These weights are not in a run folder, so their training size and data are unknown."]
     if model.resize or resize:
         trained, scored = (
             f"shrunk to {side} pixels" if side else "at full size" for side in (model.resize, resize)
         )
-        same = "and is scored so; --resize 0 scores at full size"
-        notes.append(
-            f"It was trained on images {trained}, {same if trained == scored else f'but is scored {scored}'}."
-        )
+        now = "and is scored the same way (--resize 0 is full size)"
+        if trained != scored:
+            now = f"but is scored {scored}"
+        notes.append(f"The model was trained on images {trained}, {now}.")
     try:
         seen = count_seen(model.run, readers)
     except InputError as error:
@@ -205,6 +204,6 @@ def _cautions(
     if seen:
         leak = f"{seen} of the scored pairs show a photo from the training split of {model.run.folder}"
         if ranked:
-            raise InputError(f"{leak}, so this row would not be a fair one. Train it with the same splits.")
-        notes.append(f"{leak}, so these scores may flatter it.")
+            raise InputError(f"{leak}, so the comparison would be unfair. Train it with the same splits.")
+        notes.append(f"{leak}, so these scores may be optimistic.")
     return notes

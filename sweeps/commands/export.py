@@ -26,7 +26,7 @@ FORMATS = ("safetensors", "onnx")
 class Export(BaseModel):
     model: Options
     files: dict[str, ExportedFile]
-    """By format."""
+    """The exported files, by format."""
     card: Path
     notes: list[str]
 
@@ -39,9 +39,10 @@ def export(
     overrides: Sequence[str] = (),
     overwrite: bool = False,
 ) -> Export:
-    """Write a dehazer and its card. `out` is a folder for both formats, or a `.onnx` or `.safetensors` file.
+    """Export a dehazer and its model card. Nothing is written unless every file reproduces its output.
 
-    Nothing is written unless every file gives the original's output.
+    `model`, `weights` and `overrides` are as for `dehaze`. `out` is a folder for both formats, or a `.onnx`
+    or `.safetensors` file. `overwrite` replaces an earlier export.
     """
     paths, card = _paths(Path(out))
     if "onnx" in paths:
@@ -68,9 +69,7 @@ def export(
             os.fsync(file.fileno())
     notes = list(found.notes)
     if found.dehazer.parts() and trial_of(found) is None:
-        notes.append(
-            "These weights end no trial of a run folder, so the card has no mixture, data or scores."
-        )
+        notes.append("These are not a recorded trial's final weights, so the card has no data or scores.")
     return Export(model=found.description, files=files, card=card, notes=notes)
 
 
@@ -93,7 +92,7 @@ def _onnx(model: FoundModel) -> tuple[bytes, float]:
         return checked_graph(model.dehazer)
     except InputError as error:
         raise InputError(
-            f"{model.description['name']} has no ONNX form: {str(error).rstrip('.')}. "
+            f"{model.description['name']} cannot be exported to ONNX: {str(error).rstrip('.')}. "
             "For its weights alone, end OUT in .safetensors."
         ) from None
 

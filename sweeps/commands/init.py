@@ -27,7 +27,10 @@ def init(
     quick: bool = False,
     sources: Mapping[str, PathLike] | None = None,
 ) -> Path:
-    """Write a commented sweep file, `<recipe>.yaml` by default. `sources` gives datasets' paths by name."""
+    """Write `recipe` as a commented sweep file at `out`, by default `<recipe>.yaml`, and return its path.
+
+    `quick` picks a variant that takes minutes on a CPU. `sources` maps the recipe's source names to paths.
+    """
     if recipe not in recipes():
         raise unknown("recipe", recipe, recipes())
     path, sections = Path(out or f"{recipe}.yaml"), _sections(recipe, quick)

@@ -61,7 +61,7 @@ def summarise(location: str, manifest: Manifest) -> ShardSummary:
 def inspect(
     shards: PathLike, sheet: PathLike | None = None, verify: bool = True, progress: Progress = silent
 ) -> ShardSummary:
-    """Describe shards, check them against their checksums, and draw some of their pairs in `sheet`."""
+    """Describe `shards`, and draw some pairs in the PNG file `sheet`. `verify` checks every checksum."""
     location = str(shards)
     if Path(location).exists() and not Path(location, MANIFEST_NAME).exists():
         raise InputError(
@@ -80,7 +80,7 @@ def inspect(
         shown += [
             (f"{split}: {reader.pairs[i].hazy.path}", *reader[i]) for i in sorted(spread) if reader.pairs
         ]
-    # Never beside the shards, which may be read-only or part of the user's dataset.
+    # The default is not beside the shards, which may be read-only or part of the user's dataset.
     path = Path(sheet or cache_root() / "sheets" / f"{manifest.checksum[:12]}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     write_contact_sheet(shown, path)

@@ -16,9 +16,9 @@ logger = logging.getLogger(__name__)
 def leaderboard(
     run: PathLike, *others: PathLike, split: Split = "val", progress: Progress = silent
 ) -> Leaderboard:
-    """The configurations in these run folders, best first by their validation score.
+    """Rank the configurations of the run folders `run` and `others` by validation score, best first.
 
-    `split="test"` first scores every finished row on the test split, which the record then shows.
+    `split="test"` first scores every finished configuration on the test split, and records the scores.
     """
     folders = {Path(each).resolve(): each for each in (run, *others)}.values()
     if split == "test":
@@ -33,8 +33,8 @@ def leaderboard(
 def _check_fixed(record: Record) -> None:
     if not record.complete:
         raise InputError(
-            f"{record.folder} has trials still to finish, so its order is not fixed and the test split "
-            "stays closed. Let the sweep end, or continue it with the command that started it."
+            f"{record.folder} has unfinished trials, and the test split is scored only once the ranking "
+            "is final. Let the sweep end, or continue it with the command that started it."
         )
     if not record.header.has_test_split:
         raise InputError(f"no source of {record.folder} has a test split. Leave out --split test.")
@@ -59,7 +59,7 @@ def _with_test_scores(record: Record, progress: Progress) -> Record:
 
 
 def _lacking_test(record: Record) -> dict[int, list[int]]:
-    """Seeds by row."""
+    """The seeds that have no test score yet, by configuration number."""
     lacking = {
         number: [seed for seed in record.ranked_results(number) if seed not in record.test_results(number)]
         for number in filter(record.is_ranked, record.configurations)
@@ -68,14 +68,14 @@ def _lacking_test(record: Record) -> dict[int, list[int]]:
 
 
 def _needs_plugins(record: Record, number: int) -> bool:
-    """Which a leaderboard never runs."""
+    """Whether scoring this configuration would run a plugin, which `leaderboard` never does."""
     return any(
         [*plugin_metrics(record), *plugin_models(record.configurations[number].configuration.settings.model)]
     )
 
 
 def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:
-    """The row and seed of each trial still to be scored, and the rows that cannot be."""
+    """The trials to score, as (configuration number, seed), and the labels that lack a checkpoint."""
     trials, lost = [], []
     for number, seeds in _lacking_test(record).items():
         if _needs_plugins(record, number):

@@ -14,12 +14,12 @@ class ModelSummary(BaseModel):
     macs: int | None
     """Multiply-accumulates for one 256 x 256 image."""
     parts: list[str]
-    """What is trained, in order. Empty if nothing is."""
+    """The parts that are trained, in order. Empty for a model that needs no training."""
     options: Options
 
 
 def models(macs: bool = False) -> list[ModelSummary]:
-    """Every dehazer at its default options. Counting `macs` takes a while longer."""
+    """List every built-in dehazer at its default options. `macs` also counts multiply-accumulates."""
     summaries = []
     for name in NETWORKS.names():
         dehazer = NETWORKS.build(name)

@@ -14,7 +14,7 @@ from sweeps.analysis.recommendation import Recommendation, recommend_run
 from sweeps.common.paths import FINAL_PREFIX, PathLike
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Objective, Sweep
-from sweeps.config.overrides import override_trial, split_path
+from sweeps.config.overrides import override_trial, trial_path
 from sweeps.record.record import Record, read_record
 from sweeps.record.weights_copy import weights_copy
 
@@ -22,9 +22,9 @@ from sweeps.record.weights_copy import weights_copy
 def recommend(
     run: PathLike, metric: str | None = None, across: str | dict[str, float] | None = None
 ) -> Recommendation:
-    """The best mixture in a run, and a sweep file for the final training, which goes in the run folder.
+    """Recommend a mixture from the run folder `run`, and write a sweep file there for the final training.
 
-    `metric` and `across` (`mean`, `worst`, a source, a ratio or weights) answer for another objective.
+    `metric` and `across` (`mean`, `worst`, a source, a ratio or weights) replace those of the objective.
     """
     record = read_record(run)
     objective = _objective(record, metric, across)
@@ -34,10 +34,10 @@ def recommend(
     try:
         recommendation.sweep_file = str(_write_final_sweep(record, recommendation, reweighted))
     except OSError as error:
-        # A folder that cannot be written to can still be asked.
+        # A read-only run folder still gets its recommendation.
         recommendation.notes.append(
             f"The sweep file for the final training could not be written in {record.folder}: "
-            f"{error.strerror}. Put that right, and run `hazesweep recommend` again."
+            f"{error.strerror}. Fix that, and run `hazesweep recommend` again."
         )
     return recommendation
 
@@ -49,7 +49,7 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
         raise unknown("metric in this run", metric, known)
     if (metric or header.objective.metric) in DETECTION_METRICS:
         if across not in (None, "mean"):
-            raise InputError("a detector is scored on one set of its own. Leave out --across.")
+            raise InputError("a detection metric is not scored per source. Leave out --across.")
         across = "mean"
     if across not in (None, "mean", "worst"):
         sizes = dict.fromkeys(training_sources(header), 1)
@@ -65,9 +65,7 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
 def _write_final_sweep(record: Record, recommendation: Recommendation, reweighted: bool) -> Path:
     sweep = Sweep.model_validate(record.header.sweep)
     leader = record.configurations[Peers(record, reweighted).numbers[0]].configuration
-    overrides = {
-        split_path(path.removeprefix("trial.")): value for path, value in recommendation.params.items()
-    }
+    overrides = {trial_path(path): value for path, value in recommendation.params.items()}
     weights = weights_copy(record.folder.resolve(), leader.settings.weights_sha256) or leader.weights
     trial = override_trial(sweep, overrides) | {
         "model": leader.settings.model,

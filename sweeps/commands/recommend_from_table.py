@@ -10,9 +10,9 @@ from sweeps.common.paths import PathLike
 def recommend_from_table(
     table: PathLike, weights: str, scores: str, minimize: bool = False, predict: PathLike | None = None
 ) -> Recommendation:
-    """The best mixture from a CSV of results. `weights` and `scores` match its columns, as `w_*` does.
+    """Recommend a mixture from the CSV file `table`. `weights` and `scores` are column patterns like `w_*`.
 
-    With `predict`, a CSV with the same weight columns, the answer also holds a score for each of its rows.
+    `minimize` says that lower scores are better. `predict` is a CSV of mixtures whose scores to predict.
     """
     results = read_results(Path(table), weights, scores)
     if predict is None:

@@ -22,7 +22,7 @@ class Report(BaseModel):
 
 
 def report(run: PathLike, pictures: bool = True, progress: Progress = silent) -> Report:
-    """Write one self-contained HTML page in the run folder. With `pictures`, it shows validation images."""
+    """Write a self-contained HTML report in the run folder `run`. `pictures` embeds validation images."""
     record = read_record(run)
     board = rank(record)
     shown = before_and_after(record, board, progress) if pictures else Pictures(reason="none were asked for.")

@@ -22,19 +22,17 @@ def run(
     progress: Progress = silent,
     address: str | None = None,
 ) -> Leaderboard:
-    """Start the sweep in the run folder `out`, or continue it. `overrides` are like `trial.steps=100`.
+    """Start or continue the sweep file `sweep` in the run folder `out`, by default `runs/<name>`.
 
-    With an `address`, the trials run on that Ray cluster, of which this machine must be a node.
+    `overrides` are like `trial.steps=100`. `address` names a Ray cluster of which this machine is a node.
     """
     return _run(SweepFile(sweep, overrides), out, None, address, progress)
 
 
 def run_submitted(progress: Progress = silent) -> Leaderboard:
-    """What a job made by `submit` does, on the Ray that its scheduler started."""
-    order = Submission.received()
-    return _run(
-        order.file(), order.out, order.shards, os.environ.get("RAY_ADDRESS"), progress, is_submitted=True
-    )
+    """Run the sweep that `submit` sent to this cluster job, on the Ray cluster that the job started."""
+    sent, address = Submission.received(), os.environ.get("RAY_ADDRESS")
+    return _run(sent.file(), sent.out, sent.shards, address, progress, is_submitted=True)
 
 
 def _run(
@@ -49,7 +47,7 @@ def _run(
         cluster = stack.enter_context(joined_ray(address)) if address else None
         if address and is_submitted:
             stack.enter_context(watching_nodes(_pause))
-        # After the file is read, so that a typing mistake is reported without the wait for torch.
+        # Imported after the file is read, so that a typo is reported without waiting for torch.
         from sweeps.planning.plan import make_plan
         from sweeps.scheduling.driver import carry_out, on_joined_ray, on_local_ray
 
@@ -58,6 +56,6 @@ def _run(
 
 
 def _pause() -> None:
-    """The scheduler starts a paused job again, on a full set of nodes, and what was lost is then redone."""
+    """Pause the sweep. The cluster restarts it on a full set of nodes, and the lost work is redone."""
     logger.warning("A node was lost. Pausing.")
     os.kill(os.getpid(), signal.SIGUSR1)

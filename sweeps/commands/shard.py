@@ -10,5 +10,5 @@ from sweeps.common.paths import PathLike
 def shard(
     source: PathLike, out: PathLike, options: ShardOptions | None = None, progress: Progress = silent
 ) -> ShardSummary:
-    """Pack a dataset folder, zip or CSV of pairs into WebDataset shards in `out`."""
+    """Pack the folder, zip or CSV `source` into shards in `out`. `options` control pairing and splits."""
     return summarise(str(out), write_shards(Path(source), Path(out), options or ShardOptions(), progress))

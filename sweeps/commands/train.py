@@ -9,9 +9,9 @@ from sweeps.config.sweep_file import SweepFile
 def train(
     sweep: PathLike, out: PathLike | None = None, overrides: Sequence[str] = (), progress: Progress = silent
 ) -> Leaderboard:
-    """Train the sweep file's `trial` section once, in this process and without Ray.
+    """Train the `trial` section of the sweep file `sweep` once, in this process and without Ray.
 
-    If the file also describes a search, the run folder is by default `runs/<name>-train`.
+    `out` and `overrides` are as for `run`. For a file with a search, `out` defaults to `runs/<name>-train`.
     """
     file = SweepFile(sweep, overrides)
     from sweeps.planning.plan import make_plan

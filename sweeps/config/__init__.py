@@ -1,1 +1,1 @@
-"""The sweep file: its model, its reading, and what it means for one trial."""
+"""Reads and validates the sweep file, and resolves it into each configuration's settings."""

@@ -1,4 +1,4 @@
-"""A YAML file of the user's, which can point at the line where a mistake lies."""
+"""A user's YAML file that adds the file name, line and field to error messages."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ class LocatedFile:
         """`remedy` says what the file should be. Given its `content`, the file need not exist."""
         self.path = Path(path)
         self.folder = self.path.parent
-        """Where its relative paths start."""
+        """The folder that relative paths in the file start from."""
         self._lines: dict[FieldPath, int] = {}
         with self.located():
             self.content = self._read(remedy) if content is None else content
@@ -29,7 +29,7 @@ class LocatedFile:
         self.written: dict[str, Any] = written
 
     def locate(self, written: str) -> str:
-        """A path from the file, as seen from anywhere. URLs stay as they are."""
+        """Make a path that is written in the file absolute. URLs stay as they are."""
         return written if "://" in written else str((self.folder / Path(written).expanduser()).resolve())
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Every way of writing a mixture, turned into shares that sum to one."""
+"""Turns each way of writing a mixture into shares that sum to one."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ Shares = dict[str, float]
 
 
 def resolve_mixture(written: Any, sizes: Mapping[str, int], steps: int) -> dict[int, Shares]:
-    """Shares by the step at which they hold. `sizes` counts each source's training pairs, in order."""
+    """Map each scheduled step to its shares. `sizes` counts each source's training pairs, in order."""
     if not (isinstance(written, dict) and "schedule" in written):
         return {0: _shares(written, sizes)}
     points = written["schedule"]
@@ -29,7 +29,7 @@ def resolve_mixture(written: Any, sizes: Mapping[str, int], steps: int) -> dict[
 
 
 def mean_shares(schedule: Mapping[int, Shares], steps: int) -> Shares:
-    """Averaged over the steps: constant before the first point and after the last, and linear between."""
+    """Average a schedule over `steps`. It is linear between its points, and constant outside them."""
     points = list(schedule.values())
     stretches = itertools.pairwise(zip([0, *schedule, steps], [points[0], *points, points[-1]], strict=True))
     means: defaultdict[str, float] = defaultdict(float)
@@ -66,7 +66,9 @@ def _shares(written: Any, sizes: Mapping[str, int]) -> Shares:
     if isinstance(written, dict) and "temperature" in written:
         temperature = _number(written["temperature"])
         if len(written) > 1 or temperature is None or temperature <= 0:
-            raise InputError("write it as {temperature: 2}: above zero, and alone.", ("temperature",))
+            raise InputError(
+                "write it as {temperature: 2}, above zero and with no other key.", ("temperature",)
+            )
         largest = max(1, *sizes.values())
         written = {name: (size / largest) ** float(1 / temperature) for name, size in sizes.items()}
     weights = {}
@@ -85,7 +87,7 @@ def _shares(written: Any, sizes: Mapping[str, int]) -> Shares:
 
 
 def _number(written: object) -> Fraction | None:
-    """Exact in decimal, so that 0.1:0.2 and 1:2 are one mixture."""
+    """Parse a number as an exact fraction, so that 0.1:0.2 and 1:2 are one mixture."""
     text = str(written).strip()
     try:
         number = float(text.removesuffix("%"))

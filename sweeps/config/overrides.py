@@ -1,4 +1,4 @@
-"""Setting a field of `trial` by its dotted path, through whatever shorthand it was written in."""
+"""Sets a field of `trial` by its dotted path, expanding any shorthand along the way."""
 
 import copy
 import re
@@ -11,7 +11,7 @@ from sweeps.config.mixtures import written_weights
 from sweeps.config.model import Sweep
 
 Expand = Callable[[FieldPath, Any], Any]
-"""Given a path and the single value that it holds, the same value as a mapping."""
+"""Expands the shorthand value at a path into the equivalent mapping."""
 
 _PART = re.compile(
     r"""(
@@ -24,7 +24,7 @@ _PART = re.compile(
 
 
 def split_path(dotted: str) -> FieldPath:
-    """`stages.1.lr` or `stages[1].lr` as ("stages", 1, "lr"). The name of own code is one part."""
+    """Split `stages.1.lr` or `stages[1].lr` into ("stages", 1, "lr"). A plugin's name stays one part."""
     parts = _PART.findall(re.sub(r"\[(\d+)]", r".\1", dotted) + ".")
     if not all(parts):
         raise InputError(f"'{dotted}' is not a path. Write it like `loss.ssim`.")
@@ -66,7 +66,7 @@ def put(tree: Any, path: FieldPath, value: Any, expand: Expand) -> None:
 def override_trial(sweep: Sweep, overrides: Mapping[FieldPath, Any]) -> Options:
     """The sweep's `trial` as plain data, with these fields set."""
     trial = sweep.trial.model_dump()
-    # Whole values before their parts, and the trial's before those of stages, which inherit them.
+    # Set whole values before their parts, and the trial's values before the stages that inherit them.
     # An operation for all sources comes after one source's policy, which it adds to.
     sources = sweep.training_sources
     for path in sorted(overrides, key=lambda path: (path[0] == "stages", len(path), path[-1] not in sources)):
@@ -97,7 +97,7 @@ def _put_setting(trial: Options, path: FieldPath, value: Any, sources: list[str]
 
     match inner:
         case ("augment", str(source), _, *_) if source in sources:
-            # Changing one operation for one source must not cost that source the rest of its policy.
+            # Changing one operation for one source must keep the rest of that source's policy.
             policies = section["augment"]
             policies = section["augment"] = policies if isinstance(policies, dict) else {"policy": policies}
             policies.setdefault(source, shared_policy(policies, sources))

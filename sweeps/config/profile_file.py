@@ -1,4 +1,4 @@
-"""Reading a cluster profile."""
+"""Reads a cluster profile."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""From a trial as written to what it means, checked against the registries and the data."""
+"""Resolves a `trial` section into complete settings, checked against the registries and the data."""
 
 import functools
 import json
@@ -33,7 +33,7 @@ class TrainingSet:
 
 
 UNREAD = TrainingSet(1, frozenset({(4096, 4096)}))
-"""Stands in for data that is not sharded yet, so that a typing mistake is reported without that wait."""
+"""A placeholder for data that is not sharded yet, so that typos are reported before the sharding."""
 
 
 class Resolver:
@@ -54,7 +54,7 @@ class Resolver:
         return None if trial.weights is None else Path(self._locate(trial.weights))
 
     def resolve(self, trial: TrialSection, other_models: Collection[str] = ()) -> Settings:
-        """Options that belong to one of the sweep's `other_models` are left out, and not refused."""
+        """Resolve `trial`. Model options that belong to one of the sweep's `other_models` are ignored."""
         with inside("model"):
             model = resolve_model(own_options(trial.model, other_models))
             dehazer = _built(json.dumps(model), *map(_digest, plugin_models(model)))
@@ -103,7 +103,8 @@ class Resolver:
     def _check_shape(self, stage: StageSettings, dehazer: Dehazer) -> None:
         if stage.accumulate > stage.batch:
             raise InputError(
-                f"a batch of {stage.batch} has fewer crops than pieces. Lower it.", ("accumulate",)
+                f"a batch of {stage.batch} cannot be split into that many micro-batches. Lower it.",
+                ("accumulate",),
             )
         if stage.warmup >= stage.steps:
             raise InputError(f"it would last all {stage.steps} steps. Shorten it.", ("warmup",))
@@ -113,7 +114,7 @@ class Resolver:
             sizes = {(stage.crop, stage.crop)}
         height, width = map(min, zip(*sizes, strict=True))
         turns = any("quarter_turns" in policy for policy in stage.augment.values())
-        # Images of different sizes go through the network apart.
+        # Images of different sizes go through the network separately.
         together = (
             stage.batch // stage.accumulate if len(sizes) == 1 and (height == width or not turns) else 1
         )
@@ -150,7 +151,7 @@ def source_policies(augment: str | Options, names: list[str]) -> dict[str, dict[
 
 
 def own_options(model: str | Options, other_models: Collection[str]) -> str | Options:
-    """The description without what is meant for other models, and with what sits under its own name."""
+    """Drop the options meant for other models, and merge in those nested under this model's name."""
     if isinstance(model, str) or model.get("name") not in NETWORKS:
         return model
     name = model["name"]
@@ -165,7 +166,7 @@ def own_options(model: str | Options, other_models: Collection[str]) -> str | Op
 
 
 def _exists(model: str) -> bool:
-    """One that does not is reported where the sweep names it."""
+    """Whether a model can be loaded. If not, the error is reported where the sweep file names it."""
     with suppress(InputError):
         return bool(NETWORKS[model])
     return False
@@ -176,9 +177,9 @@ def _digest(reference: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=4)
-def _built(model: str, *own_code: str | None) -> Dehazer:
+def _built(model: str, *plugin_digests: str | None) -> Dehazer:
     dehazer = build_model(json.loads(model))
-    # Fetched now, so that a backbone that cannot be had stops the sweep before it starts.
+    # Download now, so that an unavailable backbone stops the sweep before it starts.
     dehazer.load_pretrained()
     return dehazer
 

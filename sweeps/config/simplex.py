@@ -9,7 +9,7 @@ from data_shards.errors import InputError, unknown
 from sweeps.config.model import Bounds
 
 Floats = NDArray[np.float64]
-LARGEST_RATIO_SUM = 1000
+MAX_RATIO_SUM = 1000
 RATIO_TOLERANCE = 0.02
 
 
@@ -33,7 +33,7 @@ class MixtureRegion:
 
     @classmethod
     def spanning(cls, sources: Sequence[str], mixtures: Floats) -> "MixtureRegion":
-        """No share beyond those of these mixtures, outside which a fit knows nothing."""
+        """The region bounded by these mixtures' shares, outside which a fit would extrapolate."""
         ends = zip(sources, mixtures.min(0).tolist(), mixtures.max(0).tolist(), strict=True)
         return cls(sources, {name: Bounds(low=low, high=min(1, high)) for name, low, high in ends})
 
@@ -57,7 +57,7 @@ class MixtureRegion:
         return np.asarray(np.clip(shares + above, self.low, self.high))
 
     def spread(self, weights: ArrayLike) -> Floats:
-        """A point of the whole simplex, carried to the same place in what the lower bounds leave of it."""
+        """Rescale a point of the whole simplex into the smaller simplex that the lower bounds leave."""
         return self.nearest(self.low + (1 - self.low.sum()) * np.asarray(weights, float) / np.sum(weights))
 
     def whole_ratio(self, shares: Floats, tolerance: float = RATIO_TOLERANCE) -> str:
@@ -66,7 +66,7 @@ class MixtureRegion:
 
 def whole_ratio(shares: Floats, tolerance: float, region: MixtureRegion | None = None) -> str:
     """The allowed ratio of smallest whole numbers that is this close to every share."""
-    candidates = np.round(np.outer(np.arange(1, LARGEST_RATIO_SUM + 1), shares))
+    candidates = np.round(np.outer(np.arange(1, MAX_RATIO_SUM + 1), shares))
     reached = candidates / candidates.sum(1, keepdims=True).clip(1)
     fits = (np.abs(reached - shares).max(1) <= tolerance) & candidates.any(1)
     if region is not None:

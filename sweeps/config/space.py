@@ -43,7 +43,7 @@ class Space:
         self._refuse_what_changes_nothing()
 
     def configuration(self, point: Options) -> Configuration:
-        """What a point means. An error names the place in the sweep file that the bad value came from."""
+        """Resolve a point. An error names the place in the sweep file that the bad value came from."""
         written = self._written(point)
         overrides = {path: value for path, (_, value, _) in written.items()}
         try:
@@ -63,7 +63,7 @@ class Space:
         return Configuration(rows=rows, point=point, params=params, weights=weights, settings=settings)
 
     def pinned(self, path: str, value: Any, trials: int | None) -> "Space":
-        """The same space with one field held still, and with the search that suits what is left."""
+        """The same space with one field fixed, and with the default search for the remaining fields."""
         search = self.sweep.search.model_copy(update={"method": None, "trials": trials})
         sweep = self.sweep.model_copy(update={"space": {**self.sweep.space, path: [value]}, "search": search})
         return Space(sweep, self._resolver)
@@ -95,7 +95,7 @@ class Space:
         return False
 
     def shares(self, configuration: Configuration, path: str) -> Floats:
-        """What the mixture at this path came to, however it was written."""
+        """The mean shares of the mixture at this path, however it was written."""
         field, settings = _swept_path(path), configuration.settings
         stages = [*settings.stages[:-1], settings.branch] if settings.branch else settings.stages
         if not stages:
@@ -127,7 +127,7 @@ class Space:
     def _refuse_what_changes_nothing(self) -> None:
         rows = [(origin, dotted) for origin, overrides in self._rows.values() for dotted in overrides]
         written = [(("space",), dotted) for dotted in self.sweep.space] + rows
-        # Unless the stages themselves are replaced.
+        # If the stages themselves are swept, those in `trial` may not apply.
         if all(dotted.removeprefix("trial.") != "stages" for _, dotted in written):
             for origin, dotted in written:
                 with inside(*origin, dotted):
@@ -139,7 +139,7 @@ class Space:
         return dimension if isinstance(dimension, list) else ["equal"]
 
     def _written(self, point: Options) -> dict[FieldPath, tuple[str, Any, FieldPath]]:
-        """By field: its dotted path, its value and where that is in the file. A row overrules the space."""
+        """Each field's dotted path, value and place in the file. A row overrides the space."""
         written: dict[FieldPath, tuple[str, Any, FieldPath]] = {}
         for dotted, value in point.items():
             if dotted != ROW:

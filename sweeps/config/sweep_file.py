@@ -1,4 +1,4 @@
-"""Reading a sweep file, with the overrides from the command line."""
+"""Reads a sweep file, and applies the overrides from the command line."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -44,7 +44,7 @@ class SweepFile(LocatedFile):
                 self._override(written, assignment)
             self.sweep = validated(Sweep, {"name": self.path.stem, **written})
             self.code = code or self._read_code()
-            """The user's own, as it was when the file was read. None of it has run."""
+            """The plugins' source code, as it was when the file was read. None of it has run."""
 
     def _read_code(self) -> Code:
         if uses_code_copy(self.path):
@@ -62,7 +62,7 @@ class SweepFile(LocatedFile):
         yield from references_in(sweep.metric_names)
 
     def default_run_folder(self, single: bool) -> Path:
-        """A `single` training run keeps out of the folder of the sweep that the same file describes."""
+        """`runs/<name>`, or `runs/<name>-train` for a `single` trial of a file that describes a sweep."""
         is_sweep = any(
             [self.written.get("space"), self.written.get("rows"), self.sweep.space, self.sweep.rows]
         )
@@ -95,7 +95,7 @@ class SweepFile(LocatedFile):
                 with inside(*path[1:]):
                     refuse_if_stages_overrule(sweep, path[1:])
                 written["trial"] = override_trial(sweep, {path[1:]: value})
-            # The field is to have this value, and so is no longer swept.
+            # A field that --set fixes is no longer swept.
             space = written.get("space", {})
             written["space"] = {key: space[key] for key in space if trial_path(key) != path[1:]}
         elif path[0] == "space" and len(path) > 1 and value is None:

@@ -1,4 +1,4 @@
-"""YAML 1.2 as plain data, with the line of every field."""
+"""Parses YAML 1.2 into plain data, and records the line of every field."""
 
 import datetime
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from data_shards.errors import FieldPath, InputError
 
 MAX_BYTES = 256 * 1024
 MAX_VALUES = 100_000
-DEEPEST = 20
-_TOO_DEEP = f"values are nested over {DEEPEST} deep, which is the limit."
+MAX_DEPTH = 20
+_TOO_DEEP = f"values are nested over {MAX_DEPTH} deep, which is the limit."
 
 
 class YamlError(InputError):
@@ -27,7 +27,7 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
     if len(text) > MAX_BYTES:
         raise YamlError(f"the file is over {MAX_BYTES // 1024} KiB, which is the limit. Is it the right one?")
     yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = DEEPEST
+    yaml.max_depth = MAX_DEPTH
     try:
         root = yaml.compose(text)
         if yaml.version not in (None, (1, 2)):
@@ -57,7 +57,7 @@ def parse_yaml(text: bytes | str) -> tuple[Any, dict[FieldPath, int]]:
 
 
 def _fields(node: Node | None, path: FieldPath) -> Iterator[tuple[FieldPath, int]]:
-    if node is not None and len(path) > DEEPEST:
+    if node is not None and len(path) > MAX_DEPTH:
         raise YamlError(_TOO_DEEP, node.start_mark.line + 1)
     if isinstance(node, SequenceNode):
         for index, item in enumerate(node.value):
@@ -77,7 +77,7 @@ def _fields(node: Node | None, path: FieldPath) -> Iterator[tuple[FieldPath, int
 
 
 def _plain(value: Any) -> Any:
-    """As JSON would hold it, so that a sweep reads back from the record unchanged."""
+    """Convert to JSON's types, so that a sweep reads back from the record unchanged."""
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list):

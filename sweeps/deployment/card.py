@@ -21,7 +21,7 @@ class ExportedFile(BaseModel):
     path: Path
     sha256: str
     difference: float
-    """The largest, from the original's output in [0, 1]."""
+    """The largest absolute difference from the original model's output, which is in [0, 1]."""
 
 
 def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
@@ -29,7 +29,7 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
         f"# {_text(model.description['name'])}",
         f"An image dehazer with {model.dehazer.parameter_count():,} parameters, {SIGNATURE} "
         f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, "
-        "and gives the same.",
+        "and returns the same format.",
         f"    {json.dumps(model.description)}",
         "## Files",
         _table(
@@ -39,11 +39,11 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
     ]
     if "safetensors" in files and model.code.names:
         lines.append(
-            "The safetensors file holds no code. To use it as a MODEL, name the network's own code too: "
+            "The safetensors file holds no code. To use it as a MODEL, also name the network's code: "
             "`FILE.py:NAME --weights FILE.safetensors`."
         )
     elif "safetensors" in files:
-        lines.append("The safetensors file is a MODEL for `hazesweep dehaze`, `evaluate` and `export`.")
+        lines.append("The safetensors file can be the MODEL of `hazesweep dehaze`, `evaluate` and `export`.")
     if "onnx" in files:
         lines.append("The ONNX graph's input is `hazy`, and its output, `dehazed`, is clamped to [0, 1].")
     return "\n\n".join([*lines, *_provenance(model)]) + "\n"
@@ -64,13 +64,15 @@ def _provenance(model: FoundModel) -> list[str]:
     if not model.dehazer.parts():
         return ["It needs no training."]
     if model.run is None or (trial := trial_of(model)) is None:
-        return ["These weights end no trial of a run folder, so their mixture, data and scores are unknown."]
+        return [
+            "These are not a recorded trial's final weights, so their mixture, data and scores are unknown."
+        ]
     return [*_training(model.run, trial), *_data(model.run), *_scores(model, model.run, trial)]
 
 
 def _training(run: Record, trial: Trial) -> list[str]:
     row = run.configurations[trial.number]
-    origin = f"Row {_text(row.label)} of the run {_text(run.header.name)}"
+    origin = f"Configuration {_text(row.label)} of the run {_text(run.header.name)}"
     if not (stages := row.configuration.settings.stages):
         return ["## Training", f"{origin}. It was trained elsewhere, on an unknown mixture."]
     rows = (
@@ -85,7 +87,7 @@ def _training(run: Record, trial: Trial) -> list[str]:
         ]
         for stage in stages
     )
-    headers = ["Part", "Steps", "Mixture", "Loss", "Rate", "Crop", "Batch"]
+    headers = ["Part", "Steps", "Mixture", "Loss", "Learning rate", "Crop", "Batch"]
     return ["## Training", f"{origin}, on seed {trial.seed}.", _table(headers, rows)]
 
 
@@ -118,6 +120,7 @@ def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
         for split, outcome in outcomes.items()
         if outcome is not None
         for source, means in mean_scores([outcome.scores]).items()
+        if source in run.header.sources  # A detector's scores have other metrics, and no pairs.
     ]
     if not rows:
         return ["## Scores", "This trial has not been scored."]
@@ -129,8 +132,8 @@ def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
     ]
     if place and len(board.rows) > 1:
         lines.append(
-            f"Its row ranks {place} of {len(board.rows)}. Validation chose that order, so it flatters "
-            f"the top rows. {_text(board.verdict)}"
+            f"Its configuration ranks {place} of {len(board.rows)} by validation score, so the best "
+            f"validation scores are optimistic. {_text(board.verdict)}"
         )
     if (trained := run.configurations[trial.number].configuration.settings.model) != model.description:
         lines.append("**The options were changed for this export.** The scores are those of:")
@@ -144,5 +147,5 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _text(value: object) -> str:
-    """Never markup. An underscore inside a word is none."""
+    """Escape Markdown. An underscore inside a word is not markup, so it stays."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(value).split()))

@@ -1,4 +1,4 @@
-"""Taking each input through a dehazer to its files."""
+"""Runs each input of `dehaze` through the dehazer, and writes the output files."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from lightning_modules.deployment.inference import Restorer
 from sweeps.deployment.inputs import Item
 from sweeps.deployment.photos import Photo, check_writable, read_photo, write_photo
 
-# Photos being read, and files being written, while the network works.
+# The number of photos that are read, and of files that are written, while the network runs.
 _IN_FLIGHT = 4
 
 
@@ -33,7 +33,7 @@ class Dehazed(BaseModel):
     width: int = 0
     frames: int = 0
     tile: int | None = None
-    """The side of its tiles. None if it went through whole."""
+    """The side of its tiles in pixels, or None if it was not tiled."""
     classes: list[HazeClass] = []
     """One for a photo, and one for each frame of a video."""
 
@@ -70,9 +70,8 @@ class Pipeline:
                     else:
                         pixels, profile = reading.popleft().result()
                         check_writable(pixels, item.target)
-                        for picture, path in zip(
-                            self._render(pixels, result), self.targets(item), strict=True
-                        ):
+                        pictures = self._render(pixels, result)
+                        for picture, path in zip(pictures, self.targets(item), strict=True):
                             writing.append(pool.submit(write_photo, Photo(picture, profile), path))
                     yield result
                 except InputError as error:
@@ -89,7 +88,7 @@ class Pipeline:
         )
 
     def _render(self, hazy: Image, result: Dehazed) -> list[Image]:
-        """One picture for each target. What was learnt of the input goes into `result`."""
+        """Return one picture for each target, and record the input's size and haze class in `result`."""
         restored = self._restorer(hazy)
         result.height, result.width = hazy.shape[:2]
         result.frames, result.tile = result.frames + 1, restored.tile

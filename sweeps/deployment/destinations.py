@@ -1,4 +1,4 @@
-"""Refusing, before any work, to write where something would be lost."""
+"""Checks, before any work starts, that the outputs will not overwrite something that must be kept."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

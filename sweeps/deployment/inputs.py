@@ -1,4 +1,4 @@
-"""What INPUT and OUT mean to `dehaze`."""
+"""Resolves the INPUT and OUT arguments of `dehaze` into input files and output paths."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,7 @@ class Item:
         return suffix(self.source.name) in VIDEO_SUFFIXES
 
     def path_of(self, picture: str) -> Path:
-        """Where a picture other than the dehazed one goes."""
+        """The path for an extra output, such as a depth map."""
         ending = self.target.suffix if self.is_video else ".png"
         return self.target.with_name(f"{self.target.stem}_{picture}{ending}")
 
@@ -32,7 +32,7 @@ class Item:
 class Listing:
     items: list[Item]
     table: Path
-    """Where the classes go."""
+    """The CSV file for the haze classes."""
     ignored: list[str] = field(default_factory=list)
 
 

@@ -1,4 +1,4 @@
-"""Reading and writing photos, beside the network's work."""
+"""Reads and writes photos, keeping their colour profile."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""Rewriting a video's frames, and keeping their timing and its sound."""
+"""Rewrites a video's frames, keeping their timestamps and the audio."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -60,7 +60,7 @@ class _Writer:
             }
         except ValueError:
             raise InputError(
-                "its sound does not fit that type of file. Give OUT the input's ending"
+                "its sound does not fit that type of file. Give OUT the input's extension"
             ) from None
         # Nothing can be written until the first frame gives the size.
         self._early: list[Any] | None = []
@@ -73,14 +73,14 @@ class _Writer:
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
         )
-        if self._container.format.name != "avi":  # Which keeps no times.
+        if self._container.format.name != "avi":  # AVI stores no timestamps.
             frame.pts, frame.time_base = like.pts, like.time_base
         self._container.mux(self._video.encode(frame))
 
     def _start(self, height: int, width: int, like: av.VideoFrame) -> None:
         codec = self._video.codec_context
         codec.height, codec.width = height, width
-        # Only even sides can have colour at half resolution, which more players know.
+        # More players support yuv420p, but it needs an even height and width.
         codec.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         original = self._original.codec_context

@@ -1,1 +1,1 @@
-"""`hazesweep doctor`: trying a machine's GPUs on the real training path, with no data and no Ray."""
+"""`hazesweep doctor` tests a machine's GPUs with the real training code, with no data and no Ray."""

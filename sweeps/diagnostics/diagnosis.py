@@ -1,4 +1,4 @@
-"""What `doctor` finds."""
+"""The results of `doctor`."""
 
 from typing import Literal
 
@@ -26,9 +26,9 @@ class SpeedOptions(BaseModel):
 class Timing(BaseModel):
     options: SpeedOptions
     steps_per_second: float | None = None
-    """Of all the trials on the card together. None, like the next two fields, if the run failed."""
+    """The total for all trials on the GPU. This and the next two fields are None if the run failed."""
     startup_seconds: float | None = None
-    """What a trial spends on top of its steps, which is mostly compiling."""
+    """The time that a trial takes besides its steps, which is mostly compilation."""
     difference: float | None = None
     """The largest difference in dB between an image's PSNR and its PSNR in eager float32."""
     problem: str = ""
@@ -45,4 +45,4 @@ class Diagnosis(BaseModel):
     settings: Options
     """The fastest options whose results agree, as sections of a sweep file."""
     machine: dict[str, str]
-    """Versions and cards, for a bug report."""
+    """Versions and GPUs, for a bug report."""

@@ -1,4 +1,4 @@
-"""The checks and timings of `doctor`, in order and within its time limit."""
+"""Runs the checks and timings of `doctor` within its time limit."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +14,9 @@ from sweeps.diagnostics.workloads import METHOD_TRIALS, Workload, plan_workload,
 TOTAL_SECONDS = 280
 EXPERIMENT_SECONDS = 110
 TOLERANCE_DB = 0.1
-"""On each image's PSNR after 20 steps. TF32, bfloat16 and another device's dropout masks all move it."""
+"""The allowed change in an image's PSNR after 20 steps. TF32, bfloat16 and dropout masks all change it."""
 MIN_GAIN = 1.05
-"""An option that gains less than this is inside the noise of the timing."""
+"""A speed-up below this factor is within the timing noise."""
 MAX_TRIALS_PER_CARD = 4
 
 
@@ -28,7 +28,7 @@ class Examination:
         self._deadline = time.monotonic() + TOTAL_SECONDS
 
     def check_training(self) -> list[Check]:
-        """Train with each method on one card, and with batch norm on all cards, and compare with the CPU."""
+        """Train with each method on one GPU, and with batch norm on all GPUs, and compare with the CPU."""
         pairs, ranks = write_pairs(self._scratch / "small", 48), max(2, self._cards)
         place = f"{ranks} GPUs" if self._cards > 1 else f"2 ranks on the {'GPU' if self._cards else 'CPU'}"
         shared = f"all-reduce and training over {place}"
@@ -90,7 +90,7 @@ class Examination:
 
 
 def fastest(timings: list[Timing], steps: int) -> SpeedOptions:
-    """The options that finish the most trials of this many `steps`, start-up included, and that agree."""
+    """The options with correct results that finish trials of `steps` steps fastest, including start-up."""
     best, best_rate = SpeedOptions(), 0.0
     for timing in timings:
         if timing.steps_per_second and not timing.problem:

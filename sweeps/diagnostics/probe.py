@@ -1,6 +1,6 @@
 """One experiment of `doctor`, in a process of its own: `python -m sweeps.diagnostics.probe FOLDER INDEX`.
 
-The folder holds the experiment. Each of its processes leaves its results there as it gets them.
+The folder holds the experiment. Each of its processes writes its results there as they finish.
 """
 
 import os
@@ -31,7 +31,7 @@ class Experiment(BaseModel):
     gpu_share: float
     processes: int = 1
     as_ranks: bool = False
-    """Whether the processes share each job, on a card each. Otherwise each is a trial of its own."""
+    """Whether the processes are ranks of one job, with a GPU each. Otherwise each runs its own trial."""
     is_timed: bool = False
 
 
@@ -96,7 +96,7 @@ def _problem(outcome: Outcome) -> str:
 
 
 class _Stopwatch:
-    """Times the steps between a job's reports, each of which has waited for the GPU, and then stops it."""
+    """Times the steps between a job's reports, each of which synchronises the GPU, and then stops it."""
 
     def __init__(self, folder: Path, index: int, processes: int) -> None:
         self._markers = [folder / f"ready-{each}" for each in range(processes)]

@@ -1,4 +1,4 @@
-"""Running an experiment in child processes, so that its crash or hang stops nothing else."""
+"""Runs an experiment in child processes, so that a crash or hang in it cannot stop `doctor`."""
 
 import os
 import subprocess
@@ -20,7 +20,7 @@ def run_experiment(experiment: Experiment, scratch: Path, seconds: float) -> dic
     """Each workload's result in each process. Whatever has not finished within `seconds` is stopped."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / EXPERIMENT_NAME).write_text(experiment.model_dump_json())
-    # The decoded images go with the rest of the scratch folder.
+    # Cache the decoded images in the scratch folder, so that they are deleted with it.
     variables = {**os.environ, "HAZESWEEP_SCRATCH": str(scratch)}
     children: list[subprocess.Popen[bytes]] = []
     try:
@@ -58,7 +58,7 @@ def _wait(children: list[subprocess.Popen[bytes]], folder: Path, seconds: float)
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:
-    """torch's compiler starts processes of its own, which go too."""
+    """Kill the child and its descendants, since torch's compiler starts processes of its own."""
     if child.poll() is None:
         for process in psutil.Process(child.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):

@@ -1,1 +1,1 @@
-"""Using a dehazer outside a sweep: finding it, scoring it, and putting it on a leaderboard."""
+"""Loads and scores a dehazer outside a sweep, and can add it to a run's leaderboard."""

@@ -1,4 +1,4 @@
-"""What DATA means to `evaluate`: shards, a raw dataset, or every source of a run."""
+"""Resolves the DATA argument of `evaluate`: shards, a raw dataset, or every source of a run."""
 
 import re
 import shlex
@@ -20,13 +20,13 @@ from sweeps.record.record import Record
 
 
 def dataset_shards(data: str, run: Record | None, progress: Progress) -> dict[str, str]:
-    """One name and its shards. A source of the model's `run` keeps the splits that it had there."""
+    """Map the dataset's name to its shards. A source of the model's `run` keeps that run's splits."""
     if "://" not in data and not Path(data).exists():
         raise InputError(f"{data} does not exist. Give shards, a dataset as downloaded, or a run folder.")
     path = data if "://" in data else str(Path(data).resolve())
     for name, written in run.header.sweep["sources"].items() if run else ():
         if run and written["path"] == path:
-            return {name: _made(run, name, progress)}
+            return {name: _shard_as_in_run(run, name, progress)}
     try:
         return {Path(path).name: ensure_shards(data, DEFAULTS, cache_root() / "shards", progress)}
     except InputError as error:
@@ -50,7 +50,7 @@ def _source_shards(run: Record, name: str, progress: Progress) -> str:
         return source.location
     if "://" not in written["path"] and not Path(written["path"]).exists():
         raise InputError(f"{written['path']}, the source {name} of {run.folder}, is gone. Put it back.")
-    if open_manifest(location := _made(run, name, progress)).checksum != source.checksum:
+    if open_manifest(location := _shard_as_in_run(run, name, progress)).checksum != source.checksum:
         raise InputError(f"the images or splits of {name} have changed since {run.folder}. Restore them.")
     return location
 
@@ -78,7 +78,7 @@ def count_seen(run: Record, readers: Mapping[str, PairReader]) -> int:
     return sum(len(seen[name] - masked[name]) for name in scored)
 
 
-def _made(run: Record, source: str, progress: Progress) -> str:
+def _shard_as_in_run(run: Record, source: str, progress: Progress) -> str:
     written = run.header.sweep["sources"][source]
     options = ShardOptions.model_validate({name: written.get(name, value) for name, value in DEFAULTS})
     return ensure_shards(

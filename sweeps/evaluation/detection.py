@@ -1,4 +1,4 @@
-"""What a detector finds in annotated photos, before and after a dehazer."""
+"""Scores an object detector on annotated photos, before and after dehazing."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from lightning_modules.hardware.devices import best_device
 from lightning_modules.jobs.detection_task import MIN_SCENES, DetectionTask, jackknife_groups
 from sweeps.analysis.certainty import RISK
 from sweeps.config.model import Detection
-from sweeps.evaluation.detection_set import count_choosing, open_detection
+from sweeps.evaluation.detection_set import count_validated, open_detection
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.measurement import explaining_failures
 from sweeps.evaluation.result import Change, DetectionEvaluation
@@ -37,7 +37,7 @@ def evaluate_detection(
     pictures: Path | None,
     progress: Progress,
 ) -> DetectionEvaluation:
-    """`options` are fields of `Detection`. A set that the model's run used keeps that run's."""
+    """`options` are fields of `Detection`. If the model's run used this set, its fields are the defaults."""
     if pictures is not None and pictures.exists() and (pictures.is_file() or any(pictures.iterdir())):
         raise InputError(
             f"{pictures} is not an empty folder, and was left alone. Name another with --pictures."
@@ -56,21 +56,17 @@ def evaluate_detection(
     with explaining_failures():
         before, after = (
             Matches(groups, found, task.confidence)
-            for found in _find(model, task, photos, resize, pictures, progress)
+            for found in _detect(model, task, photos, resize, pictures, progress)
         )
     notes = [*model.notes, *opened.notes]
     if resize:
+        notes.append(f"The photos were shrunk to {resize} pixels. Use --resize 0 for full size.")
+    if model.run and (seen := count_validated(model.run, photos)):
         notes.append(
-            f"The photos were shrunk to {resize} pixels, before and after. --resize 0 keeps them whole."
-        )
-    if model.run and (chose := count_choosing(model.run, photos)):
-        notes.append(
-            f"{chose} of these photos were validation photos in {model.run.folder}, and may flatter it."
+            f"{seen} of these photos were validation photos in {model.run.folder}, which may bias the scores."
         )
     if len(groups) == 1:
-        notes.append(
-            f"{len(photos)} photo(s) prove little. An interval takes {MIN_SCENES} different ones or more."
-        )
+        notes.append(f"{len(photos)} photo(s) prove little. An interval needs {MIN_SCENES} different photos.")
     hazy, dehazed, counts = before.by_group(), after.by_group(), (before.counts(), after.counts())
     classes = before.by_class(), after.by_class()
     return DetectionEvaluation(
@@ -97,7 +93,7 @@ def evaluate_detection(
     )
 
 
-def _find(
+def _detect(
     model: FoundModel,
     task: DetectionTask,
     photos: Sequence[Photo],

@@ -1,4 +1,4 @@
-"""A detection set and its detector, opened together, for a sweep or for `evaluate`."""
+"""Opens a detection set together with its detector, for a sweep or for `evaluate`."""
 
 import hashlib
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from sweeps.record.record import Record
 class DetectionSet:
     task: DetectionTask
     splits: dict[str, list[Scene]]
-    """`val`, `test` and `all`."""
+    """The scenes of `val`, `test` and `all`."""
     notes: list[str]
 
     def photos(self, split: str) -> list[Photo]:
@@ -75,7 +75,7 @@ def open_detection(settings: Detection, progress: Progress) -> DetectionSet:
 
 
 def run_detection(run: Record, progress: Progress) -> DetectionTask | None:
-    """Exactly as the run had it."""
+    """Open the run's detection set and detector, if it has them, and check that neither has changed."""
     if run.header.protocol.detection is None:
         return None
     opened = open_detection(Detection.model_validate(run.header.sweep["detection"]), progress)
@@ -84,7 +84,7 @@ def run_detection(run: Record, progress: Progress) -> DetectionTask | None:
     return opened.task
 
 
-def count_choosing(run: Record, photos: Sequence[Photo]) -> int:
+def count_validated(run: Record, photos: Sequence[Photo]) -> int:
     """How many of these photos were among the run's validation photos."""
     recorded = run.header.protocol.detection
     validation = {photo for group in recorded.groups for photo in group} if recorded else set()

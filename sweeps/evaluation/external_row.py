@@ -1,4 +1,4 @@
-"""Putting something that a run did not train on its leaderboard."""
+"""Adds a model that a run did not train, or a folder of its outputs, to that run's leaderboard."""
 
 import time
 from pathlib import Path
@@ -7,19 +7,19 @@ from data_shards.common.files import file_sha256
 from data_shards.common.plugins.references import plugin_models
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Outcome
-from lightning_modules.metrics import METRICS
 from lightning_modules.scoring.sources import Scored
 from lightning_modules.weights.checkpoints import save_checkpoint
 from sweeps.common.paths import ADDED_CODE_NAME, CHECKPOINTS_NAME
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.evaluation.lookup import FoundModel
+from sweeps.evaluation.measurement import check_metric_conventions
 from sweeps.record.entries import ConfigurationEntry, Ended, Trial
 from sweeps.record.record import Record, read_record
 from sweeps.record.writer import locked, writing
 
 
 def external_settings(name: str, model: FoundModel | None) -> Settings:
-    """Without stages. A folder of outputs is known only by the row's name."""
+    """Settings with no training stages. A folder of outputs is identified only by the row's name."""
     if model is None:
         return Settings(model={"name": "outputs", "row": name}, stages=[])
     checksum = model.weights and model.choice.checksum(file_sha256(model.weights))
@@ -33,12 +33,10 @@ def check_addition(run: Record, name: str, settings: Settings) -> None:
         raise InputError(
             f"{run.folder} is scored by a detector, so a new row needs a model, not its outputs."
         )
-    for metric, recorded in run.header.protocol.metrics.items():
-        if METRICS[metric].protocol != recorded.convention:
-            raise InputError(f"{run.folder} scored {metric} in another way. Use the version that ran it.")
+    check_metric_conventions(run)
     for number, row in run.configurations.items():
         if row.key == settings.key and row.label == name and run.status(number) != "finished":
-            continue  # An earlier --add that was cut short.
+            continue  # An earlier --add was interrupted.
         if row.label == name:
             raise InputError(f"{run.folder} already has a row called {name}. Choose another name.")
         if row.key == settings.key:
@@ -58,7 +56,7 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
                 folder / CHECKPOINTS_NAME / f"{job}.pt",
             )
         number = record.number_for(job)
-        # Rows are compared on the seeds that they share, and no seed changes this one.
+        # Rows are compared on shared seeds. This score does not depend on the seed, so it gets them all.
         trials = (trial for row in record.trials.values() for trial in row.values())
         seeds = sorted({trial.seed for trial in trials if trial.purpose == "search"}) or [0]
         configuration = Configuration(origin="external", rows=[name], settings=settings)

@@ -1,4 +1,4 @@
-"""What MODEL means on the command line: a run folder, a checkpoint, or a name with optional weights."""
+"""Resolves the MODEL argument: a run folder, a checkpoint, or a model's name with optional weights."""
 
 import copy
 import logging
@@ -37,15 +37,14 @@ logger = logging.getLogger(__name__)
 @dataclass
 class FoundModel:
     dehazer: Dehazer
-    """On the CPU, in evaluation mode."""
+    """The loaded model, on the CPU and in evaluation mode."""
     description: Options
     weights: Path | None
     run: Record | None
-    """The run that trained it, if the checkpoint still lies there."""
+    """The run that trained it, if the checkpoint is still in its run folder."""
     notes: list[str] = field(default_factory=list)
-    """What the user should be told."""
     code: Code = field(default_factory=Code)
-    """The user's own. Building the description again needs `using(code)`."""
+    """The model's plugins. Building it again from `description` needs `using(code)`."""
     choice: WeightsChoice = field(default_factory=WeightsChoice)
     """Which of the file's weights were loaded."""
 
@@ -60,19 +59,19 @@ def is_run(path: PathLike) -> bool:
 
 
 def is_name(model: PathLike) -> bool:
-    """A name wins over a folder called the same, which `./` or a `Path` reaches."""
-    return isinstance(model, str) and (model in NETWORKS.names() or _is_own(model))
+    """Whether `model` is a model's name. To mean a folder of the same name, use `./` or a `Path`."""
+    return isinstance(model, str) and (model in NETWORKS.names() or _is_plugin(model))
 
 
-def _is_own(model: str) -> bool:
-    """A file's name is no import path, even if the file is missing."""
+def _is_plugin(model: str) -> bool:
+    """Whether `model` names a plugin. A weights file never does, even if the file is missing."""
     if not is_reference(model) or model.lower().endswith(WEIGHTS_SUFFIXES):
         return False
     return is_python_file(model) or not Path(model).exists()
 
 
 def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequence[str] = ()) -> FoundModel:
-    """The dehazer, never with random weights. `overrides` are options like `strength=0.8`."""
+    """Load the dehazer, refusing one with untrained weights. `overrides` are options like `strength=0.8`."""
     notes: list[str] = []
     if is_name(model):
         path = None if weights is None else Path(weights)
@@ -116,12 +115,12 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
 
 
 def _class_name(model: str) -> object:
-    """Own code may have moved since it was trained."""
+    """Compare plugins by class name only, because the file may have moved since training."""
     return ("own", split_reference(model)[1]) if is_reference(model) else model
 
 
 def _code(needed: set[str], typed: set[str], weights: Path | None, run: Record | None) -> Code:
-    """Only what the user named: the code, or a run folder that holds it. Never what a file asks for."""
+    """The plugins that may run: those the user named, directly or by run folder. Never a checkpoint's."""
     if needed <= typed:
         return Code.gather(typed, Path())
     code = checkpoint_code(run, weights) if run and weights else Code(names=list(typed))
@@ -137,7 +136,7 @@ def _code(needed: set[str], typed: set[str], weights: Path | None, run: Record |
                 f"run folder or, if you trust that code, name it: FILE.py:NAME --weights {weights}."
             )
         if run:
-            logger.info("Running %s as %s keeps it.", name, run.folder)
+            logger.info("Running %s from the copy in %s.", name, run.folder)
     return code
 
 
@@ -151,10 +150,10 @@ def _top_checkpoint(record: Record, notes: list[str]) -> Path:
         raise InputError(f"{lost[0].checkpoint}, the checkpoint of {lost[0].trial}, is missing. Restore it.")
     if top is None:
         raise InputError(f"no trial in {record.folder} has finished. See `hazesweep status`.")
-    place = "top row that has weights" if skipped else "top row"
-    notes.append(f"This is {top.trial}, the {place} in {record.folder}, on seed {top.seeds[0]}.")
+    best = "best configuration with weights" if skipped else "best configuration"
+    notes.append(f"Model: {top.trial}, the {best} of {record.folder} (seed {top.seeds[0]}).")
     if not record.complete:
-        notes.append("That run has trials still to finish, so its top row may change.")
+        notes.append("That run has unfinished trials, so its best configuration may change.")
     return Path(str(top.checkpoint))
 
 

@@ -1,4 +1,4 @@
-"""Scores and costs of a dehazer, gathered into an `Evaluation`."""
+"""Measures a dehazer's scores and compute cost, and gathers them into an `Evaluation`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +20,14 @@ from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring.sources import DivergedError, Scored, evaluating, score_sources
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
+from sweeps.record.record import Record
+
+
+def check_metric_conventions(run: Record) -> None:
+    """Refuse to add scores to a run whose metrics this version of hazesweep computes differently."""
+    for name, recorded in run.header.protocol.metrics.items():
+        if METRICS[name].protocol != recorded.convention:
+            raise InputError(f"{run.folder} scored {name} in another way. Use the version that ran it.")
 
 
 def metric_names(asked: Sequence[str]) -> list[str]:
@@ -52,7 +60,7 @@ def score_model(
     dehazer = model.dehazer.to(device)
     with explaining_failures():
         with evaluating(dehazer):
-            dehazer(torch.zeros(1, 3, 32, 32, device=device))  # The first call's set-up is no image's cost.
+            dehazer(torch.zeros(1, 3, 32, 32, device=device))  # Warm up, so that set-up is not timed.
         scored = score_sources(dehazer, readers, metrics, device, progress, tiles=tiles)
     return scored, {
         "model": model.description,
@@ -72,14 +80,14 @@ def explaining_failures() -> Iterator[None]:
         raise InputError(f"{error}. Check the weights, and the options that they go with.") from None
     except Exception as error:
         if is_out_of_memory(error):
-            raise InputError("an image does not fit in memory. Shrink them with --resize.") from None
+            raise InputError("an image does not fit in memory. Shrink the images with --resize.") from None
         raise
 
 
 def _most_macs(model: FoundModel) -> int:
     if model.description["name"] != "routed":
         return count_macs(model.dehazer)
-    # A trained classifier would send the probe to one expert. One that is never sure uses both.
+    # A trained classifier would route the test input to one expert. With `sure: 1`, both experts run.
     with using(model.code):
         return count_macs(build_model({**model.description, "sure": 1}))
 

@@ -1,4 +1,4 @@
-"""Scoring a folder of images that some other method made."""
+"""Scores a folder of images that another method has dehazed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from data_shards.storage.manifest import Pair
 from data_shards.storage.pairs import PairReader
 from lightning_modules.scoring.sources import Scored, as_tensor, image_scorer
 
-# Without `gt` and `clear`, so that ground truth which lies in the folder is never taken for an output.
+# Words ignored when matching names. `gt` and `clear` are absent, so ground truth never matches as an output.
 MARKERS = frozenset({"hazy", "dehazed", "output", "out", "result", "pred"})
 
 
@@ -53,9 +53,9 @@ def score_outputs(
             progress("Scoring", done, len(wanted))
     if problems:
         raise InputError(
-            f"{folder} is no run folder, and as a folder of outputs it fails for {len(problems)} of "
-            f"{len(wanted)} images. Each needs one file of the hazy image's name and size, in the folders "
-            "below where names repeat.\n" + "\n".join(problems)
+            f"{folder} is not a run folder, and as a folder of outputs it fails for {len(problems)} of "
+            f"{len(wanted)} images. Each needs one file with the hazy image's name and size. Where names "
+            "repeat, use the subfolders shown below.\n" + "\n".join(problems)
         )
     return scored, shrunk
 
@@ -80,7 +80,7 @@ def _read(name: str, file: File, pair: Pair, scored_size: tuple[int, int]) -> Im
     try:
         image = decode_photo(file.read())
     except InputError as error:
-        raise InputError(f"{name} is of no use, as {error}") from None
+        raise InputError(f"{name} cannot be read: {error}") from None
     if image.shape[:2] not in (scored_size, (pair.hazy.height, pair.hazy.width)):
         height, width = image.shape[:2]
         raise InputError(f"{name} is {width}x{height}, not {pair.hazy.width}x{pair.hazy.height}")

@@ -1,4 +1,4 @@
-"""What `evaluate` finds."""
+"""The results of `evaluate`."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from sweeps.common.text import inert
 
 
 class Evaluation(BaseModel):
-    """Further metrics stand beside `psnr` and `ssim`. Each is the mean of the sources' per-image means."""
+    """Each metric is averaged over images, then over sources. Extra metrics are fields like `psnr`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -43,7 +43,7 @@ class Evaluation(BaseModel):
 
 
 class Change(BaseModel):
-    """With a 95% interval over the photos, if there are enough of them."""
+    """The change in a score from dehazing, with a 95% interval if there are enough photos."""
 
     value: float
     low: float | None = None
@@ -51,7 +51,7 @@ class Change(BaseModel):
 
 
 class DetectionEvaluation(BaseModel):
-    """The five scores are after dehazing."""
+    """The first five fields are the scores after dehazing, and `hazy` holds those before it."""
 
     map50: float
     map50_95: float

@@ -1,1 +1,1 @@
-"""From a sweep file to a plan: everything that can be decided or refused before a trial starts."""
+"""Turns a sweep file into a plan: everything that can be decided or refused before a trial starts."""

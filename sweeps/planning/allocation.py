@@ -1,4 +1,4 @@
-"""How this machine, or a cluster, is shared out among trials."""
+"""Divides the cores and GPUs of this machine, or of a cluster, among trials."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from data_shards.errors import InputError
 from sweeps.config.model import Resources
 from sweeps.planning.gpus import may_use_local_gpu
 
-# A worker with torch loaded, and a full-size validation image passing through a network.
+# Enough for a worker that has loaded torch and runs a network on a full-size validation image.
 MEMORY_PER_CPU_TRIAL = 3 * 2**30
 
 
@@ -21,11 +21,11 @@ MEMORY_PER_CPU_TRIAL = 3 * 2**30
 class Allocation:
     device: str
     slots: int
-    """Trials at once."""
+    """The number of trials that run at once."""
     cpus: int
-    """Per trial, over all its ranks, as is `gpus`."""
+    """Cores per trial, over all its ranks. `gpus` is also per trial."""
     threads: int
-    """Per rank, as is `loader_workers`."""
+    """Threads per rank. `loader_workers` is also per rank."""
     gpus: float
     loader_workers: int
     workers: int = 1
@@ -33,7 +33,7 @@ class Allocation:
 
 
 def check_resources(resources: Resources, cluster: Sequence[Node] | None = None) -> None:
-    """Against the cluster's nodes if they are given, and else against this machine."""
+    """Raise `InputError` if one trial does not fit on the `cluster`'s nodes or, by default, this machine."""
     nodes, place = _nodes(cluster), "this machine" if cluster is None else "the cluster"
     gpus, cores = sum(node.gpus for node in nodes), sum(node.cpus for node in nodes)
     asked, field = resources.gpus_per_trial or 0, ("resources", "gpus_per_trial")

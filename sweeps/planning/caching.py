@@ -1,4 +1,4 @@
-"""How a sweep fills the image cache, and what decoding the rest will cost."""
+"""Fills the image cache for a sweep, and estimates the cost of decoding the images that do not fit."""
 
 import logging
 import statistics
@@ -19,7 +19,7 @@ from sweeps.config.mixtures import mean_shares
 from sweeps.planning.plan import Plan
 
 FASTEST_GPU_STEP_SECONDS = 0.005
-"""About what a small dehazer needs. Decoding that takes less than this holds no GPU back."""
+"""About the step time of a small dehazer. Decoding that is faster than this never slows a GPU."""
 TIMED_PAIRS = 3
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Decoding(BaseModel):
     needed_bytes: int
     """The budget that would hold every training image."""
     seconds_per_step: float
-    """What the loader needs for one batch of the worst configuration, with its workers decoding together."""
+    """The time to decode one batch of the slowest configuration, with all loader workers in parallel."""
     holds_gpu_back: bool
 
 
@@ -66,7 +66,7 @@ def cache_for_check(plan: Plan, progress: Progress) -> AbstractContextManager[ob
 
 
 def forecast_decoding(plan: Plan) -> Decoding | None:
-    """Judge by this machine's cache and cores. Return None if every training image fits."""
+    """Estimate the cost from this machine's cache and cores. Return None if every training image fits."""
     capacity, needed, shares, crop_seconds = ImageCache().capacity(), 0, {}, {}
     for name in caching_order(plan):
         pairs, resize = plan.sources[name].training_pairs, plan.runtime.resize

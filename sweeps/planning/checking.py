@@ -1,4 +1,4 @@
-"""A plan put to the test, and summed up for the person who will pay for it."""
+"""The work of `hazesweep check`: dry-runs a plan, and summarises what it will do and cost."""
 
 import math
 from dataclasses import replace
@@ -30,19 +30,19 @@ class Checked(BaseModel):
     out: str
     method: str
     trials: int
-    """Distinct configurations."""
+    """The number of distinct configurations."""
     seeds: list[int]
     configurations: list[Options]
     """Empty if the search chooses them as it goes."""
     finished: int
     """Configurations that the run folder already holds."""
     steps: int
-    """At most: early stopping and a dropped finalist save some."""
+    """An upper bound, since early stopping or a dropped finalist saves steps."""
     expenses: list[Options]
-    """The plan item by item, each with its purpose, runs and steps."""
+    """The parts of the plan, each with its purpose, runs and steps."""
     stops_early: bool
     resolvable_margin: float | None
-    """About the smallest gap in dB that would be called clear. None unless the objective is PSNR."""
+    """About the smallest gap in dB that would be significant. None unless the objective is PSNR."""
     sources: dict[str, SourcePlan]
     detection: DetectionRecord | None
     cache_budget: int
@@ -50,7 +50,7 @@ class Checked(BaseModel):
     """None if every training image fits the cache."""
     allocation: Allocation
     seconds: float | None
-    """By the clock, for the whole sweep. None if it will run on GPUs and there is none here to time."""
+    """The sweep's wall-clock time. None if it will run on GPUs and there is none here to time."""
     gpu_hours: float | None
     picture: str | None
 
@@ -100,7 +100,7 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
 
 
 def _unshared_slots(plan: Plan) -> int:
-    """How many trials run at full speed at once. Trials on one card are taken to split its time.
+    """How many trials run at full speed at once. Trials that share a GPU are assumed to split its time.
 
     Small networks do better than that, and `doctor` measures by how much.
     """
@@ -122,7 +122,7 @@ def _estimated_seconds(plan: Plan, steps: int, progress: Progress) -> float | No
 
 
 def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
-    """The seconds that the cap on GPU-hours leaves, if that is enough for what the plan cannot do without."""
+    """Limit `seconds` to the cap on GPU-hours. Raise `InputError` if the plan's required part exceeds it."""
     devices = max(1, plan.allocation.gpus)
     optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
     least = seconds * devices * (1 - optional / max(1, steps))

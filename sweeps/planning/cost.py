@@ -1,4 +1,4 @@
-"""What a plan will cost, from rehearsing its kinds of job on this machine."""
+"""Estimates a plan's running time from a dry run of each kind of job on this machine."""
 
 import json
 import math
@@ -20,12 +20,12 @@ MAX_DRY_RUNS = 24
 def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> float:
     """The seconds that all jobs take one after another, each with its devices to itself.
 
-    Raises `InputError` if a job cannot run. With `small`, only that is found out, on a few small crops.
+    Raises `InputError` if a job cannot run. With `small`, it checks only that, on a few small crops.
     """
     jobs = list(
         {job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.seeds[0])}.values()
     )
-    runs, steps = (sum(column) for column in list(zip(*plan.expenses, strict=True))[1:])
+    runs, steps = sum(each.runs for each in plan.expenses), sum(each.steps for each in plan.expenses)
     example_steps = sum(job.steps for job in jobs)
     scale = steps / example_steps if example_steps else runs / len(jobs)
     sizes = {
@@ -35,14 +35,14 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
     largest = max((size for each in sizes.values() for size in each), key=math.prod)
     pixels = {name: sum(map(math.prod, each)) for name, each in sizes.items()}
     validated = sum(pixels[name] for name in plan.file.sweep.training_sources)
-    # One of each model first, in case there are more kinds than rehearsals.
+    # One of each model first, in case there are more kinds than MAX_DRY_RUNS.
     by_model = {job.model["name"]: job for job in jobs}
     kinds = list({_kind(job): job for job in [*by_model.values(), *jobs]}.items())[:MAX_DRY_RUNS]
     speeds: dict[str, Speed] = {}
     for kind, job in kinds:
-        progress("Rehearsing", len(speeds), len(kinds))
+        progress("Dry run", len(speeds), len(kinds))
         speeds[kind] = _dry_run(plan, job, largest, small)
-    progress("Rehearsing", len(kinds), len(kinds))
+    progress("Dry run", len(kinds), len(kinds))
     typical = Speed(
         *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
     )
@@ -50,22 +50,20 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
     total = detecting * len(jobs)
     for job in jobs:
         speed, steps = speeds.get(_kind(job), typical), job.steps
-        on_the_way = max(0, steps - 1) // validation_interval(steps, plan.runtime.validate_every)
+        validations = max(0, steps - 1) // validation_interval(steps, plan.runtime.validate_every)
         total += (
             steps * speed.seconds_per_step
-            + (on_the_way * validated + sum(pixels.values()) + dehazed) * speed.seconds_per_scored_pixel
+            + (validations * validated + sum(pixels.values()) + dehazed) * speed.seconds_per_scored_pixel
         )
     return total * scale
 
 
 def _kind(job: Job) -> str:
     """Jobs of one kind take the same time and memory per step."""
-    stage = (
-        job.stage.model_dump(include={"part", "crop", "batch", "accumulate", "precision"})
-        if job.stage
-        else {}
-    )
-    return json.dumps([job.model, stage, list(job.stage.loss) if job.stage else []])
+    if job.stage is None:
+        return json.dumps(job.model)
+    stage = job.stage.model_dump(include={"part", "crop", "batch", "accumulate", "precision"})
+    return json.dumps([job.model, stage, list(job.stage.loss)])
 
 
 def _dry_run(plan: Plan, job: Job, largest: tuple[int, int], small: bool) -> Speed:

@@ -1,4 +1,4 @@
-"""A sweep's `detection` section: what can be refused before a trial starts, and what it will cost."""
+"""Checks a sweep's `detection` section before any trial starts, and estimates its cost."""
 
 import logging
 import math
@@ -34,7 +34,7 @@ def plan_detection(
         logger.warning("detection: %s", note)
     opened.task.is_objective = file.sweep.objective.metric in DETECTION_METRICS
     if opened.task.is_objective and len(opened.splits["val"]) < MIN_SCENES:
-        told = "detection: %d validation scene(s) cannot show the noise. No row can win with fewer than %d."
+        told = "detection: there are only %d validation scene(s). Declaring a winner needs at least %d."
         logger.warning(told, len(opened.splits["val"]), MIN_SCENES)
     return opened
 
@@ -48,12 +48,12 @@ def hazy_detection(runtime: RuntimeConfig, progress: Progress) -> ImageScores:
 
 
 def dry_run_detection(runtime: RuntimeConfig) -> tuple[float, int]:
-    """The detector's seconds on the validation photos, and their pixels, judged from two of them."""
+    """The detector's seconds on the validation photos, and their pixels, estimated from two of them."""
     if runtime.detection is None:
         return 0, 0
     photos = [photo for group in runtime.detection.splits["val"] for photo in group]
     seconds, pixels, began = 0.0, 0, time.perf_counter()
-    # The first pays for setting up.
+    # The first photo includes the warm-up, so only the last one's time is kept.
     for seen in detect(None, runtime.detection, photos[:2], runtime.resize, _device(runtime)):
         seconds, pixels = time.perf_counter() - began, math.prod(seen.image.shape[:2])
         began += seconds

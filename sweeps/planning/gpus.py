@@ -1,4 +1,4 @@
-"""Refusing a sweep before its first trial if torch cannot use the GPUs that it would run on."""
+"""Refuses a sweep before its first trial if torch cannot use the GPUs that it would run on."""
 
 import functools
 import os
@@ -30,11 +30,11 @@ def gpu_node_problem() -> str | None:
     """Why trials would fail on this node, for which Ray lists GPUs, or None if they would not."""
     if problem := gpu_problem():
         return problem
-    # Ray can be set to hide the cards from a task that reserves none, as this one does.
+    # Ray can be set to hide the GPUs from a task that reserves none, as this one does.
     if not torch.cuda.device_count() and os.environ.get("CUDA_VISIBLE_DEVICES") != "":
         return (
             "Ray lists GPUs on this node, but torch finds none. Check `nvidia-smi` there, and that the job "
-            "or container is given the cards."
+            "or container is given the GPUs."
         )
     return None
 

@@ -1,4 +1,4 @@
-"""Running the user's models, losses and metrics once, so that a fault in them costs no training."""
+"""Runs each plugin model, loss and metric once, so that its errors appear before any training."""
 
 import itertools
 import json
@@ -23,7 +23,7 @@ from sweeps.config.model import Sweep
 
 MAX_TRIED = 24
 MAX_SIZES = 4
-# A side keeps its remainder by this, and with it its fit to up to six halvings.
+# A test image keeps each side's remainder modulo this, so it behaves the same under up to six halvings.
 PERIOD = 64
 
 Kind = TypeVar("Kind")
@@ -60,7 +60,7 @@ def _crop(stage: StageSettings, sizes: Collection[Size]) -> Size:
 
 def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device) -> None:
     dehazer = build_model(settings.model).to(device)
-    # The least divisible first.
+    # Try first the sizes that can be halved the fewest times.
     by_remainder = {_small(size): size for size in sorted(sizes, key=lambda s: min(n & -n for n in s))}
     for network in (each for each in dehazer.modules() if isinstance(each, PluginNetwork)):
         if settings.stages and network.parts():
@@ -73,7 +73,7 @@ def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device
 
 
 def _at_any_size(attempt: Attempt, network: PluginNetwork, size: Size, device: torch.device) -> None:
-    """A small image that passes stands for the large one, which can take a CPU minutes."""
+    """Try a small image, and the real size only if that fails, since it can take minutes on a CPU."""
     try:
         attempt(network, _small(size), device)
     except PluginError:
@@ -102,7 +102,7 @@ def _size_hint(network: PluginNetwork, size: Size, device: torch.device) -> str:
     for multiple in (2, 4, 8, 16, 32, 64):
         if any(side % multiple for side in size):
             with suppress(PluginError):
-                # An odd multiple, so that nothing less would pass by chance.
+                # An odd multiple, so that a network that needs a larger multiple cannot pass.
                 _score(network, (2 * PERIOD + multiple, PERIOD + multiple), device)
                 return f" Images are scored whole, so add `pad_to: {multiple}` to the model."
     return ""

@@ -1,4 +1,4 @@
-"""What a plan will do with each source, in numbers and in a picture."""
+"""Summarises how a plan uses each source, and draws a contact sheet of augmented crops."""
 
 from collections import Counter
 from pathlib import Path
@@ -26,7 +26,7 @@ class SourcePlan(BaseModel):
     objective_weight: float | None
     """None where the objective takes the worst source."""
     repeats: tuple[float, float]
-    """The least and the most times, over the configurations, that one trial draws each training image."""
+    """How often one trial draws each training image: the minimum and maximum over the configurations."""
     shard_bytes: int
     decoded_bytes: int
 

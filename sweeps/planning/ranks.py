@@ -1,4 +1,4 @@
-"""Whether every trial of a sweep can be shared by several ranks."""
+"""Checks that every trial of a sweep can be trained by several ranks."""
 
 from data_shards.errors import InputError
 from lightning_modules.networks.building import build_model
@@ -13,8 +13,7 @@ def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
         if path.rpartition(".")[2] == "batch":
             if not isinstance(values, list):
                 raise InputError(
-                    f"a range holds batches that {ranks} ranks cannot share evenly. "
-                    f"List multiples of {ranks}.",
+                    f"a range has batch sizes that {ranks} ranks cannot split. List multiples of {ranks}.",
                     ("space", path),
                 )
             for batch in values:
@@ -27,7 +26,7 @@ def check_ranks(sweep: Sweep, search: Search, ranks: int) -> None:
             if not part.suits_several_ranks:
                 raise InputError(
                     f"{model['name']} needs {part.method.partition('_')[0]} training here, which runs on one "
-                    "device only. Give each trial one GPU or worker in `resources`, or sweep it apart.",
+                    "device only. Give each trial one GPU or worker in `resources`, or sweep it separately.",
                     ("trial", "model"),
                 )
 

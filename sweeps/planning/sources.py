@@ -1,4 +1,4 @@
-"""A sweep's sources as shards, with what the record and the trials need to know about them."""
+"""Opens a sweep's sources as shards, and masks photos that would leak between splits."""
 
 import logging
 import os
@@ -96,7 +96,7 @@ def warn_of_unseen_paths(file: SweepFile) -> None:
 def open_sources(
     file: SweepFile, progress: Progress, shards: Path | None = None, run: Path | None = None
 ) -> dict[str, OpenSource]:
-    """Shard what is raw, into `shards` or the cache, and mask training photos that any source holds out.
+    """Shard raw datasets into `shards` or the cache, and mask training photos that any source holds out.
 
     If `run` is an existing run folder, its unchanged sources keep the splits that they have there.
     """

@@ -1,4 +1,4 @@
-"""The files that `weights` names, pinned when a sweep starts so that no later change reaches a trial."""
+"""Copies the files that `weights` names when a sweep starts, so that later edits cannot affect a trial."""
 
 import hashlib
 import logging
@@ -18,7 +18,7 @@ from sweeps.record.record import read_record
 from sweeps.record.weights_copy import WEIGHTS_NAME, copy_path
 
 INDEX_NAME = "index.json"
-"""Gives the name of each copy, by the path that the sweep file had for it."""
+"""Maps each path in the sweep file to the name of its copy."""
 _INDEX = TypeAdapter(dict[str, str])
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class StartingWeights:
     def locate(self, written: str) -> Path:
         """The file to read for a value of `weights`: the user's own or a run folder's copy.
 
-        A sweep that is started by hand reads the user's file while there is one, so that a change is refused.
+        A sweep that was not submitted reads the user's file if it exists, so that a changed file is refused.
         """
         if written not in self._paths:
             path = Path(self._file.locate(written))
@@ -61,7 +61,7 @@ class StartingWeights:
         """The checksum of the weights that `choice` took from the file."""
         if path not in self._identities:
             digest = file_sha256(path)
-            if choice.taken == "averaged" and self._has_rows_from(digest):
+            if choice.taken == "averaged" and self._has_trained_from(digest):
                 note = f"Using the raw weights in {path}, not the averaged ones, as {self._out} has so far."
                 choice = WeightsChoice(note, "raw")
             suffix = RAW_SUFFIX + path.suffix if choice.taken == "raw" else path.suffix
@@ -87,7 +87,7 @@ class StartingWeights:
             with replacing(folder / INDEX_NAME) as file:
                 file.write(_INDEX.dump_json(index, indent=1))
 
-    def _has_rows_from(self, checksum: str) -> bool:
+    def _has_trained_from(self, checksum: str) -> bool:
         rows = read_record(self._out).configurations.values() if (self._out / HEADER_NAME).is_file() else ()
         trained = (row.configuration for row in rows if not row.configuration.is_external)
         return any(each.settings.weights_sha256 == checksum for each in trained)

@@ -6,15 +6,14 @@ import time
 import torch
 
 from data_shards.common.progress import Progress
-from data_shards.errors import InputError
 from lightning_modules.hardware.devices import CPU, best_device
 from lightning_modules.jobs.schema import Job, RuntimeConfig, SourceData
-from lightning_modules.metrics import METRICS
 from lightning_modules.training.job import run_job
 from sweeps.analysis.leaderboard import HAZY_TEST_JOB
 from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.evaluation.datasets import run_shards
 from sweeps.evaluation.detection_set import run_detection
+from sweeps.evaluation.measurement import check_metric_conventions
 from sweeps.record.entries import Ended, Trial
 from sweeps.record.record import Record
 from sweeps.record.writer import RecordWriter
@@ -49,9 +48,7 @@ def _score(writer: RecordWriter, job: Job, runtime: RuntimeConfig, label: str) -
 
 def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
     protocol = record.header.protocol
-    for name, metric in protocol.metrics.items():
-        if METRICS[name].protocol != metric.convention:
-            raise InputError(f"{record.folder} computed {name} differently. Use the version that made it.")
+    check_metric_conventions(record)
     return RuntimeConfig(
         sources={
             name: SourceData(location=location, scored="val")

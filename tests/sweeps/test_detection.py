@@ -97,7 +97,13 @@ def test_no_row_wins_on_a_few_photos(sweep_file, inline, caplog):
     assert board.rows[0].score > board.rows[1].score
     assert not board.decided
     assert "cannot be estimated from under 10 photos" in board.verdict
-    assert "No row can win" in caplog.text
+    assert "Declaring a winner needs at least 10" in caplog.text
+
+
+def test_a_model_from_a_run_with_a_detector_is_exported_with_its_scores(sweep_file, inline):
+    board = sweeps.run(sweep_file("detection: fog"), "run")
+    card = sweeps.export("run", "model.safetensors").card.read_text()
+    assert f"{board.rows[0].metrics['a']['psnr']:.4f}" in card
 
 
 def test_a_column_changes_no_ranking_and_only_like_is_ranked_with_like(sweep_file, inline, hazesweep):

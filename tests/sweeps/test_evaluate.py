@@ -48,7 +48,7 @@ def test_a_run_means_its_top_row_under_its_own_splits_and_size(sweep_file, inlin
         assert (result.resize, result.pairs, result.parameters) == (32, 3, 1761)
     assert result.macs == (1761 - 15) * 256 * 256
     assert sweeps.evaluate(board.folder, board.folder, split="val").psnr == pytest.approx(top.score)
-    assert not any("flatter" in note for note in sweeps.evaluate(board.folder, data).notes)
+    assert not any("optimistic" in note for note in sweeps.evaluate(board.folder, data).notes)
     notes = " ".join(sweeps.evaluate(board.folder, data, split="all", resize=0).notes)
     assert "shrunk to 32 pixels, but is scored at full size" in notes
     assert "7 of the scored pairs show a photo from the training split" in notes
@@ -78,7 +78,7 @@ def test_the_confusion_matrix_counts_clear_images_as_none(sweep_file, hazesweep)
     totals = {true: sum(counts.values()) for true, counts in result.confusion.items()}
     assert totals == {"none": 6, "mild": 6, "dense": 0}
     assert result.accuracy == sum(result.confusion[name][name] for name in totals) / 12
-    assert "called dense" in hazesweep("evaluate", run, run).out
+    assert "predicted dense" in hazesweep("evaluate", run, run).out
 
 
 def test_outputs_are_matched_by_name_and_score_as_the_model_that_made_them(data, outputs):
@@ -97,7 +97,7 @@ def test_every_bad_output_is_named(data, outputs):
     shutil.copyfile(outputs / "9.png", outputs / "9.bmp")
     with pytest.raises(InputError) as raised:
         sweeps.evaluate(outputs, data, split="all")
-    expected = ["10 of 12", "7.png is 24x20, not 48x40", "8.png is of no use", "9.bmp or 9.png"]
+    expected = ["10 of 12", "7.png is 24x20, not 48x40", "8.png cannot be read", "9.bmp or 9.png"]
     for part in [*expected, *(f"hazy/{index}.png: it has no output" for index in range(7))]:
         assert part in str(raised.value)
 
@@ -125,7 +125,7 @@ def test_anything_joins_a_leaderboard_and_the_sweep_goes_on(sweep_file, inline, 
     assert (len(rows), board.rows[0].trial, board.rows[0].score) == (5, "oracle", pytest.approx(100))
     assert rows["untouched"].score == pytest.approx(board.hazy_score)
     assert rows["untouched"].gap.covers_seeds
-    assert "top row that has weights" in sweeps.evaluate(run, run).notes[0]
+    assert "best configuration with weights" in sweeps.evaluate(run, run).notes[0]
     for model, options, message in [
         ("dcp", {"add": "oracle"}, "already has a row"),
         ("identity", {"add": "again"}, "as untouched"),
@@ -139,7 +139,7 @@ def test_anything_joins_a_leaderboard_and_the_sweep_goes_on(sweep_file, inline, 
 
 def test_a_model_that_trained_on_a_runs_validation_images_cannot_join_it(sweep_file):
     leaky = sweeps.train(sweep_file(), "leaky", ["sources.a.val=1", "sources.a.test=0"]).folder
-    with pytest.raises(InputError, match="would not be a fair one"):
+    with pytest.raises(InputError, match="would be unfair"):
         sweeps.evaluate(leaky, sweeps.train(sweep_file()).folder, add="leaky")
 
 

@@ -210,7 +210,9 @@ def test_a_source_kept_for_testing_stays_in_the_test_table(sweep_file):
         assert [val[source] == test[source] for source in "abc"] == [False, False, True]
 
 
-@pytest.mark.parametrize(("complete", "named"), [(False, "order is not fixed"), (True, "has a test split")])
+@pytest.mark.parametrize(
+    ("complete", "named"), [(False, "has unfinished trials"), (True, "has a test split")]
+)
 def test_the_test_split_is_refused_before_the_order_is_fixed_or_if_empty(
     tmp_path, hazesweep, complete, named
 ):

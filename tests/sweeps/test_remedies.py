@@ -74,7 +74,7 @@ def test_the_leak_check_needs_neither_shards_nor_datasets(sweep_file, tiny_sourc
     sweeps.train(sweep_file(), "fair")
     shutil.rmtree(read_record("leaky").header.sources["a"].location)
     Path("copy").rename("away")
-    with pytest.raises(InputError, match="would not be a fair one"):
+    with pytest.raises(InputError, match="would be unfair"):
         sweeps.evaluate("leaky", "fair", add="leaky")
 
     # A run folder from before manifests were kept.
@@ -83,7 +83,7 @@ def test_the_leak_check_needs_neither_shards_nor_datasets(sweep_file, tiny_sourc
         sweeps.evaluate("leaky", "fair", add="leaky")
     assert "cannot be checked" in sweeps.evaluate("leaky", "fair").notes[-1]
     Path("away").rename("copy")
-    with pytest.raises(InputError, match="would not be a fair one"):
+    with pytest.raises(InputError, match="would be unfair"):
         sweeps.evaluate("leaky", "fair", add="leaky")
 
 
