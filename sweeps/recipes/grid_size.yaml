@@ -1,14 +1,14 @@
 # Into which grid of regions should RHR-ANTN cut an image?
-# The study claims that 3x1 (three rows) dehazes more precisely than 1x3. `antn` is a reading of its text.
+# The study claims that 3x1 (three rows) dehazes more precisely than 1x3. `antn` interprets its text.
 
 # A dataset as downloaded, or shards. The path is relative to this file.
 sources:
   dense_haze: data/Dense_Haze_NTIRE19
 
-# The optimiser, loss and kinds of augmentation are the study's. The rate, batch and steps are ours.
+# The optimiser, loss and kinds of augmentation are the study's. We chose the learning rate, batch and steps.
 trial:
   model: {name: antn}
-  crop: full                        # A grid on a crop would have other cells than on the scored image.
+  crop: full                        # A grid on a crop would have different cells from one on the scored image.
   # No quarter turns: they would make 1x3 act as 3x1.
   augment: {hflip: 0.5, vflip: 0.5, rotate: 0.5, scale: 0.5, colour: 0.5}
   loss: {mse: 1, ssim: 1}
@@ -30,19 +30,19 @@ search: {seeds: 3}
 # Half of Dense-Haze's size, so that whole images fit in memory. It is recorded in the protocol.
 resize: 800
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
-# The study used Dense-Haze alone. The other two show whether its answer carries over.
+# The study used Dense-Haze alone. The other two show whether its result generalises.
 sources:
   sots: data/SOTS/outdoor
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU, with a narrow network.
+# This takes minutes on a CPU, with a narrow network.
 trial:
   model: {name: antn, width: 8, repeats: 2}
-  crop: full                        # A grid on a crop would have other cells than on the scored image.
+  crop: full                        # A grid on a crop would have different cells from one on the scored image.
   mixture: 1:1:1
   # No quarter turns: they would make 1x3 act as 3x1.
   augment: {hflip: 0.5, vflip: 0.5, rotate: 0.5, scale: 0.5, colour: 0.5}

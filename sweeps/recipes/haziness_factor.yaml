@@ -1,5 +1,5 @@
 # Which haziness factor k suits the DnCNN-refined depth map, and is one per image better?
-# The transmission is 1 - k * depth. The study picks k for each image. `dncnn_vi` is a reading of its text.
+# The transmission is 1 - k * depth. The study picks k for each image. `dncnn_vi` interprets its text.
 
 # The study's test sets, as downloaded or as shards. Paths are relative to this file.
 sources:
@@ -7,7 +7,7 @@ sources:
   frida2: data/frida2
   o_haze: data/O-HAZE
 
-# The denoiser is trained through the inversion, on settings of ours. `weights` starts it from a DnCNN's.
+# The denoiser is trained through the inversion, with settings that we chose. `weights` can load a DnCNN.
 trial:
   model: {name: dncnn_vi, depth: 17, width: 64}
   crop: full                        # Depth is normalised, and airlight found, over the whole image.
@@ -27,7 +27,7 @@ search: {seeds: 2}
 # FRIDA's own size. Only O-HAZE is shrunk.
 resize: 640
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
@@ -35,7 +35,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU, with a shallow denoiser.
+# This takes minutes on a CPU, with a shallow denoiser.
 trial:
   model: {name: dncnn_vi, depth: 5, width: 12}
   crop: full                        # Depth is normalised, and airlight found, over the whole image.

@@ -6,7 +6,7 @@
 sources:
   nh_haze: data/NH-HAZE
 
-# The losses and epochs are the study's: with 45 pairs, an epoch is 15 steps. The rest is ours.
+# The losses and epochs are the study's: with 45 pairs, an epoch is 15 steps. We chose the rest.
 trial:
   model: {name: ktdn, encoder: res2net101d, pretrained: false}
   augment: flip_rotate
@@ -27,7 +27,7 @@ rows:
   longer: {stages.1.steps: 3000}
   more_transfer: {stages.1.loss.feature_transfer: 1}
   colour_loss: {stages.1.loss.colour: 1}
-  # Its two other proposals.
+  # The study's two other proposals.
   less_laplacian: {stages.1.loss.laplacian: 0.3}
   pretrained: {model.pretrained: true}
 
@@ -36,7 +36,7 @@ objective: {metric: ciede2000}
 
 search: {seeds: 3}
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
@@ -44,7 +44,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU: a tiny encoder, and no VGG, so nothing is downloaded.
+# This takes minutes on a CPU: a tiny encoder, and no VGG, so nothing is downloaded.
 trial:
   model: {name: ktdn, encoder: tiny}
   augment: flip_rotate
@@ -60,7 +60,7 @@ rows:
   longer: {stages.1.steps: 300}
   more_transfer: {stages.1.loss.feature_transfer: 1}
   colour_loss: {stages.1.loss.colour: 1}
-  # Another of its proposals. The tiny encoder has no pretrained weights.
+  # Another of the study's proposals. The tiny encoder has no pretrained weights.
   less_laplacian: {stages.1.loss.laplacian: 0.3}
 
 # Without `confirm: 0`, the finalists are also trained on fresh seeds and scored on the test split.

@@ -1,5 +1,5 @@
 # How much synthetic haze should be mixed with the little real haze there is?
-# The study found that mixtures come close to each specialist on its own domain, and recommends 1:1.
+# The study found that mixtures come close to each single-source model on its own domain, and recommends 1:1.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 # If you lack one, delete its line and the rows that name it.
@@ -9,10 +9,10 @@ sources:
   dense_haze: data/Dense_Haze_NTIRE19
   its: data/ITS
   ots: data/OTS
-  sots_indoor: {path: data/SOTS/indoor, role: test}     # Scored whole, and never trained or ranked on.
+  sots_indoor: {path: data/SOTS/indoor, role: test}     # Only scored: not used for training or ranking.
   sots_outdoor: {path: data/SOTS/outdoor, role: test}
 
-# The study's settings: days of a GPU for each row. `hazesweep check` gives the cost on your machine.
+# The study's settings: GPU-days for each row. `hazesweep check` gives the cost on your machine.
 trial:
   model: {name: ffa_net, blocks: 19}
   mixture: {haze4k: 1, nh_haze: 1}
@@ -44,7 +44,7 @@ objective: {metric: psnr, across: {haze4k: 1, nh_haze: 1}}
 # The study trained each row once. Here the finalists get fresh seeds, to tell a lead from noise.
 search: {seeds: 1, confirm: 2}
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file. SOTS stands in for Haze4K.
 sources:
@@ -52,7 +52,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU. FFA-Net would take too few steps in that time, so a small network stands in.
+# This takes minutes on a CPU. FFA-Net would take too few steps in that time, so a small network stands in.
 trial:
   model: {name: antn, grid: 1x1, width: 8, repeats: 1}
   mixture: 1:1:0                    # In the order of `sources`.

@@ -1,6 +1,6 @@
 # Does it pay to classify the haze as none, mild or dense, and route each image to an expert?
 # The study's classifier reached 0.93, and `hazesweep evaluate RUN RUN` gives this one's accuracy.
-# `routed` is a reading of its text. The study never built the dense expert.
+# `routed` interprets its text. The study never built the dense expert.
 
 # The study's datasets, as downloaded or as shards. Paths are relative to this file.
 sources:
@@ -9,7 +9,7 @@ sources:
   o_haze: data/O-HAZE
   nh_haze: data/NH-HAZE
 
-# Labels need no annotation: clear images are `none`, and the detail that a pair loses says mild or dense.
+# Labels need no annotation: clear images are `none`, and a pair's loss of detail decides mild or dense.
 trial:
   model: {name: routed, mild: ktdn, dense: antn}
   lr: 1e-4
@@ -28,7 +28,7 @@ trial:
 rows:
   routed: {}
   unspecialised: {model.specialise: false}      # Both experts learn from all haze.
-  no_blend: {model.sure: 0}                     # The likeliest class takes the image, however unsure.
+  no_blend: {model.sure: 0}                     # Always use the likeliest class's expert alone.
   one_network: {model: antn, stages: [{steps: 40000, lr: 1e-3}]}
 
 search: {seeds: 2}
@@ -36,7 +36,7 @@ search: {seeds: 2}
 # The classifier trains on whole images. This is recorded in the protocol.
 resize: 640
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
@@ -44,7 +44,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU. KTDN would learn too little in that time, so both experts are a small network.
+# This takes minutes on a CPU. KTDN would learn too little in that time, so both experts are a small network.
 trial:
   model:
     name: routed
@@ -56,7 +56,7 @@ trial:
   batch: 6
   steps: 200
   stages:
-    # Labels need no annotation: clear images are `none`, and the detail lost says mild or dense.
+    # Labels need no annotation: clear images are `none`, and a pair's loss of detail decides mild or dense.
     - part: classifier
       steps: 500
       crop: full

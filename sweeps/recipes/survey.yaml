@@ -8,9 +8,9 @@ sources:
   photos: {path: data/photos, haze: {density: [light, medium, dense], copies: 3}}
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
-  sots: {path: data/SOTS/outdoor, role: test}   # Scored whole, and never trained or ranked on.
+  sots: {path: data/SOTS/outdoor, role: test}   # Only scored: not used for training or ranking.
 
-# One budget, of our choosing, for the rows that learn.
+# We chose one training budget for all the rows that need training.
 trial:
   model: aod_net
   lr: 1e-3
@@ -35,7 +35,7 @@ metrics: [ciede2000, entropy]
 
 search: {seeds: 2}
 
---- # With --quick, each section below takes the place of the one above.
+--- # With --quick, each section below replaces the one of the same name above.
 
 # Datasets as downloaded, or shards. Paths are relative to this file.
 sources:
@@ -43,7 +43,7 @@ sources:
   nh_haze: data/NH-HAZE
   dense_haze: data/Dense_Haze_NTIRE19
 
-# Minutes on a CPU. Retinex's surrounds and CLAHE's tiles suit the shrunk images. CycleGAN is far narrower.
+# This takes minutes on a CPU. Retinex's surrounds and CLAHE's tiles suit the shrunk images. CycleGAN is far narrower.
 trial:
   model: aod_net
   lr: 4e-3
