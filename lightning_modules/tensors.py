@@ -37,13 +37,13 @@ def to_image(values: Tensor) -> Image:
     return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
 
 
-def pieces(
+def micro_batches(
     batch: Batch[Tensor], sizes: Sequence[Sequence[int]], at_least: int, device: torch.device
 ) -> Iterator[Pairs]:
     """Yield this rank's part of each micro-batch, on `device`. `sizes` covers the crops of all ranks.
 
-    There are `at_least` so many micro-batches. Each holds one image size with any padding cut off, and is the
-    same for any number of ranks.
+    `at_least` is the fewest micro-batches to make. Each holds one image size with any padding cut off,
+    and is the same for any number of ranks.
     """
     own, *shape, _ = batch.hazy.shape
     first, sides = ranks.rank() * own, [to_device(batch.hazy, device), to_device(batch.clear, device)]

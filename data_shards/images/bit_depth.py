@@ -35,7 +35,7 @@ def _usual_depth(peak: int) -> int:
 def shared_depth(depths: Mapping[str, int]) -> int:
     """The bit depth of a dataset, given `bits_used` for each of its files by path.
 
-    Dark images use fewer bits than the rest, so the largest depth counts, if most files come near it.
+    Dark images use fewer bits than the rest, so the largest depth is used if most files are close to it.
     """
     deepest = max(depths, key=depths.__getitem__)
     bits = depths[deepest]

@@ -109,6 +109,7 @@ class Dataset:
 
 @contextmanager
 def open_dataset(source: Path, options: ShardOptions, first_rules: bool = False) -> Iterator[Dataset]:
+    """List the files of the folder, zip or CSV `source`. See `Dataset` for `first_rules`."""
     if not source.exists():
         raise InputError(f"{source} does not exist. Name a dataset's folder, zip or CSV of pairs.")
     if options.haze and options.hazy:

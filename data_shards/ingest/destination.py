@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
+from data_shards.storage.cache_folder import free_bytes
 from data_shards.storage.manifest import MANIFEST_NAME, SPLITS, Manifest, read_manifest
-from data_shards.storage.scratch import free_bytes
 
 _LOCK = ".hazesweep.lock"
 _STAGE = ".hazesweep-unfinished"
@@ -102,7 +102,7 @@ def write_once(out: Path, origin: str, write: Callable[[Path], Manifest]) -> Man
 
 
 def _clear_leftovers(out: Path) -> None:
-    # A manifest still in the stage means that the run died while moving shards in, so those are ours.
+    # A manifest still in the stage means that the writer died while moving shards in, so delete those.
     if (out / _STAGE / UNFINISHED).exists():
         for path in [path for split in SPLITS for path in out.glob(f"{split}-{'[0-9]' * 6}.tar")]:
             path.unlink()

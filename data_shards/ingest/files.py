@@ -69,6 +69,7 @@ def file_at(path: Path) -> File:
 
 @contextmanager
 def open_files(source: Path) -> Iterator[Files]:
+    """List the files in a folder or a zip, without hidden files and other clutter."""
     if source.is_dir():
         yield dict(_walk(source, "", frozenset()))
         return

@@ -47,7 +47,7 @@ def ensure_shards(
     with open_dataset(source, options) as dataset:
         dataset.refuse_inside(storage)
         if recorded is None and not any(storage.glob(f"{_name(dataset)}-*")):
-            # A dataset that is new here will be sharded, so refuse what can be refused before reading it all.
+            # A new dataset will be sharded, so check its names and the free space before hashing its files.
             plan_pairs(replace(dataset, files=dict(dataset.files)), storage)
         out = _folder_for(dataset, storage, progress)
         if recorded is None or _has_checksum(out, recorded.checksum):

@@ -32,17 +32,17 @@ def match(
     One rule is used for all the files. Otherwise `1400_1`, with its `1400` missing, would pair with `1`.
     """
     ids = {path: identity(stem(path), markers) for path in clear}
-    same, by_start, by_end, by_folder = readings(hazy, ids, markers)
+    same, by_start, by_end, by_folder = match_by_rule(hazy, ids, markers)
     if not by_id:
         return same
-    best = max(by_start, by_end, by_folder, key=lambda reading: len(matched(reading)))
+    best = max(by_start, by_end, by_folder, key=lambda matches: len(matched(matches)))
     if best is by_end and all(by_start.values()):
-        # `1_1`, `1_2` and `1_3` may be three scenes, or one scene whose neighbours have lost their haze.
+        # `1_1`, `1_2` and `1_3` may belong to clear images 1, 2 and 3, or all to 1. Report both.
         return {path: sorted({*by_start[path], *by_end[path]}) for path in hazy}
     return best
 
 
-def readings(hazy: Sequence[str], clear: Mapping[str, Words], markers: frozenset[str]) -> list[Matches]:
+def match_by_rule(hazy: Sequence[str], clear: Mapping[str, Words], markers: frozenset[str]) -> list[Matches]:
     """Return the matches under each of the four rules of `match`. `clear` maps paths to identities."""
     by_stem, by_identity = defaultdict(list), defaultdict(list)
     for path, name in clear.items():
@@ -55,7 +55,7 @@ def readings(hazy: Sequence[str], clear: Mapping[str, Words], markers: frozenset
     }
 
     def by_part(parts: Callable[[Words], list[Words]]) -> Matches:
-        # Where `1` and `1_2` are both clear images, `1_3` has lost its own and is no version of `1`.
+        # If `1` and `1_2` are both clear images, `1_3` lacks its clear image and must not pair with `1`.
         ids = by_identity.keys() - {part for name in by_identity for part in parts(name)}
         return {
             path: same[path] or next((by_identity[part] for part in parts(name) if part in ids), [])

@@ -37,7 +37,7 @@ _MAP_NAMES = (
 )
 FIGURE_WORDS = frozenset(_FIGURE_NAMES.split())
 NOT_PHOTO_WORDS = FIGURE_WORDS | _SIDES["depth"] | _SIDES["other"] | frozenset(_MAP_NAMES.split())
-"""These only rank one candidate below another, since some datasets call their ground truth `label`."""
+"""These words only lower a candidate's rank, since some datasets call their ground truth `label`."""
 
 
 def folded(name: str) -> str:

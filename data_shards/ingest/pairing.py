@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from data_shards.errors import InputError
+from data_shards.ingest.chooser import PairChooser, find_series
 from data_shards.ingest.files import Files, images_among
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.matching import Matches, identity, match, matched
 from data_shards.ingest.names import SIDE_WORDS, Words, shared_folder, some, split_of, split_word, stem, words
 from data_shards.ingest.options import ShardOptions
-from data_shards.ingest.readings import PairChooser, find_series
 from data_shards.ingest.sides import by_folder, describe, find_sides, side_folder
 from data_shards.storage.manifest import SPLITS, Split
 

@@ -102,7 +102,7 @@ def _refuse_unless_skipped(dataset: Dataset, valid: list[ValidPair], problems: d
 
 
 def _listing(problems: dict[str, str]) -> str:
-    """Rare kinds of problem come first, so that a flood of one kind hides no other."""
+    """List the problems, rare kinds first, so that many of one kind do not hide the others."""
     frequency = Counter(problems.values())
     paths = sorted(problems, key=lambda path: (frequency[problems[path]], path))
     lines = [f"{path}: {problems[path]}" for path in paths[:_MAX_LISTED]]

@@ -84,7 +84,7 @@ def assign_splits(
     free = sorted((scene for scene in by_scene if by_scene[scene] == "train"), key=_shuffle_key)
     pool, carved = len(free), set()
     for split, size in sizes.items():
-        # Someone who set splits without a test set has chosen to have none.
+        # If the dataset's own splits include no test split, do not add one unasked.
         if split in given or (size is None and split == "test" and (has_own or pool < 3)):
             continue
         count = _scene_count(split, size, pool, len(free))
@@ -128,7 +128,7 @@ def _strays(layout: Layout) -> set[str]:
     shapes_of_set = {usual, *(_shape(pair.hazy) for pair in layout.candidates if _shape(pair.clear) == usual)}
     numbers = {_number(path) for path in paths if _shape(path) in shapes_of_set}
     for _, numbering, _, _ in _KNOWN_DATASETS:
-        # A set that counts on from the last number, or starts at 0, is a set of its own.
+        # A dataset whose numbers continue past the known ones, or start at 0, is a different dataset.
         if numbering <= numbers and not any({n - 1, n + 1} & numbering for n in numbers - numbering):
             strays = {
                 path for path in paths if _shape(path) not in shapes_of_set or _number(path) not in numbering
@@ -157,7 +157,7 @@ def _standard_splits(
     numbers = {_number(path) for path in (*regular, *(layout.problems.keys() - strays))}
     count = len(regular)
     if scenes.note:
-        # The tiles of a known set keep its split. Frames that merely count to 55 are no known set.
+        # The tiles of a known set keep its split. Video frames numbered 1-55 are not such a set.
         numbered = {
             (scene, _number(pair.clear.path)) for scene, pair in zip(scenes.names, pairs, strict=True)
         }

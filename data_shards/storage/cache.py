@@ -27,7 +27,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from data_shards.images.decoding import Image
-from data_shards.storage.scratch import default_budget, default_folder, free_bytes
+from data_shards.storage.cache_folder import default_budget, default_folder, free_bytes
 
 SUFFIX = ".pixels"
 INDEX_BYTES_PER_IMAGE = 24
@@ -38,7 +38,7 @@ LARGEST_SHARE_OF_DISK = 0.9
 ENTRIES_PER_BUDGET = 32
 SMALLEST_ENTRY_LIMIT = 256 * 2**20
 SMALLEST_TOP_UP = 0.01
-"""The default budget moves with the free space, and a new entry for each small rise would be too many."""
+"""Smaller additions are skipped, or each rise in the free space would create another tiny entry."""
 
 _ENTRY_NAME = re.compile(r"[0-9a-f]{16}-(?P<count>\d+)-(?P<size>\d+)")
 

@@ -24,7 +24,7 @@ from data_shards.storage.shard_reader import absolute, open_manifest, read_image
 PIXEL_FORMAT = 1
 """Part of each cached image's key. Raise it when decoding or resizing gives other pixels than before."""
 
-# Every other field of a stored image is in its key, so one that says how to decode it cannot be forgotten.
+# All other fields are part of the cache key, so a new field that affects decoding is included by default.
 _NOT_IN_KEY = frozenset({"path", "shard", "offset", "length", "perceptual_hash"})
 
 # A forked loader worker inherits OpenCV's thread pool without its threads. 0 makes it run serially and leaves

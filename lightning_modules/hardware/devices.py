@@ -49,7 +49,7 @@ def claim_device(runtime: RuntimeConfig) -> Iterator[torch.device]:
         device = torch.device(GPU, gpus.current_device())
         # The last job's module and trainer refer to each other, and hold its memory until collected.
         release_memory(device)
-        # Ray only counts shares of a card. It does not enforce them.
+        # Ray schedules by fractions of a GPU, but does not enforce them.
         fraction = memory_fraction(runtime.gpu_share, gpus.mem_get_info(device)[1])
         gpus.set_per_process_memory_fraction(fraction, device)
     torch.set_num_threads(runtime.threads)

@@ -56,7 +56,7 @@ class SizeRule:
         return crop_like(layers(self.pad(image)), image)
 
     def check(self, shape: TrainingShape) -> None:
-        """Refuse crops so small that the deepest layers would be trained on padding."""
+        """Raise `InputError` for crops so small that the deepest layers would be trained on padding."""
         if round_up(min(shape.height, shape.width), self.multiple) < self.smallest:
             raise InputError(
                 f"{shape.height}x{shape.width} pixels are too few to train this model on. "

@@ -1,4 +1,4 @@
-"""Training losses, built by name."""
+"""Training losses, built by name. To add one, register a `Loss` in a file here."""
 
 from data_shards.common.registry import Registry
 from lightning_modules.losses.base import Loss

@@ -24,13 +24,13 @@ from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.methods import compiling
 from lightning_modules.methods.schedules import build_optimizer, learning_rate
 from lightning_modules.networks.chain import Chain
-from lightning_modules.tensors import Pairs, pieces, scaled
+from lightning_modules.tensors import Pairs, micro_batches, scaled
 
 
 class StepInput(NamedTuple):
     """A step's input. `sources` is a list, because DDP would move a tensor to the GPU."""
 
-    pieces: list[Pairs]
+    micro_batches: list[Pairs]
     sources: list[int]
     """The source of each crop, over all ranks."""
 
@@ -69,6 +69,7 @@ class TrainingMethod(LightningModule):
         return network
 
     def loss(self, pairs: Pairs) -> Tensor:
+        """Return the mean loss of one micro-batch."""
         raise NotImplementedError
 
     def build_optimizers(self) -> list[torch.optim.Optimizer]:
@@ -81,6 +82,7 @@ class TrainingMethod(LightningModule):
     def take_step(
         self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: list[Pairs]
     ) -> Tensor:
+        """Accumulate the gradients of `loss` over the micro-batches, step, and return the total loss."""
         optimizer.zero_grad()
         if not self._norms:
             batch = [pairs for pairs in batch if pairs.share] or batch[:1]
@@ -166,7 +168,7 @@ class TrainingMethod(LightningModule):
         enhances_on_host = isinstance(chain, Chain) and chain.before is not None and chain.before.runs_on_host
         first_device = CPU if self.selects_crops or enhances_on_host else device
         parts = []
-        for pairs in pieces(batch, [row[1:] for row in whole], self.stage.accumulate, first_device):
+        for pairs in micro_batches(batch, [row[1:] for row in whole], self.stage.accumulate, first_device):
             pairs = self.select(pairs)
             if isinstance(chain, Chain):
                 pairs = pairs if enhances_on_host else pairs.to(device)
@@ -178,7 +180,7 @@ class TrainingMethod(LightningModule):
         if self._ranks > 1:
             # Each rank needs its own dropout masks, but a checkpoint holds only rank 0's random state.
             torch.manual_seed(hash((self._seed, self.steps_done, ranks.rank())))
-        self._losses.append(self.update(batch.pieces))
+        self._losses.append(self.update(batch.micro_batches))
         for source in batch.sources:
             self._crops[source] += 1
         self.steps_done += 1

@@ -49,6 +49,7 @@ def open_stream(
     drawn: Mapping[str, int] | None = None,
     progress: Progress = silent,
 ) -> MixedStream:
+    """Open this rank's stream for `stage`, after the crops of each source that were already `drawn`."""
     # Sorted, so that the order in which a sweep file lists its sources cannot change a batch.
     readers = {source: training_reader(source, runtime, progress) for source in sorted(stage.augment)}
     return MixedStream(

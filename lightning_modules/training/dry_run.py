@@ -72,7 +72,7 @@ def _scoring_seconds(choice: TileChoice, height: int, width: int, runtime: Runti
     with choice.dehazer_for("the largest source") as dehazer:
         image = torch.rand(1, height, width, 3, device=choice.device).permute(0, 3, 1, 2)
         began = time.perf_counter()
-        image_scorer(runtime.metrics)(dehazer(image).nan_to_num(), image)
+        image_scorer(runtime.metrics)(dehazer(image).nan_to_num(nan=0, posinf=1, neginf=0), image)
         return time.perf_counter() - began
 
 

@@ -9,6 +9,7 @@ from lightning_modules.jobs.schema import Optimisation
 from lightning_modules.methods.schedules import learning_rate
 from lightning_modules.networks import NETWORKS
 from lightning_modules.training.batches import scored_readers, training_reader
+from lightning_modules.training.dry_run import dry_run
 from lightning_modules.training.job import run_job
 from lightning_modules.weights.checkpoints import load_dehazer, require_checkpoint
 from sweeps.config.sweep_file import SweepFile
@@ -59,6 +60,14 @@ def test_the_ratio_arrives_at_the_models_input_to_within_one_crop(prepare, input
     from_b, from_c = blue - red > 0.13, red - blue > 0.13
     assert (from_b.cumsum(0) - torch.arange(1, 101) / 6).abs().max() < 1
     assert (outcome.delivered, from_c.sum()) == ({"a": 100 - from_b.sum(), "b": from_b.sum()}, 0)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_a_dry_run_times_scoring_although_untrained_weights_overflow(prepare, monkeypatch, value):
+    job, runtime = prepare()
+    monkeypatch.setattr(NETWORKS["aod_net"], "forward", lambda self, hazy: torch.full_like(hazy, value))
+    speed = dry_run(job.model_copy(update={"stage": None}), runtime, (32, 32), ranks=1, small=False)
+    assert speed.seconds_per_scored_pixel > 0
 
 
 def test_loader_workers_change_no_batch(prepare, inputs):

@@ -14,7 +14,14 @@ from enum import IntEnum
 from data_shards.errors import InputError
 from data_shards.ingest.files import Files, suffix
 from data_shards.ingest.likeness import UNRELATED_BITS, Preview, preview
-from data_shards.ingest.matching import Matches, identity, match, matched, readings, without_shared_ending
+from data_shards.ingest.matching import (
+    Matches,
+    identity,
+    match,
+    match_by_rule,
+    matched,
+    without_shared_ending,
+)
 from data_shards.ingest.names import NOT_PHOTO_WORDS, Words, split_word, stem, words
 from data_shards.ingest.sides import by_folder
 from data_shards.storage.overlap import hash_distance
@@ -45,7 +52,7 @@ class PairChooser:
         self._files, self._markers, self._unmarked_near = files, markers, unmarked_near
         self._preview = functools.cache(self._read)
         self.rejected: set[str] = set()
-        """Files of the series that lost to a better one. They belong to neither side."""
+        """The files of each series that fitted worse than another. They belong to neither side."""
 
     def match(self, hazy: Sequence[str], clear: Sequence[str]) -> Matches:
         """Return the possible clear files of each hazy file."""
@@ -63,58 +70,58 @@ class PairChooser:
 
     def _best(self, named: Matches, clear: list[list[str]], losers: list[list[str]]) -> Matches:
         hazy, by_name = list(named), _certain(named)
-        options = [(series, reading) for series in clear for reading in self._readings(hazy, series)]
-        if not self._unmarked_near and all(reading == by_name for _, reading in options):
+        options = [(series, pairing) for series in clear for pairing in self._pairings(hazy, series)]
+        if not self._unmarked_near and all(pairing == by_name for _, pairing in options):
             return named
         is_settled = 2 * len(by_name) > len(hazy) and all(len(found) < 2 for found in named.values())
         named_fit = self._fit(by_name) if is_settled else Fit.UNUSABLE
-        rated = [(self._fit(reading), series, reading) for series, reading in options]
+        rated = [(self._fit(pairing), series, pairing) for series, pairing in options]
         if self._unmarked_near and min((fit for fit, _, _ in rated), default=named_fit) == Fit.MAP:
             # Only maps are replaced, because a model's outputs resemble dense haze more than the truth does.
             unmarked = self._unmarked_near(hazy[0])
-            rated += [(self._fit(r), series, r) for series in unmarked for r in self._readings(hazy, series)]
+            rated += [(self._fit(r), series, r) for series in unmarked for r in self._pairings(hazy, series)]
         best = min([named_fit, *(fit for fit, _, _ in rated)])
         if best > Fit.NAMED_AS_NO_PHOTO:
             return named
         losers += [series for fit, series, _ in rated if fit > best]
         if named_fit == best:
             return named
-        winners = [reading for fit, _, reading in rated if fit == best]
+        winners = [pairing for fit, _, pairing in rated if fit == best]
         lost = {path for fit, series, _ in rated if fit > best for path in series}
         return {
-            path: sorted({reading[path] for reading in winners if path in reading} or {*named[path]} - lost)
+            path: sorted({pairing[path] for pairing in winners if path in pairing} or {*named[path]} - lost)
             for path in hazy
         }
 
-    def _readings(self, hazy: Sequence[str], series: list[str]) -> list[Pairing]:
+    def _pairings(self, hazy: Sequence[str], series: list[str]) -> list[Pairing]:
         """The different ways in which most of these hazy files could pair with one series."""
         whole = {path: identity(stem(path), self._markers) for path in series}
         short = without_shared_ending(series, self._markers)
         found: list[Pairing] = []
         for ids in [whole] if short == whole else [whole, short]:
-            for reading in map(_certain, readings(hazy, ids, self._markers)):
-                if 2 * len(reading) > len(hazy) and reading not in found:
-                    found.append(reading)
+            for pairing in map(_certain, match_by_rule(hazy, ids, self._markers)):
+                if 2 * len(pairing) > len(hazy) and pairing not in found:
+                    found.append(pairing)
         return found
 
     def _reject_false_hazy(self, hazy_series: list[list[str]], matches: Matches) -> None:
         """Drop maps and figures among the hazy images, if real hazy images match the same clear files."""
         paired = [_certain({path: matches[path] for path in series}) for series in hazy_series]
-        partners = Counter(clear for reading in paired for clear in set(reading.values()))
-        rivals = [reading for reading in paired if any(partners[clear] > 1 for clear in reading.values())]
-        fits = [self._fit(reading, of_hazy=True) for reading in rivals]
+        partners = Counter(clear for pairing in paired for clear in set(pairing.values()))
+        rivals = [pairing for pairing in paired if any(partners[clear] > 1 for clear in pairing.values())]
+        fits = [self._fit(pairing, of_hazy=True) for pairing in rivals]
         # Dense haze can look unrelated to its clear image, so that alone rejects nothing.
         real = [r for r, fit in zip(rivals, fits, strict=True) if fit in (Fit.GOOD, Fit.UNRELATED)]
-        claimed = {clear for reading in real for clear in reading.values()}
-        for reading, fit in zip(rivals, fits, strict=True):
-            if fit in (Fit.MAP, Fit.NAMED_AS_NO_PHOTO) and not claimed.isdisjoint(reading.values()):
-                self.rejected.update(reading)
-                for path in reading:
+        claimed = {clear for pairing in real for clear in pairing.values()}
+        for pairing, fit in zip(rivals, fits, strict=True):
+            if fit in (Fit.MAP, Fit.NAMED_AS_NO_PHOTO) and not claimed.isdisjoint(pairing.values()):
+                self.rejected.update(pairing)
+                for path in pairing:
                     del matches[path]
 
-    def _fit(self, reading: Pairing, of_hazy: bool = False) -> Fit:
+    def _fit(self, pairing: Pairing, of_hazy: bool = False) -> Fit:
         """Return the median fit of a few pairs, rating their clear side, or their hazy side if `of_hazy`."""
-        pairs = sorted(reading.items())
+        pairs = sorted(pairing.items())
         sample = pairs[:: -(-len(pairs) // _SAMPLED_PAIRS)]
         return statistics.median_high(
             self._pair_fit(hazy, clear) if of_hazy else self._pair_fit(clear, hazy) for hazy, clear in sample
