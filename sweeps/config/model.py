@@ -1,4 +1,4 @@
-"""The one strict model of a sweep file. The reference page and the JSON Schema are made from it."""
+"""The pydantic model of a sweep file. The reference page and the JSON Schema are generated from it."""
 
 import itertools
 import re
@@ -34,13 +34,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 def _folder_name(name: str) -> str:
-    if (
-        not name.strip(". ")
-        or len(name) > 100
-        or "/" in name
-        or "\\" in name
-        or re.search(r"[\x00-\x1f\x7f-\x9f]", name)
-    ):
+    if not name.strip(". ") or len(name) > 100 or re.search(r"[/\\\x00-\x1f\x7f-\x9f]", name):
         raise ValueError("this names a folder. Use up to 100 printable characters, without slashes.")
     return name
 
@@ -56,7 +50,7 @@ class Source(ShardOptions, Strict):
     path: str
     """Shards (a folder or an `s3://` URL) or a raw dataset, relative to the sweep file."""
     role: Literal["train", "test"] = "train"
-    """A `test` source is scored whole, and is in no mixture and no objective."""
+    """A `test` source is scored on all its images, and is never part of a mixture or the objective."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,13 +62,13 @@ class _Stageable(Optimisation):
     mixture: str | float | list[float] | Options = "equal"
     """A ratio (`5:1:0`), weights by source, one source, `equal`, `natural`, a temperature or a schedule."""
     augment: str | Options = "upright"
-    """A policy for every source, or one per source."""
+    """One augmentation policy for all sources, or one per source."""
     loss: str | Options = {"l1": 1}
-    """Weights by loss. A loss with options is a mapping that holds its `weight`."""
+    """The weight of each loss. A loss with options is a mapping that holds its `weight`."""
 
 
 class Stage(_Stageable):
-    """Takes from `trial` whatever it does not set."""
+    """One stage of training. It inherits from `trial` every field that it does not set."""
 
     part: str | None = None
     """Which part of the model to train, such as `teacher`. By default, each in turn."""
@@ -84,11 +78,11 @@ class TrialSection(_Stageable):
     model: str | Options = "ffa_net"
     """A name from `hazesweep models` or `my_file.py:MyNet`, or a mapping of `name` and its options."""
     weights: str | None = None
-    """A checkpoint to start from, ours or published, relative to the sweep file."""
+    """A hazesweep checkpoint or published weights to start from, relative to the sweep file."""
     seed: Seed = 0
-    """Of the initial weights and the crops."""
+    """The seed for the initial weights and the crops."""
     stages: Annotated[list[Stage], Field(max_length=20)] = []
-    """Trained one after another, each with a fresh optimiser."""
+    """Stages that are trained one after another, each with a fresh optimiser."""
 
     @model_validator(mode="before")
     @classmethod
@@ -110,7 +104,7 @@ class TrialSection(_Stageable):
 
 class Range(Strict):
     low: int | float
-    """Smallest value. Values are whole if the field takes only whole numbers."""
+    """Smallest value. Values are integers if the field takes only integers."""
     high: int | float
     """Largest value."""
     log: bool = False
@@ -155,11 +149,8 @@ class Simplex(Strict):
 
 
 def _kind_of_dimension(written: Any) -> str:
-    if (
-        isinstance(written, Simplex)
-        or written == "simplex"
-        or (isinstance(written, dict) and "simplex" in written)
-    ):
+    is_bounded = isinstance(written, dict) and "simplex" in written
+    if is_bounded or isinstance(written, Simplex) or written == "simplex":
         return "a simplex"
     return "a list" if isinstance(written, list) else "a range"
 
@@ -182,22 +173,22 @@ class SearchSection(Strict):
     gpu_hours: PositiveFloat | None = None
     """A hard cap on GPU-hours. A trial on the CPU counts as one device."""
     early_stopping: bool | None = None
-    """Stop the worse half at a quarter of the steps, and again at half. On for `tpe` and `random`."""
+    """Prune the worse half of the trials at 25% and 50% of the steps. On for `tpe` and `random`."""
     seeds: (
         Annotated[int, Field(gt=0, le=100)] | Annotated[list[Seed], Field(min_length=1, max_length=100)]
     ) = 1
-    """Repeat every configuration: on this many seeds from `trial.seed` up, or on these seeds."""
+    """The seeds for every configuration: a count, starting from `trial.seed`, or a list."""
     confirm: Annotated[int, Field(ge=0, le=100)] = 2
     """Fresh seeds for the two or three finalists, which then get test scores. 0 turns both off."""
     seed: Seed = 0
-    """Of the search's own choices."""
+    """The seed for the search's own random choices."""
 
 
 class Objective(Strict):
     metric: str = "psnr"
-    """The metric that ranks trials."""
+    """The metric that ranks configurations."""
     across: Literal["mean", "worst"] | dict[str, NonNegativeFloat] = "mean"
-    """How the sources' validation means combine: equally, by the worst, or by these weights."""
+    """How to combine the sources' validation scores: their mean, the worst one, or a weighted mean."""
 
 
 class Detection(Strict):
@@ -206,13 +197,13 @@ class Detection(Strict):
     detector: str = DEFAULT_DETECTOR
     """A Hugging Face name or folder, or a torchvision name."""
     classes: dict[str, str] = {}
-    """Class names to read as others, in the set and in the detector, as in `{van: car}`."""
+    """Classes to rename, in both the set and the detector, as in `{van: car}`."""
     confidence: Annotated[float, Field(ge=0, le=1)] = DEFAULT_CONFIDENCE
-    """The least that a box needs to count in precision, recall and F1."""
+    """The confidence threshold for precision, recall and F1."""
     val: PositiveInt | None = None
-    """Scenes that every trial is scored on. By default half, and at most 200."""
+    """The number of validation scenes, which every trial is scored on. By default half, and at most 200."""
     test: NonNegativeInt | None = None
-    """Scenes that choose nothing. By default the rest, and at most 1,000."""
+    """The number of test scenes, which never affect the ranking. By default the rest, and at most 1,000."""
 
     @model_validator(mode="before")
     @classmethod
@@ -231,13 +222,13 @@ class Resources(Strict):
     workers_per_trial: PositiveInt | None = None
     """Processes (ranks) that share each batch. By default one per GPU, or one on the CPU."""
     cpus_per_trial: PositiveInt | None = None
-    """By default the cores are shared out among the trials that run at once."""
+    """By default the cores are divided among the trials that run at once."""
     concurrent_trials: PositiveInt | None = None
     """By default as many as the devices and the memory allow."""
     loader_workers: NonNegativeInt | None = None
     """Processes that prepare batches for one trial. By default up to 4 on a GPU if images are not cached."""
     checkpoint_seconds: PositiveFloat = 300
-    """Time between checkpoints, which is the most that a kill can cost."""
+    """Seconds between checkpoints. A killed trial loses at most this much work."""
     compile: bool = False
     """Run the network's training pass through `torch.compile`, with CUDA graphs. Never tried on a GPU."""
 
@@ -272,7 +263,7 @@ class Wandb(Strict):
     mode: Literal["online", "offline", "disabled"] | None = None
     """By default `WANDB_MODE`, else `online` if you are logged in, else `offline`."""
     tags: list[str] = []
-    """Put on every run."""
+    """Tags for every W&B run."""
     upload_winner: bool = False
     """Attach the best trial's checkpoint to the summary run, as an artifact."""
 
@@ -283,7 +274,7 @@ class Sweep(Strict):
     sources: Annotated[dict[str, Source], Field(min_length=1)]
     """Datasets by name: a path, or a mapping that holds one."""
     trial: TrialSection = TrialSection()
-    """What all trials share."""
+    """The settings that all trials share."""
     space: dict[str, Dimension] = {}
     """Fields of `trial` by dotted path, each with a list, a range or (for a mixture) `simplex`."""
     rows: dict[Name, Options] | list[Options] = {}
@@ -291,9 +282,9 @@ class Sweep(Strict):
     search: SearchSection = SearchSection()
     """How the space is explored."""
     objective: Objective = Objective()
-    """What is ranked."""
+    """The score by which configurations are ranked."""
     metrics: list[str] = []
-    """Scored beside PSNR, SSIM and the objective's metric."""
+    """Metrics to score in addition to PSNR, SSIM and the objective's metric."""
     detection: Detection | None = None
     """Also score what a detector finds: `map50`, `map50_95`, `precision`, `recall` and `f1`."""
     resize: Annotated[int, Field(ge=16)] | None = None
@@ -301,7 +292,7 @@ class Sweep(Strict):
     validate_every: PositiveInt | None = None
     """Steps between validations. By default a tenth of the steps, and at least 1,000."""
     resources: Resources = Resources()
-    """What one trial gets."""
+    """The hardware for each trial."""
     wandb: Wandb | None = None
     """Mirror the trials to Weights & Biases."""
 
@@ -340,11 +331,11 @@ class Sweep(Strict):
     @model_validator(mode="after")
     def _detection_is_usable(self) -> Self:
         if self.detection and DETECTION in self.sources:
-            raise InputError("the detector's scores go by this name. Rename it.", ("sources", DETECTION))
-        if self.objective.metric in DETECTION_METRICS and self.objective.across != "mean":
             raise InputError(
-                "a detector is scored on one set of its own. Remove this.", ("objective", "across")
+                "this name is reserved for the detector's scores. Rename it.", ("sources", DETECTION)
             )
+        if self.objective.metric in DETECTION_METRICS and self.objective.across != "mean":
+            raise InputError("a detection metric is not per source. Remove this.", ("objective", "across"))
         for name in (self.objective.metric, *self.metrics):
             if name in DETECTION_METRICS and not self.detection:
                 raise InputError(
@@ -365,20 +356,18 @@ class Sweep(Strict):
     @property
     def seeds(self) -> list[int]:
         seeds = self.search.seeds
-        return (
-            list(dict.fromkeys(seeds))
-            if isinstance(seeds, list)
-            else [self.trial.seed + n for n in range(seeds)]
-        )
+        if isinstance(seeds, list):
+            return list(dict.fromkeys(seeds))
+        return [self.trial.seed + n for n in range(seeds)]
 
     @property
     def fresh_seeds(self) -> list[int]:
-        """Far from the search's seeds, so that they stay fresh if the sweep is continued with more."""
+        """The finalists' seeds. They are far from the search's, so raising `search.seeds` never reuses one."""
         unused = (seed for seed in itertools.count(self.trial.seed + 1000) if seed not in self.seeds)
         return list(itertools.islice(unused, self.search.confirm))
 
     @property
     def metric_names(self) -> list[str]:
-        """Of those that score pairs."""
+        """The names of the image metrics, which exclude the detection metrics."""
         names = dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics])
         return [name for name in names if name not in DETECTION_METRICS]
