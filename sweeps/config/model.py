@@ -362,7 +362,7 @@ class Sweep(Strict):
 
     @property
     def fresh_seeds(self) -> list[int]:
-        """The finalists' seeds. They are far from the search's, so raising `search.seeds` never reuses one."""
+        """The finalists' seeds. They are far from the search's, so more `search.seeds` never reuse one."""
         unused = (seed for seed in itertools.count(self.trial.seed + 1000) if seed not in self.seeds)
         return list(itertools.islice(unused, self.search.confirm))
 
