@@ -1,4 +1,4 @@
-"""Work shared by the ranks of one Ray Train run, which stays up from one task to the next."""
+"""Running each task on all the ranks of one Ray Train run, which stays up between tasks."""
 
 import asyncio
 import os
@@ -11,13 +11,10 @@ from typing import Any
 
 import ray
 from ray import train
-from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.placement_group import PlacementGroup
 
 from cluster.common.tasks import Result, Work
+from cluster.ray.internals import ping, trainer_without_cleaner
 from cluster.ray.train_rank import serve
 
 ANSWER_SECONDS = 60
@@ -31,7 +28,7 @@ _SETTINGS = {
 
 
 class TrainGroup:
-    """Is itself `Work`. The ranks start with the first task, and end with the process that called it."""
+    """Wraps `work` to run on every rank. The ranks start with the first task and end with this process."""
 
     def __init__(self, work: Work, ranks: int, resources: Mapping[str, float], scratch: Path) -> None:
         self._work = work
@@ -44,7 +41,7 @@ class TrainGroup:
         if self._mailbox is None:
             self._mailbox = ray.remote(num_cpus=0)(_Mailbox).remote(self._ranks)
             threading.Thread(target=self._fit, daemon=True).start()
-        self._mailbox.hand_out.remote(payload)
+        self._mailbox.broadcast.remote(payload)
         results: dict[int, Result] = {}
         while len(results) < self._ranks:
             rank, message = ray.get(self._mailbox.next_message.remote())
@@ -55,15 +52,15 @@ class TrainGroup:
             elif message.worker_is_sound:
                 results[rank] = message
             else:
-                # A rank also fails when another dies. That is raised here, as the loss of a worker.
-                ray.get(self._mailbox.roll_call.remote(), timeout=ANSWER_SECONDS)
+                # This rank may have failed because another died. If so, raise, to report a lost worker.
+                ray.get(self._mailbox.check_alive.remote(), timeout=ANSWER_SECONDS)
                 return Result(*message)
         return results[0]
 
     def _fit(self) -> None:
         os.environ.update(_SETTINGS)
         try:
-            _Trainer(
+            trainer_without_cleaner()(
                 partial(serve, self._work, self._mailbox, bool(self._each["GPU"])),
                 backend_config=_Config(),
                 scaling_config=train.ScalingConfig(
@@ -75,25 +72,8 @@ class TrainGroup:
             self._mailbox.post.remote(0, RuntimeError(str(error)))
 
 
-def free_abandoned_devices() -> None:
-    """Remove the reservations of this Ray job's groups that have ended, which Ray would keep."""
-    job = bytes.fromhex(ray.get_runtime_context().get_job_id())
-    for stored in ray._private.state.state._connect_and_get_accessor().get_placement_group_table():
-        group = PlacementGroupTableData.FromString(stored)
-        is_abandoned = group.creator_actor_dead and not ray.ActorID(group.creator_actor_id).is_nil()
-        if is_abandoned and group.creator_job_id == job and group.state != group.REMOVED:
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
-
-
-class _Trainer(DataParallelTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        # Ray's own cleaner asks the dashboard, which a private Ray does not run, and would never end.
-        callbacks = super()._create_default_callbacks()
-        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
-
-
 class _SharedCards(Backend):
-    """NCCL goes straight from card to card only if a rank can see its neighbours'."""
+    """NCCL copies directly between GPUs only if each rank can see the other ranks' GPUs."""
 
     share_cuda_visible_devices = True
 
@@ -105,7 +85,7 @@ class _Config(BackendConfig):
 
 
 class _Mailbox:
-    """Ray Train has no way to send a running worker anything, and collects its reports only on a timer."""
+    """Carries tasks to the ranks and messages back. Ray Train cannot send, and only polls for reports."""
 
     def __init__(self, ranks: int) -> None:
         self._tasks: list[asyncio.Queue[str]] = [asyncio.Queue() for _ in range(ranks)]
@@ -115,10 +95,10 @@ class _Mailbox:
     async def register(self, actor: Any) -> None:
         self._members.append(actor)
 
-    async def roll_call(self) -> None:
-        await asyncio.gather(*(actor.__ray_ready__.remote() for actor in self._members))
+    async def check_alive(self) -> None:
+        await asyncio.gather(*map(ping, self._members))
 
-    async def hand_out(self, payload: str) -> None:
+    async def broadcast(self, payload: str) -> None:
         for tasks in self._tasks:
             tasks.put_nowait(payload)
 

@@ -1,4 +1,4 @@
-"""One rank of a Ray Train group: join the others, then do one task after another."""
+"""One rank of a Ray Train group: it joins the process group and then runs one task after another."""
 
 import ipaddress
 import os
@@ -13,8 +13,8 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from cluster.common.tasks import Work
 
-# One rank may be decoding a dataset while the others wait. A death is noticed by Ray, and far sooner.
-PATIENCE = timedelta(hours=2)
+# One rank may be decoding a dataset while the others wait. Ray notices a dead rank far sooner.
+COLLECTIVE_TIMEOUT = timedelta(hours=2)
 
 
 def serve(work: Work, mailbox: Any, has_gpu: bool) -> None:
@@ -22,16 +22,16 @@ def serve(work: Work, mailbox: Any, has_gpu: bool) -> None:
     _join(rank, train.get_context().get_world_size(), has_gpu)
     ray.get(mailbox.register.remote(ray.get_runtime_context().current_actor))
 
-    def send(news: str) -> None:
-        ray.get(mailbox.post.remote(rank, news))
+    def send(update: str) -> None:
+        ray.get(mailbox.post.remote(rank, update))
 
     while True:
         mailbox.post.remote(rank, work(ray.get(mailbox.next_task.remote(rank)), send))
 
 
 def _join(rank: int, count: int, has_gpu: bool) -> None:
-    """Ray's `TorchConfig` would listen on every interface. This listens only where Ray itself does."""
-    import torch  # Here, so that the processes that only look after the ranks stay small.
+    """Start the process group on Ray's own address. Ray's `TorchConfig` would listen on every interface."""
+    import torch  # Imported here, so that the processes that only supervise the ranks stay small.
     from torch import distributed
 
     if has_gpu:
@@ -46,11 +46,13 @@ def _join(rank: int, count: int, has_gpu: bool) -> None:
         port, descriptor = listener.getsockname()[1], listener.detach()
     host, port = broadcast_from_rank_zero((host, port))
     store = distributed.TCPStore(  # type: ignore[attr-defined]
-        host, port, count, rank == 0, PATIENCE, master_listen_fd=descriptor
+        host, port, count, rank == 0, COLLECTIVE_TIMEOUT, master_listen_fd=descriptor
     )
-    # Gloo beside NCCL, so that ranks can agree on small things without waiting for their GPUs.
+    # With gloo as well as NCCL, ranks can exchange small values without waiting for their GPUs.
     backend = "cpu:gloo,cuda:nccl" if has_gpu else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=PATIENCE)
+    distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=count, timeout=COLLECTIVE_TIMEOUT
+    )
 
 
 def _choose_interface(host: str) -> None:

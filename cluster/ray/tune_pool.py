@@ -1,6 +1,5 @@
-"""Tasks as Ray Tune trials, in warm workers. Tune schedules; the queue keeps all state worth keeping."""
+"""Running tasks as Ray Tune trials in reused workers. Tune places them, and the queue holds all state."""
 
-import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -18,11 +17,12 @@ from ray.tune.search import Searcher
 from cluster.common.environment import environment
 from cluster.common.tasks import Overdue, TaskQueue, Work
 from cluster.ray.gpu_shares import spread_shares
+from cluster.ray.internals import HEAD_NODE_RESOURCE, actor_of, free_abandoned_devices, keep_idle_workers
 from cluster.ray.joined import node_sizes
 from cluster.ray.tune_worker import Worker
 
 # With several ranks, Ray Train reserves the devices, and Tune's actor only passes messages on.
-_MESSENGER = {"node:__internal_head__": 0.001}
+_MESSENGER = {HEAD_NODE_RESOURCE: 0.001}
 
 
 def run_with_tune(
@@ -34,20 +34,22 @@ def run_with_tune(
     workers: int = 1,
     overdue: Overdue = list,
 ) -> None:
-    """Empty the queue on the connected Ray, `slots` tasks at a time, each holding `resources`.
+    """Run `work` on every task of `queue` on the connected Ray, `slots` tasks at a time.
 
-    With several `workers`, each does `work` on every task, as one rank of a torch process group.
-    The workers of the tasks that `overdue` names are killed. If `queue` or `overdue` raises, so does this,
-    at once: disconnecting from Ray then ends the workers.
+    Each task reserves `resources`, and Tune writes its files in `scratch`. If `workers` is over 1, each task
+    runs on that many ranks of a torch process group. The workers of tasks that `overdue` names are killed.
+    An error in `queue` or `overdue` is raised at once, and disconnecting from Ray then ends the workers.
     """
     callbacks: list[tune.Callback] = []
     if workers > 1:
-        from cluster.ray.train_group import TrainGroup, free_abandoned_devices  # Ray Train is slow to import.
+        from cluster.ray.train_group import TrainGroup  # Ray Train is slow to import.
 
         work, resources = TrainGroup(work, workers, resources, scratch), _MESSENGER
         callbacks.append(_EverySecond(lambda _: free_abandoned_devices()))
-    feed = _Feed(queue, spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0)))
-    callbacks += [_Listener(feed), _EverySecond(partial(_kill_overdue, feed, overdue))]
+    searcher = _QueueSearcher(
+        queue, spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0))
+    )
+    callbacks += [_Listener(searcher), _EverySecond(partial(_kill_overdue, searcher, overdue))]
 
     def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
         return tune.PlacementGroupFactory([_bundle({**resources, "gpu": config.get("gpu", 0)})])
@@ -65,7 +67,7 @@ def run_with_tune(
         tune.Tuner(
             tune.with_resources(tune.with_parameters(Worker, work=work), reservation),
             tune_config=tune.TuneConfig(
-                search_alg=feed,
+                search_alg=searcher,
                 scheduler=_Scheduler(),  # type: ignore[no-untyped-call]
                 num_samples=-1,
                 reuse_actors=True,
@@ -112,35 +114,23 @@ def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
 
 
 class _Scheduler(FIFOScheduler):
-    """Tune keeps every trial, on disk and in lists that it walks at each step. This drops ended ones."""
+    """Gives the worker that has just finished to the newest trial."""
 
     _kept: tuple[object, ...] = ()
-    """The resources of the workers that have just come free."""
+    """The resources of the workers that have just finished."""
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
-        """The newest gets the worker that has just come free.
-
-        An older one is waiting for a worker to start, and Tune would kill that: a busy pool would never fill.
-        """
         for resources in self._kept:
-            tune_controller._actor_cache.decrease_max(resources)
+            keep_idle_workers(tune_controller, resources, -1)
         self._kept = ()
+        # An older trial is waiting for a new worker. Tune would cancel that, and the pool would never fill.
         return next(
-            (each for each in reversed(tune_controller._trials) if each.status == Trial.PENDING), None
+            (each for each in reversed(tune_controller.get_trials()) if each.status == Trial.PENDING), None
         )
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        # Tune would end this worker if only trials with another share of a GPU are waiting.
-        tune_controller._actor_cache.increase_max(trial.placement_group_factory)
+        keep_idle_workers(tune_controller, trial.placement_group_factory, 1)
         self._kept += (trial.placement_group_factory,)
-        ended = tune_controller._stopped_trials
-        for each in ended:
-            tune_controller._trials.remove(each)
-            tune_controller._trials_to_cache.discard(each)
-            tune_controller._trial_metadata.pop(each.trial_id, None)
-            for folder in (each.local_path, each.path):
-                shutil.rmtree(folder, ignore_errors=True)
-        ended.clear()
 
 
 class _Stateless:
@@ -160,24 +150,24 @@ class _EverySecond(_Stateless, tune.Callback):
             self._act(trials)
 
 
-class _Feed(_Stateless, Searcher):
+class _QueueSearcher(_Stateless, Searcher):
     def __init__(self, queue: TaskQueue, shares: list[float]) -> None:
         super().__init__()
         self.queue = queue
-        self.unanswered: dict[str, str] = {}
+        self.running: dict[str, str] = {}
         self.occupied: dict[str, float] = {}
         """The share of a GPU that each unfinished Tune trial holds."""
         self._shares = Counter(shares)
 
     @_escaping()
     def suggest(self, trial_id: str) -> Any:
-        # A task is asked for only when it can start, so a search decides as late as it can.
+        # Take a task only when it can start, so that the search decides with the latest results.
         if len(self.occupied) >= self._shares.total():
             return None
         task = self.queue.take()
         if task is None:
             return None if self.occupied else Searcher.FINISHED
-        self.unanswered[trial_id] = task.id
+        self.running[trial_id] = task.id
         self.occupied[trial_id] = max(self._shares - Counter(self.occupied.values()))
         return {"payload": task.payload, "gpu": self.occupied[trial_id]}
 
@@ -189,29 +179,28 @@ class _Feed(_Stateless, Searcher):
 
 
 @_escaping()
-def _kill_overdue(feed: _Feed, overdue: Overdue, trials: list[Trial]) -> None:
-    """Tune then reports the death as it does any other. The ranks of a task die with its Tune actor."""
+def _kill_overdue(searcher: _QueueSearcher, overdue: Overdue, trials: list[Trial]) -> None:
+    """Kill overdue tasks' actors, and with them their ranks. Tune reports each as a lost worker."""
     tasks = set(overdue())
     for trial in trials:
-        if feed.unanswered.get(trial.trial_id) in tasks and (actor := trial.temporary_state.ray_actor):
+        if searcher.running.get(trial.trial_id) in tasks and (actor := actor_of(trial)):
             ray.kill(actor)
 
 
 class _Listener(tune.Callback):
-    def __init__(self, feed: _Feed) -> None:
-        self._feed = feed
+    def __init__(self, searcher: _QueueSearcher) -> None:
+        self._searcher = searcher
 
     @_escaping()
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        for news in result.pop("news"):
-            self._feed.queue.on_update(self._feed.unanswered[trial.trial_id], news)
+        for update in result.pop("updates"):
+            self._searcher.queue.on_update(self._searcher.running[trial.trial_id], update)
         if "result" in result:
-            # Taken out, or Tune would keep every trial's result in memory.
-            self._feed.queue.finish(self._feed.unanswered.pop(trial.trial_id), result.pop("result"))
+            self._searcher.queue.finish(self._searcher.running.pop(trial.trial_id), result.pop("result"))
 
     @_escaping()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if task := self._feed.unanswered.pop(trial.trial_id, None):
-            self._feed.queue.on_worker_lost(task, Path(trial.error_file).read_text().strip())
+        if task := self._searcher.running.pop(trial.trial_id, None):
+            self._searcher.queue.on_worker_lost(task, Path(trial.error_file).read_text().strip())

@@ -1,4 +1,4 @@
-"""The Tune actor that runs one task after another in a warm process."""
+"""The Tune actor that runs one task after another in the same process."""
 
 import queue
 import threading
@@ -10,7 +10,7 @@ from cluster.common.tasks import Result, Work
 
 
 class Worker(tune.Trainable):
-    """Work runs on its own thread, so it never waits for the driver to collect its news.
+    """Tasks run on a separate thread, so they never wait for the driver to collect their updates.
 
     All tasks share that one thread, because torch keeps the state of CUDA graphs per thread.
     """
@@ -36,20 +36,20 @@ class Worker(tune.Trainable):
                 self._messages.put(error)
 
     def step(self) -> dict[str, Any]:
-        """All the news so far, since each step costs the driver time, and the result if there is one."""
-        news: list[str] = []
-        while not (news and self._messages.empty()):
+        """Return all waiting updates together, since each call costs the driver time, and any result."""
+        updates: list[str] = []
+        while not (updates and self._messages.empty()):
             message = self._messages.get()
             if isinstance(message, str):
-                news.append(message)
+                updates.append(message)
             elif isinstance(message, Result):
                 if not message.worker_is_sound:
                     # Tune replaces an actor only if it raises.
-                    self._messages.put(RuntimeError("retired after a failure"))
-                return {"news": news, "result": message.payload, "done": message.worker_is_sound}
-            elif news:
+                    self._messages.put(RuntimeError("this worker is replaced after a failure"))
+                return {"updates": updates, "result": message.payload, "done": message.worker_is_sound}
+            elif updates:
                 self._messages.put(message)
                 break
             else:
                 raise RuntimeError(f"{type(message).__name__}: {message}") from message
-        return {"news": news}
+        return {"updates": updates}

@@ -1,7 +1,10 @@
 """Pretrained networks, by their names in timm."""
 
 import functools
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +14,39 @@ from data_shards.errors import InputError, first_line
 DEFAULT_BACKBONE = "timm/vgg16.tv_in1k"
 
 
+class WeightSource(NamedTuple):
+    """Where pretrained weights come from. Whatever caches a loaded network includes this in its key."""
+
+    pretrained: bool = True
+    """False leaves the weights random, for a check that trains nothing."""
+    folder: str | None = None
+    """The Hugging Face cache, if it is not the usual one."""
+
+
+WEIGHT_SOURCE = ContextVar("weight_source", default=WeightSource())  # noqa: B039
+
+
+@contextmanager
+def weights_from(source: WeightSource) -> Iterator[None]:
+    token = WEIGHT_SOURCE.set(source)
+    try:
+        yield
+    finally:
+        WEIGHT_SOURCE.reset(token)
+
+
 def pretrained(name: str, **options: Any) -> nn.Module:
-    """A timm model with its published weights, never random ones. The global RNG is left as it was."""
+    """Build the timm model `name` with its published weights, and leave the global RNG unchanged."""
     import timm
 
     model_name = name.removeprefix("timm/")
     try:
         with torch.random.fork_rng(devices=[]):
             model: nn.Module = timm.create_model(
-                model_name, pretrained=True, pretrained_cfg_overlay=_downloaded(model_name), **options
+                model_name,
+                pretrained=WEIGHT_SOURCE.get().pretrained,
+                pretrained_cfg_overlay=_downloaded(model_name),
+                **options,
             )
     except Exception as error:  # timm, the hub client and its transport share no narrower base class.
         raise InputError(
@@ -32,7 +59,7 @@ def pretrained(name: str, **options: Any) -> nn.Module:
 
 
 def _downloaded(model_name: str) -> dict[str, str] | None:
-    """Weights in the hub's cache, which timm would otherwise ask the hub about on every load."""
+    """Point timm at weights that are already cached. It would otherwise contact the hub on every load."""
     import timm
     from huggingface_hub import try_to_load_from_cache
 
@@ -46,7 +73,7 @@ def _downloaded(model_name: str) -> dict[str, str] | None:
 class FrozenFeatures:
     """The outputs of a pretrained network's first stages.
 
-    Not a module, so that `train()`, optimisers, checkpoints and DDP never see it.
+    This is not an `nn.Module`, so that `train()`, optimisers, checkpoints and DDP never see it.
     """
 
     def __init__(self, name: str, stages: int) -> None:
@@ -73,7 +100,11 @@ class FrozenFeatures:
         return list(self._network(images))
 
 
-@functools.lru_cache(maxsize=4)
 def frozen_features(name: str, stages: int) -> FrozenFeatures:
-    """One copy for all the trials that a worker runs."""
+    """The first `stages` of the backbone `name`. All the trials that a worker runs share one copy."""
+    return _cached_features(name, stages, WEIGHT_SOURCE.get())
+
+
+@functools.lru_cache(maxsize=4)
+def _cached_features(name: str, stages: int, source: WeightSource) -> FrozenFeatures:
     return FrozenFeatures(name, stages)

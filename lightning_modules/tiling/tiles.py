@@ -4,7 +4,6 @@ A first pass over a small survey of the image records whatever the network pools
 those values in place of its own, which would differ between sky and ground and show as blocks.
 """
 
-import copy
 import math
 from collections import deque
 from collections.abc import Callable
@@ -34,8 +33,11 @@ def in_tiles(dehazer: Dehazer, side: int, progress: Progress = silent) -> Dehaze
     if isinstance(dehazer, Chain):
         return Chain(dehazer.before, in_tiles(dehazer.network, side, progress), dehazer.after)
     if isinstance(dehazer, Routed):
-        routed = copy.copy(dehazer)
-        routed._modules = {"classifier": nn.Sequential(Survey(side), dehazer.classifier)}
+        with torch.device("meta"):  # Its placeholder weights then use no memory and no random numbers.
+            empty = {"name": "identity"}
+            routed = Routed(empty, empty, dehazer.sure, dehazer.dense_above, dehazer.specialise)
+        routed.train(dehazer.training)
+        routed.add_module("classifier", nn.Sequential(Survey(side), dehazer.classifier))
         for route, expert in dehazer.experts.items():
             routed.add_module(route, in_tiles(expert, side, progress))
         return routed

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import threading
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -16,14 +17,14 @@ from lightning_modules.distributed import ranks
 
 
 class _ExistingRanks(LightningEnvironment):
-    """Always named, or a trial that inherits Slurm's variables takes itself for one of Slurm's tasks."""
+    """Without this environment, Lightning sees Slurm's variables and treats the trial as a Slurm task."""
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def world_size(self) -> int:
-        """Told of several ranks, Lightning waits for the GPU at every step, to broadcast a SIGTERM flag.
+        """Report one rank. With more, Lightning waits for the GPU at every step to broadcast a SIGTERM flag.
 
         DDP takes the true number from torch's process group, and `Supervisor` stops the ranks together.
         """
@@ -37,30 +38,46 @@ class _ExistingRanks(LightningEnvironment):
         return 0
 
 
+class _Trainer(Trainer):
+    @property
+    def received_sigterm(self) -> bool:
+        """If this were true, Lightning would exit at the next step, before the job had saved."""
+        return False
+
+
+class _KeepSigtermHandler(Callback):
+    """Restores the process's own SIGTERM handler, which Lightning replaces just before training starts."""
+
+    def __init__(self) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if threading.current_thread() is threading.main_thread():  # Lightning leaves other threads alone.
+            signal.signal(signal.SIGTERM, self._handler)
+
+
 def fit(module: LightningModule, batches: Iterable[Any], device: torch.device, callback: Callback) -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     on_interrupt = signal.getsignal(signal.SIGINT)
     with warnings.catch_warnings():
-        # Advice on loader workers, idle GPUs and frozen modules, all of which are deliberate here.
+        # Lightning warns of few loader workers, idle GPUs and frozen modules, which are all deliberate.
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.simplefilter("ignore", FutureWarning)
-        trainer = Trainer(
+        trainer = _Trainer(
             accelerator=device.type,
             devices=1 if device.type == "cpu" else [device.index],
             strategy=_data_parallel() if ranks.count() > 1 else SingleDeviceStrategy(device),
             use_distributed_sampler=False,
             max_epochs=1,
             barebones=True,
-            callbacks=[callback],
+            callbacks=[_KeepSigtermHandler(), callback],
             plugins=[_ExistingRanks()],
         )
-        # Lightning's answer to SIGTERM is to exit at the next step, before the job has saved.
-        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         try:
             trainer.fit(module, batches)
         except SystemExit:
-            # Lightning answers Ctrl-C by exiting, and leaves it ignored.
+            # On Ctrl-C, Lightning exits and leaves SIGINT ignored.
             if signal.getsignal(signal.SIGINT) is not on_interrupt:
                 signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None

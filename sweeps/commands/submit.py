@@ -2,6 +2,7 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -103,11 +104,12 @@ def _request(
     from sweeps.planning.allocation import smallest_request
     from sweeps.planning.continuation import earlier_record
     from sweeps.planning.plan import count_trials, make_plan
-    from sweeps.planning.pretrained import fetching_for
+    from sweeps.planning.pretrained import fetching_for, hub_offline
 
     if dry_run or isinstance(profile, KubernetesProfile):
         file.folder = order.path.parent
-        trials = count_trials(file, profile.all_nodes)
+        with hub_offline() if dry_run else nullcontext():
+            trials = count_trials(file, profile.all_nodes)
     else:
         with fetching_for(profile):
             plan = make_plan(

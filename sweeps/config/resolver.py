@@ -15,6 +15,7 @@ from data_shards.errors import InputError, inside, unknown
 from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.jobs.schema import Optimisation, Options, StageSettings
 from lightning_modules.losses import LOSSES
+from lightning_modules.losses.backbones import WEIGHT_SOURCE, WeightSource
 from lightning_modules.losses.weighted import WeightedLoss, resolve_terms
 from lightning_modules.networks import NETWORKS
 from lightning_modules.networks.building import build_model, resolve_model
@@ -57,7 +58,7 @@ class Resolver:
         """Resolve `trial`. Model options that belong to one of the sweep's `other_models` are ignored."""
         with inside("model"):
             model = resolve_model(own_options(trial.model, other_models))
-            dehazer = _built(json.dumps(model), *map(_digest, plugin_models(model)))
+            dehazer = _built(json.dumps(model), WEIGHT_SOURCE.get(), *map(_digest, plugin_models(model)))
         stages: list[StageSettings] = []
         parts = dehazer.parts()
         for index, stage in enumerate(trial.stages or [Stage()]):
@@ -177,10 +178,11 @@ def _digest(reference: str) -> str | None:
 
 
 @functools.lru_cache(maxsize=4)
-def _built(model: str, *plugin_digests: str | None) -> Dehazer:
+def _built(model: str, source: WeightSource, *plugin_digests: str | None) -> Dehazer:
     dehazer = build_model(json.loads(model))
     # Download now, so that an unavailable backbone stops the sweep before it starts.
-    dehazer.load_pretrained()
+    if source.pretrained:
+        dehazer.load_pretrained()
     return dehazer
 
 

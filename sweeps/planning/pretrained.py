@@ -1,55 +1,39 @@
-"""Where planning gets pretrained weights when the sweep is bound for a cluster."""
+"""Where planning gets pretrained weights when the sweep will run on a cluster."""
 
-import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
-from unittest import mock
+from contextlib import AbstractContextManager, contextmanager
 
+from huggingface_hub import constants
+
+from cluster.common.environment import environment, module_setting
 from cluster.common.profile import KubernetesProfile, Profile
 from lightning_modules.detection.detectors import load_detector
-from lightning_modules.losses.backbones import frozen_features
-from sweeps.config import resolver
+from lightning_modules.losses.backbones import WeightSource, weights_from
 from sweeps.submission.request import node_variables
 
 
 @contextmanager
 def fetching_for(profile: Profile) -> Iterator[None]:
-    """Planning loads all that the sweep needs. In this block, that puts it where the nodes will look."""
-    cache = None if isinstance(profile, KubernetesProfile) else node_variables(profile).get("HF_HUB_CACHE")
-    with ExitStack() as stack:
-        if cache:
-            stack.enter_context(_loading_afresh())
-            # The hub's client has read the environment already.
-            stack.enter_context(mock.patch("huggingface_hub.constants.HF_HUB_CACHE", cache))
-            stack.enter_context(mock.patch.dict(os.environ, TORCH_HOME=node_variables(profile)["TORCH_HOME"]))
+    """Within this block, download weights to the shared storage that the profile's nodes will read."""
+    if isinstance(profile, KubernetesProfile) or not profile.storage:
         yield
-
-
-@contextmanager
-def fetching_nothing() -> Iterator[None]:
-    """Backbones keep their random weights, which is enough to judge a sweep file and not to train."""
-    import timm
-
-    create = timm.create_model
-
-    def untrained(name: str, **options: Any) -> Any:
-        options["pretrained"] = False
-        return create(name, **options)
-
+        return
+    variables = node_variables(profile)
+    load_detector.cache_clear()  # A detector that is already in memory would not be downloaded again.
     with (
-        _loading_afresh(),
-        mock.patch("timm.create_model", untrained),
-        mock.patch("huggingface_hub.constants.HF_HUB_OFFLINE", True),
+        weights_from(WeightSource(folder=variables["HF_HUB_CACHE"])),
+        # The hub's setting, rather than an argument, so that it also covers what plugins download.
+        module_setting(constants, "HF_HUB_CACHE", variables["HF_HUB_CACHE"]),
+        environment({"TORCH_HOME": variables["TORCH_HOME"]}),
     ):
         yield
 
 
-@contextmanager
-def _loading_afresh() -> Iterator[None]:
-    """Nothing loaded before the block is used in it, and nothing loaded in it is used after."""
-    with ExitStack() as stack:
-        for cached in (frozen_features, load_detector, resolver._built):
-            cached.cache_clear()
-            stack.callback(cached.cache_clear)
-        yield
+def fetching_nothing() -> AbstractContextManager[None]:
+    """Within this block, backbones keep their random weights, which is enough to validate a sweep file."""
+    return weights_from(WeightSource(pretrained=False))
+
+
+def hub_offline() -> AbstractContextManager[None]:
+    """Within this block, nothing contacts Hugging Face, not even a plugin."""
+    return module_setting(constants, "HF_HUB_OFFLINE", True)

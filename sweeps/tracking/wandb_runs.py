@@ -4,9 +4,11 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from netrc import NetrcParseError, netrc
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
@@ -34,11 +36,13 @@ class WandbRuns:
         self._logged: dict[str, int] = {}
 
     def _default_mode(self) -> str:
-        from wandb.sdk.lib.wbauth import read_netrc_auth
-
-        host = os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")
-        if os.environ.get("WANDB_API_KEY") or read_netrc_auth(host=host):
+        host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+        if os.environ.get("WANDB_API_KEY"):
             return "online"
+        with suppress(OSError, NetrcParseError):  # `wandb login` stores the key in the netrc file.
+            login = netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser()).authenticators(host)
+            if login and login[2]:
+                return "online"
         logger.warning(
             "You are not logged in to W&B, so its runs are kept offline in %s.", self._folder / FOLDER_NAME
         )

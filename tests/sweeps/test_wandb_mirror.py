@@ -17,9 +17,11 @@ from PIL import Image
 from wandb.proto import wandb_internal_pb2
 
 import sweeps
+from sweeps.config.model import Wandb
 from sweeps.record.record import read_record
 from sweeps.scheduling.job_queue import JobQueue
 from sweeps.tracking import wandb_mirror
+from sweeps.tracking.wandb_runs import WandbRuns
 
 pytestmark = pytest.mark.usefixtures("inline")
 BLOCK = 32768
@@ -151,6 +153,14 @@ def test_without_a_key_the_runs_are_kept_offline(sweep_file, own_port, caplog):
     assert sweeps.run(sweep_file("wandb: {}")).rows[0].status == "finished"
     assert "not logged in" in caplog.text
     assert len(offline_runs()) == 2
+
+
+@pytest.mark.parametrize(("host", "mode"), [("127.0.0.1", "online"), ("localhost", "offline")])
+def test_the_key_that_wandb_login_stores_for_this_server_turns_logging_online(own_port, tmp_path, host, mode):
+    from wandb.sdk.lib.wbauth import write_netrc_auth
+
+    write_netrc_auth(host=f"http://{host}:{own_port.getsockname()[1]}", api_key="0123abcd" * 5)
+    assert WandbRuns(Wandb(), SimpleNamespace(name="group"), tmp_path).mode == mode
 
 
 @pytest.mark.parametrize("server", ["closed", "silent"])

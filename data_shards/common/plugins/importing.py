@@ -1,14 +1,14 @@
-"""Importing own code under a private package.
+"""Importing plugins under a private package name.
 
 A user's `utils.py` then shadows nothing, and two versions of one file can live in one process.
 """
 
-import builtins
+import ast
 import importlib
 import importlib.util
 import linecache
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import PurePosixPath
@@ -52,24 +52,42 @@ class _Importer(MetaPathFinder, Loader):
         if (place := self._places.get(module.__name__)) is None:
             return
         source, origin = self._code.files[place], self._code.origins[place]
-
-        def import_own_first(
-            name: str,
-            globals: Mapping[str, object] | None = None,
-            locals: Mapping[str, object] | None = None,
-            fromlist: Sequence[str] | None = (),
-            level: int = 0,
-        ) -> ModuleType:
-            root = None if level else import_root(place, name, fromlist or (), self._code.files.__contains__)
-            if root is None:
-                return builtins.__import__(name, globals, locals, fromlist or (), level)
-            parent = _module_name(self._package, root)
-            imported = builtins.__import__(f"{parent}.{name}", fromlist=fromlist or ())
-            return imported if fromlist else sys.modules[f"{parent}.{name.partition('.')[0]}"]
-
-        compiled = compile(source, origin, "exec", dont_inherit=True)
-        # So that tracebacks and TorchScript read these lines, whatever the file now holds.
+        tree = _LocalImports(self._code, place).visit(ast.parse(source, origin))
+        compiled = compile(ast.fix_missing_locations(tree), origin, "exec", dont_inherit=True)
+        # Tracebacks and TorchScript must read these lines, even if the file has been edited since.
         lines = importlib.util.decode_source(source).splitlines(keepends=True)
         linecache.cache[origin] = (len(source), None, lines, origin)
-        vars(module).update(__file__=origin, __builtins__={**vars(builtins), "__import__": import_own_first})
+        module.__file__ = origin
         exec(compiled, vars(module))
+
+
+class _LocalImports(ast.NodeTransformer):
+    """Rewrites a plugin file's imports of the user's other files so that they name the private package."""
+
+    def __init__(self, code: Code, place: str) -> None:
+        self._code, self._place = code, place
+
+    def _parent(self, module: str, names: Sequence[str] = ()) -> str | None:
+        root = import_root(self._place, module, names, self._code.files.__contains__)
+        return None if root is None else _module_name(package_name(self._code), root)
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.ImportFrom:
+        names = [alias.name for alias in node.names]
+        if node.module and not node.level and (parent := self._parent(node.module, names)):
+            node.module = f"{parent}.{node.module}"
+        return node
+
+    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        statements: list[ast.stmt] = []
+        for alias in node.names:
+            if parent := self._parent(alias.name):
+                # `import a.b` loads a.b and then binds a, while `import a.b as c` binds a.b.
+                top = alias.name.partition(".")[0]
+                for module in [alias.name] if alias.asname else [alias.name, top]:
+                    load = f"__import__('importlib').import_module({f'{parent}.{module}'!r})"
+                    statements += ast.parse(f"{alias.asname or top} = {load}").body
+            else:
+                statements.append(ast.Import([alias]))
+        for part in (part for statement in statements for part in ast.walk(statement)):
+            ast.copy_location(part, node)
+        return statements
