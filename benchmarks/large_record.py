@@ -1,4 +1,4 @@
-"""`leaderboard` and `report` on a simulated record of 10,000 trials, and start-up times on one of 100.
+"""`leaderboard` and `report` on a simulated record of 10,000 trials.
 
 python -m benchmarks.large_record [TRIALS]
 """
@@ -97,13 +97,8 @@ def measure(title: str, *arguments: str | Path) -> None:
 
 def main(trials: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        small, large, command = Path(scratch, "small"), Path(scratch, "large"), HAZESWEEP
-        write_record(small, 100)
+        large, command = Path(scratch, "large"), HAZESWEEP
         write_record(large, trials)
-        measure("import torch", "-c", "import torch")
-        measure("--help", *command, "--help")
-        for name in ("status", "leaderboard"):
-            measure(f"{name}, 100 trials", *command, name, small)
         measure(f"status, {trials:,} trials", *command, "status", large)
         for format in ("table", "json", "csv"):
             measure(

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import PIL.Image
-import psutil
 
 from benchmarks.measuring import write_sweep
 from cluster.common.tasks import Result
@@ -70,7 +69,7 @@ def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
 
     def watch(title, done, _):
         if title == "Trials" and done not in usage:
-            usage[done] = psutil.Process().memory_info().rss / 2**20, time.process_time()
+            usage[done] = time.process_time()
 
     record = carry_out(plan, pool, watch)
     process, began, ended = np.array([json.loads(each.message) for each in record.outcomes.values()]).T
@@ -81,8 +80,7 @@ def slots(folder: Path, workers: int, trials: int, seconds: float) -> dict:
         "worker_processes": len(set(process)),
         "busy": round(busy, 4),
         "busy_with_start_and_end": round((ended - began).sum() / workers / np.ptp([*began, *ended]), 4),
-        "driver_megabytes_by_quarter": quarters[:, 0].round(1).tolist(),
-        "driver_cpu_ms_a_trial_by_quarter": (np.diff(quarters[:, 1]) * 4000 / trials).round(1).tolist(),
+        "driver_cpu_ms_a_trial_by_quarter": (np.diff(quarters) * 4000 / trials).round(1).tolist(),
     }
 
 

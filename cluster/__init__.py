@@ -1,1 +1,1 @@
-"""Starting and stopping a private Ray cluster."""
+"""Running tasks on a Ray cluster: on this machine, on Slurm or on Kubernetes."""

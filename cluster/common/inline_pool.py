@@ -1,4 +1,4 @@
-"""Tasks one after another in this process, with no Ray."""
+"""Running tasks one after another in this process, without Ray."""
 
 import signal
 import threading
@@ -14,16 +14,16 @@ _SIGNAL = signal.SIGURG
 
 
 class _Interrupted(BaseException):
-    """Raised inside overdue work. It is no `Exception`, which the work might catch."""
+    """Raised inside overdue work. It is not an `Exception`, because the work might catch those."""
 
 
 def run_inline(queue: TaskQueue, work: Work, overdue: Overdue = list) -> None:
-    """Empty the queue. A task that `overdue` names is interrupted, as it would be by Ctrl-C."""
+    """Run `work` on every task of `queue`. A task that `overdue` names is interrupted, as if by Ctrl-C."""
     lock = threading.Lock()
 
-    def send(task: str, news: str) -> None:
+    def send(task: str, update: str) -> None:
         with lock:
-            queue.on_update(task, news)
+            queue.on_update(task, update)
 
     while task := queue.take():
         try:
@@ -37,7 +37,7 @@ def run_inline(queue: TaskQueue, work: Work, overdue: Overdue = list) -> None:
 
 @contextmanager
 def _watching(overdue: Overdue, lock: threading.Lock) -> Iterator[None]:
-    """Ask `overdue` from another thread, and raise in this one if it names a task or itself raises."""
+    """Poll `overdue` from another thread, and interrupt this thread if it names a task or raises."""
     if threading.current_thread() is not threading.main_thread():
         yield  # Only the main thread can be interrupted.
         return

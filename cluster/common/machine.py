@@ -1,4 +1,4 @@
-"""What may be used of a machine."""
+"""The cores, GPUs and memory that a machine offers."""
 
 import os
 from contextlib import suppress
@@ -13,7 +13,7 @@ class Node(NamedTuple):
 
 
 def usable_cpus() -> int:
-    """Cores granted by Slurm's binding or a container's quota, which `os.cpu_count` ignores."""
+    """The number of cores granted by Slurm's binding or a container's quota, which `os.cpu_count` ignores."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())

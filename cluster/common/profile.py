@@ -1,4 +1,4 @@
-"""What a user says about a cluster: its kind, its size, and where things live on it."""
+"""Cluster profiles, which give a cluster's kind, its size and its storage paths."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -9,8 +9,8 @@ from cluster.common.machine import Node
 
 CPUS_PER_GPU = 4
 MEMORY_PER_CPU = 4 * 2**30
-# The job depends on these, so that an extra directive must not change them.
-OWN_DIRECTIVES = (
+# The job depends on these options, so the profile's `directives` must not change them.
+RESERVED_DIRECTIVES = (
     *("account", "array", "chdir", "cpus-per-gpu", "cpus-per-task", "error", "gpus", "gpus-per-node"),
     *("gpus-per-task", "job-name", "mem", "no-requeue", "nodes", "ntasks", "ntasks-per-node", "output"),
     *("partition", "qos", "signal", "time", "wait", "wrap"),
@@ -26,10 +26,10 @@ def _like(pattern: str, remedy: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _not_our_own(directive: str) -> str:
+def _not_reserved(directive: str) -> str:
     option = re.split("[= ]", directive)[0].removeprefix("--")
-    if option in OWN_DIRECTIVES or re.match(r"--gres[= ].*gpu", directive):
-        raise ValueError(f"hazesweep decides --{option} from the profile's other fields. Remove it.")
+    if option in RESERVED_DIRECTIVES or re.match(r"--gres[= ].*gpu", directive):
+        raise ValueError(f"hazesweep sets --{option} from the profile's other fields. Remove it.")
     return directive
 
 
@@ -40,7 +40,7 @@ Duration = Annotated[
 Memory = Annotated[str, _like(r"[1-9]\d{0,6}[MGT](i?B?)", "Write it like 64G")]
 SlurmName = Annotated[str, _like(r"[\w.,:@+/-]+", "Use letters, digits and . , : @ + / _ -")]
 Directive = Annotated[
-    str, _like(r"--\w.*", "Write one long option, like --constraint=a100"), AfterValidator(_not_our_own)
+    str, _like(r"--\w.*", "Write one long option, like --constraint=a100"), AfterValidator(_not_reserved)
 ]
 ObjectName = Annotated[
     str,
@@ -50,7 +50,7 @@ AbsolutePath = Annotated[str, _like(r"/[^:]*[^:/][^:]*", "Give an absolute path 
 
 
 def seconds(duration: str) -> int:
-    """Of Slurm's `[[days-]hours:]minutes:seconds`."""
+    """Convert Slurm's `[[days-]hours:]minutes:seconds` to seconds."""
     parts = map(int, reversed(re.split("[-:]", duration)))
     return sum(part * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
 
@@ -61,13 +61,13 @@ class _Strict(BaseModel):
 
 class _Profile(_Strict):
     nodes: Annotated[int, Field(gt=0, le=1000)]
-    """The most nodes to ask for."""
+    """The largest number of nodes to request."""
     gpus_per_node: Annotated[int, Field(ge=0, le=64)]
-    """The most GPUs to ask for on each."""
+    """The largest number of GPUs to request on each node."""
     cpus_per_node: PositiveInt | None = None
-    """By default 4 for each GPU, and 4 where there is none."""
+    """By default 4 for each GPU, or 4 on a node without GPUs."""
     memory_per_node: Memory | None = None
-    """In binary units. By default the site's own on Slurm, and 4G for each core on Kubernetes."""
+    """In binary units. By default the site's default on Slurm, and 4G for each core on Kubernetes."""
 
     @property
     def node(self) -> Node:
@@ -84,9 +84,9 @@ class _Profile(_Strict):
 class SlurmProfile(_Profile):
     kind: Literal["slurm"]
     time: Duration
-    """The limit of one allocation. The job saves and requeues before it."""
+    """The time limit of one allocation. Before the limit, the job saves checkpoints and requeues itself."""
     storage: Line | None = None
-    """A folder that all nodes share, for shards, weights and runs. By default each has its usual place."""
+    """A folder that all nodes share, for shards, weights and runs. By default they go where local runs do."""
     scratch: AbsolutePath | None = None
     """A folder on each node's own disk, for decoded images and Ray's files. By default `TMPDIR`."""
     partition: SlurmName | None = None
@@ -95,7 +95,7 @@ class SlurmProfile(_Profile):
     gpu_type: SlurmName | None = None
     """As in `--gpus-per-node=a100:4`."""
     modules: list[Line] = []
-    """Loaded in this order."""
+    """Environment modules, which are loaded in this order."""
     setup: list[str] = []
     """Shell lines, run as they are after the modules. If one fails, so does the job."""
     directives: list[Directive] = []
@@ -103,20 +103,22 @@ class SlurmProfile(_Profile):
     warning_seconds: Annotated[int, Field(ge=10, le=65535)] | None = None
     """How long before the limit trials are told to save. By default 300, or a quarter of a shorter job."""
     requeues: Annotated[int, Field(ge=0)] = 20
-    """How often the job may put itself back in the queue."""
+    """How many times the job may requeue itself."""
 
     @field_validator("time")
     @classmethod
     def _is_long_enough(cls, time: str) -> str:
         if seconds(time) < 60:
-            raise ValueError("Slurm counts in whole minutes. Give at least one.")
+            raise ValueError("Slurm counts time in whole minutes. Give at least one minute.")
         return time
 
     @field_validator("warning_seconds")
     @classmethod
     def _leaves_time_to_work(cls, warning: int | None, known: Any) -> int | None:
         if warning and "time" in known.data and warning >= seconds(known.data["time"]):
-            raise ValueError("the job would be told to stop as it starts. Lower it, or raise `time`.")
+            raise ValueError(
+                "the job would be told to stop as soon as it starts. Lower this, or raise `time`."
+            )
         return warning
 
     @property
@@ -134,7 +136,7 @@ class Toleration(_Strict):
 class KubernetesProfile(_Profile):
     kind: Literal["kubernetes"]
     image: Annotated[str, _like(r"\w[\w.:/@-]*", "Name an image, like example/hazesweep:0.1")]
-    """Built from the Dockerfile."""
+    """An image built from hazesweep's Dockerfile."""
     volume_claim: ObjectName
     """A ReadWriteMany claim, for data, shards, weights and runs."""
     mount_path: AbsolutePath = "/mnt/hazesweep"
@@ -144,14 +146,14 @@ class KubernetesProfile(_Profile):
     time: Duration = "7-00:00:00"
     """The deadline of the whole job, after which its pods are removed."""
     context: Line | None = None
-    """By default kubectl's current one, as is the namespace."""
+    """By default, this and the namespace are kubectl's current ones."""
     namespace: ObjectName | None = None
     retries: Annotated[int, Field(ge=0, le=1000)] = 3
-    """How often a job that lost a pod continues on new ones."""
+    """How many times a job that lost a pod continues on new pods."""
     queue: ObjectName | None = None
     """A Kueue LocalQueue."""
     node_selector: dict[str, str] = {}
-    """For the workers."""
+    """Selects the nodes of the worker pods."""
     tolerations: list[Toleration] = []
     wandb_secret: ObjectName | None = None
     """A Secret that holds the key `WANDB_API_KEY`."""
@@ -162,7 +164,7 @@ class KubernetesProfile(_Profile):
     @classmethod
     def _is_not_zero(cls, time: str) -> str:
         if not seconds(time):
-            raise ValueError("the job would end as it starts. Raise it.")
+            raise ValueError("the job would end as soon as it starts. Give a longer time.")
         return time
 
 

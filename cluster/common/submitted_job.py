@@ -1,4 +1,4 @@
-"""What Slurm and Kubernetes have in common: a command handed to a scheduler, and news of it."""
+"""What Slurm and Kubernetes have in common: a submitted command, and its state in the queue."""
 
 import hashlib
 import os
@@ -15,19 +15,19 @@ from cluster.common.errors import ClusterError
 class BatchJob(NamedTuple):
     name: str
     command: Sequence[str]
-    """Run once, with RAY_ADDRESS set. Exit status 75 asks to be run again."""
+    """It runs once, with RAY_ADDRESS set. If it exits with status 75, it is run again."""
     variables: Mapping[str, str]
-    """For the command and all of Ray's workers."""
+    """Environment variables for the command and all of Ray's workers."""
 
 
 class QueueState(BaseModel):
     job: str
     phase: Literal["queued", "running", "ended", "unknown"]
     detail: str
-    """In the scheduler's own words."""
+    """The state as Slurm or Kubernetes words it."""
     succeeded: bool = False
     seconds_left: float | None = None
-    """Until the scheduler's time limit."""
+    """The time until the job reaches its time limit."""
 
 
 def job_name(title: str, identity: str) -> str:
@@ -39,7 +39,10 @@ def job_name(title: str, identity: str) -> str:
 def call(
     *command: str, given: str = "", folder: os.PathLike[str] | None = None, into: IO[bytes] | None = None
 ) -> str:
-    """The output of a scheduler's client, unless it goes `into` a file. A refusal is passed on unchanged."""
+    """Run a client such as `sbatch` in `folder`, with `given` as its input, and return its output.
+
+    With `into`, the output goes to that file. If the client fails, its message is raised unchanged.
+    """
     try:
         done = subprocess.run(
             command,
@@ -50,7 +53,9 @@ def call(
             cwd=folder,
         )
     except FileNotFoundError:
-        raise ClusterError(f"{command[0]} is not on the PATH. Run this where the cluster is used.") from None
+        raise ClusterError(
+            f"{command[0]} is not on the PATH. Run this on a machine that can submit to the cluster."
+        ) from None
     if done.returncode:
         raise ClusterError(f"{command[0]} said:\n{done.stderr.strip()}")
     return done.stdout or ""

@@ -1,4 +1,4 @@
-"""What a pool of workers needs from whoever has the work. Messages are text, and mean nothing here."""
+"""The interface between a pool of workers and its caller. The pool passes messages on as opaque text."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
@@ -16,17 +16,17 @@ class Result(NamedTuple):
 
 
 Work = Callable[[str, Callable[[str], None]], Result]
-"""Runs in a worker, given a task's payload and a way to send news."""
+"""Runs in a worker, given a task's payload and a function that sends progress updates to the queue."""
 
 Overdue = Callable[[], Iterable[str]]
-"""Called about once a second. Returns the ids of the running tasks that must be ended by force."""
+"""Called about once a second. Returns the ids of the running tasks that must be killed."""
 
 
 class TaskQueue(Protocol):
     def take(self) -> Task | None:
-        """A task that can start now. None while nothing is running means that all is done."""
+        """Return a task that can start now, or None. If nothing is running either, None stops the pool."""
 
-    def on_update(self, task: str, news: str) -> None: ...
+    def on_update(self, task: str, update: str) -> None: ...
 
     def finish(self, task: str, result: str) -> None: ...
 

@@ -19,16 +19,16 @@ class Kubernetes:
         self._profile = profile
 
     def pinned(self) -> KubernetesProfile:
-        """The profile with today's context and namespace, so that the job is found after they change."""
+        """The profile with kubectl's current context and namespace, so the job is found if they change."""
         view = json.loads(self._kubectl("config", "view", "--minify", "--output=json"))["contexts"][0]
         namespace = self._profile.namespace or view["context"].get("namespace", "default")
         return self._profile.model_copy(update={"context": view["name"], "namespace": namespace})
 
     def submit(self, job: Manifest) -> None:
-        """Takes the place of an ended job of the same name."""
-        # Without the claim, pods would wait for ever and say nothing.
+        """Create the RayJob, replacing an ended one of the same name."""
+        # Without the claim, pods would stay pending with no error.
         self._kubectl("get", "persistentvolumeclaim", self._profile.volume_claim)
-        # The server checks a pod's fields only once the operator makes one, where nobody sees the refusal.
+        # The server validates a pod only when the operator creates it, and the user never sees that error.
         template = job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"]
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": job["metadata"], "spec": template["spec"]}
         self._create(pod, "--dry-run=server")
@@ -54,11 +54,11 @@ class Kubernetes:
         return state
 
     def remove(self, name: str) -> None:
-        """The operator's pods go with their job."""
+        """Delete the RayJob, and with it its pods."""
         self._kubectl("delete", "rayjob", name, "--ignore-not-found")
 
     def run_on_head(self, name: str, command: Sequence[str]) -> str | None:
-        """The command's output, or None if the job has no head pod now."""
+        """Run a command in the job's head pod and return its output, or None if no head is running."""
         cluster = self._job(name).get("status", {}).get("rayClusterName")
         selector = f"--selector=ray.io/cluster={cluster},ray.io/node-type=head"
         running = "--field-selector=status.phase=Running"
@@ -66,7 +66,7 @@ class Kubernetes:
         return self._kubectl("exec", pods[0], "--container=ray", "--", *command) if pods else None
 
     def read_storage(self, command: Sequence[str], into: IO[bytes]) -> None:
-        """Run a command in a passing pod that has the claim and no GPU."""
+        """Run a command in a temporary pod that mounts the claim and has no GPU."""
         name = f"hz-reader-{secrets.token_hex(4)}"
         self._create(reader_pod(self._profile, name))
         try:

@@ -16,8 +16,8 @@ HEAD_CPUS = 2
 HEAD_MEMORY = 8 * 2**30
 READER_SECONDS = 3600
 _SMALL = {"cpu": "500m", "memory": "1Gi"}
-# KubeRay needs the dashboard, which probes the cloud metadata addresses unless this file is in its home,
-# and then reports that reporting is off unless the address for that is no address.
+# KubeRay needs the dashboard, which probes the cloud metadata addresses unless this file is in its home.
+# It also sends one report to say that usage reports are off, so the report's URL is made invalid.
 _NO_PROBES = "ray_bootstrap_config.yaml"
 _QUIET = {"HOME": HOME, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "nowhere"}
 
@@ -60,7 +60,7 @@ def ray_job(profile: KubernetesProfile, job: BatchJob) -> Manifest:
 
 
 def reader_pod(profile: KubernetesProfile, name: str) -> Manifest:
-    """Idles with the claim mounted, so that files can be read after a job's pods are gone."""
+    """An idle pod that mounts the claim, so that files can be read after a job's pods are gone."""
     spec = _pod(profile, "reader", _SMALL)
     spec["containers"][0] |= {
         "command": ["sleep", str(READER_SECONDS)],
@@ -104,7 +104,7 @@ def _ray_pod(profile: KubernetesProfile, job: BatchJob, cpus: int, gpus: int, me
         "volumeMounts": [
             {"name": "storage", "mountPath": profile.mount_path},
             {"name": "scratch", "mountPath": profile.scratch},
-            # Once more, because Ray's sockets need a short path.
+            # It is mounted twice, because Ray's sockets need a short path.
             {"name": "scratch", "mountPath": variables["RAY_TMPDIR"], "subPath": "ray"},
             {"name": "shared-memory", "mountPath": "/dev/shm"},
             {"name": "home", "mountPath": HOME},

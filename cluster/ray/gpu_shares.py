@@ -1,4 +1,4 @@
-"""Spreading tasks that each need a fraction of a GPU over the cards, which Ray would fill one at a time.
+"""Spreading tasks that each need a fraction of a GPU over all the GPUs. Ray would fill one GPU at a time.
 
 To Ray a share is only bookkeeping. The first task on a card asks for just over half of it, so no two first
 tasks fit on one card. The second asks for just over half of what is left, and so on.
@@ -27,5 +27,5 @@ def spread_shares(nodes: Sequence[Node], slots: int, cpus: float, gpus: float) -
         for node, room in zip(nodes, rooms, strict=True):
             shares += [units / UNITS] * min(node.gpus, room - sharing * node.gpus)
         left, sharing = left - units, sharing + 1
-    # Halving gives 13 shares of a card. With more tasks than that on each, hardly a card stays idle anyway.
+    # Halving gives 13 shares of a card. With more tasks per card than that, few cards stay idle anyway.
     return shares[:slots] if len(shares) >= slots else [gpus] * slots

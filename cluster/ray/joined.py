@@ -1,4 +1,4 @@
-"""A Ray cluster that someone else started."""
+"""Connecting to a Ray cluster that is already running."""
 
 import logging
 import socket
@@ -17,21 +17,23 @@ WATCH_SECONDS = 2
 
 @contextmanager
 def joined_ray(address: str) -> Iterator[list[Node]]:
-    """Connect, and yield the nodes that can take work. The cluster is left running."""
+    """Connect to `address`, and yield the nodes that can take work. The cluster is left running."""
     if address != "auto":
-        _knock(address)
+        _check_address(address)
     with environment({"RAY_USAGE_STATS_ENABLED": "0"}):
         import ray
 
         if ray.is_initialized():
-            raise ClusterError("this process is already connected to a Ray. Call ray.shutdown() first.")
+            raise ClusterError(
+                "this process is already connected to a Ray cluster. Call ray.shutdown() first."
+            )
         try:
             try:
                 ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise ClusterError(
-                    f"the Ray at {address} could not be joined. Run this on one of its nodes, with its token "
-                    f"in RAY_AUTH_TOKEN. Ray said:\n{error}"
+                    f"the Ray cluster at {address} could not be joined. Run this on one of its nodes, with "
+                    f"its token in RAY_AUTH_TOKEN. Ray said:\n{error}"
                 ) from None
             yield node_sizes()
         finally:
@@ -68,8 +70,8 @@ def watching_nodes(on_loss: Callable[[], None]) -> Iterator[None]:
         watcher.join(CONNECT_SECONDS)
 
 
-def _knock(address: str) -> None:
-    """Ray itself retries a wrong address for minutes."""
+def _check_address(address: str) -> None:
+    """Fail quickly if nothing listens there. Ray itself retries a wrong address for minutes."""
     host, _, port = address.rpartition(":")
     if "/" in host or not (host and port.isdecimal() and int(port) < 2**16):
         raise ClusterError(
@@ -79,4 +81,6 @@ def _knock(address: str) -> None:
     try:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
     except OSError as error:
-        raise ClusterError(f"nothing answers at {address} ({error}). Check the address and Ray.") from None
+        raise ClusterError(
+            f"nothing answers at {address} ({error}). Check the address, and that Ray is running."
+        ) from None

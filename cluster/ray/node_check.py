@@ -1,4 +1,4 @@
-"""Before any work: does every node see the same storage, run the same versions, and have usable GPUs?"""
+"""Checks that every node sees the same storage, runs the same versions and has usable GPUs."""
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ def check_nodes(folder: Path, paths: Sequence[str], versions: Mapping[str, str])
     """Every node must share `folder` and be able to write there, read `paths`, and have these packages."""
     paths, versions = list(paths), dict(versions)
 
-    # Nested, so that it travels by value and can also report that this very package is missing.
+    # Ray pickles a nested function by value, so this runs even on a node that lacks hazesweep.
     def faults(marker: str) -> list[str]:
         import os
         from importlib.metadata import PackageNotFoundError, version

@@ -22,7 +22,7 @@ class _Holder:
 def held_on_every_node(make: Callable[[], object]) -> Iterator[None]:
     """Call `make` on every node, wait for all, and keep each result in its process until the block ends.
 
-    This is for work that only saves time. A node on which it fails goes on without it.
+    This is for work that only saves time. If it fails on a node, that node is still used.
     """
     actor: Any = ray.remote(num_cpus=0)(_Holder)
     holders = [actor.options(scheduling_strategy=on_node(node)).remote() for node in working_nodes()]

@@ -17,7 +17,7 @@ _ENDED = (
 
 
 def batch_script(profile: SlurmProfile, job: BatchJob) -> str:
-    """No path stands in a directive, where neither the shell's quoting nor `%` would mean the same."""
+    """The script for sbatch. Its directives hold no paths, because they ignore quoting and expand `%`."""
     node = profile.node
     options = {
         "job-name": job.name,
@@ -36,14 +36,8 @@ def batch_script(profile: SlurmProfile, job: BatchJob) -> str:
     }
     directives = [f"--{name}={value}" for name, value in options.items() if value]
     supervisor = [
-        *(
-            sys.executable,
-            "-P",
-            "-m",
-            "cluster.slurm.slurm_job",
-            f"--cpus={node.cpus}",
-            f"--gpus={node.gpus}",
-        ),
+        *(sys.executable, "-P", "-m", "cluster.slurm.slurm_job"),
+        *(f"--cpus={node.cpus}", f"--gpus={node.gpus}"),
         *(f"--warning={profile.warning}", f"--requeues={profile.requeues}"),
         *([f"--scratch={profile.scratch}"] if profile.scratch else []),
     ]
@@ -61,19 +55,18 @@ def batch_script(profile: SlurmProfile, job: BatchJob) -> str:
 
 
 def submit(script: str, folder: Path) -> str:
-    """The job's id. Its log is written in `folder`."""
+    """Submit the script and return the job's id. The job writes its log in `folder`."""
     log = str(folder.resolve() / LOG_NAME)
     # Slurm expands % in the whole path, unless that holds a backslash, which it then takes for an escape.
     log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
-    return (
-        call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder)
-        .split()[-1]
-        .partition(";")[0]
-    )
+    printed = call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder)
+    # A site's wrapper may print more first. With several clusters, sbatch prints "id;cluster".
+    id_and_cluster = printed.split()[-1]
+    return id_and_cluster.partition(";")[0]
 
 
 def state(job: str, name: str) -> QueueState:
-    # By name as well, because ids come round again, and asking for a forgotten id is an error.
+    # Ask by name, because Slurm reuses ids, and asking for an id that it has forgotten is an error.
     listed = call("squeue", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%L|%N|%r")
     for line in listed.splitlines():
         found, word, left, nodes, reason = line.split("|", 4)
@@ -89,16 +82,16 @@ def state(job: str, name: str) -> QueueState:
     return QueueState(job=job, phase="ended", detail="no longer in the queue")
 
 
-def cancel(job: str, name: str, patience: float) -> None:
-    """Let the job save for up to `patience` seconds, then end it."""
+def cancel(job: str, name: str, timeout: float) -> None:
+    """Let the job save for up to `timeout` seconds, then end it."""
     if state(job, name).phase == "running":
         call("scancel", "--quiet", "--batch", "--signal=USR2", job)
-        _wait_while_running(job, name, patience)
+        _wait_while_running(job, name, timeout)
     call("scancel", "--quiet", job)
-    _wait_while_running(job, name, patience)
+    _wait_while_running(job, name, timeout)
 
 
-def _wait_while_running(job: str, name: str, patience: float) -> None:
-    deadline = time.monotonic() + patience
+def _wait_while_running(job: str, name: str, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
     while state(job, name).phase == "running" and time.monotonic() < deadline:
         time.sleep(2)

@@ -1,6 +1,6 @@
 """Inside a Slurm allocation: start Ray as job steps, run a command on it, and requeue if it paused.
 
-SIGUSR1 warns of the time limit, SIGUSR2 is a user's cancel, and SIGTERM means that Slurm has decided.
+SIGUSR1 warns of the time limit, SIGUSR2 is a user's cancel, and SIGTERM means that Slurm is ending the job.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from cluster.slurm import slurm_client
 START_ATTEMPTS = 3
 STOP_SECONDS = 20
 SHARE_OF_WARNING = 0.75
-"""What the command may spend on saving. The rest is for stopping Ray and requeueing."""
+"""The command gets this share of the warning time to save. The rest is for stopping Ray and requeueing."""
 
 Step = subprocess.Popen[str]
 
@@ -32,7 +32,7 @@ def supervise(options: argparse.Namespace) -> int:
         signal.signal(number, lambda number, _: signals.add(number))
     hosts = call("scontrol", "show", "hostnames", os.environ["SLURM_JOB_NODELIST"]).split()
     hosts.sort(key=lambda host: host != os.environ["SLURMD_NODENAME"])
-    # The token is born here and lives only in the environment of this job's processes.
+    # The token is created here and exists only in the environment of this job's processes.
     os.environ.update(private_variables(secrets.token_hex(32), one_machine=len(hosts) == 1))
     with ExitStack() as stack:
         address, steps = _start_ray(hosts, options, stack)
@@ -69,16 +69,10 @@ def _start_ray(hosts: list[str], options: argparse.Namespace, stack: ExitStack) 
 
 def _step(host: str, options: argparse.Namespace, role: str) -> Step:
     place = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", f"--cpus-per-task={options.cpus}"]
-    node = [
-        sys.executable,
-        "-P",
-        "-m",
-        "cluster.ray.node",
-        f"--cpus={options.cpus}",
-        f"--gpus={options.gpus}",
-    ]
+    node = [sys.executable, "-P", "-m", "cluster.ray.node", f"--scratch={options.scratch}", role]
+    size = [f"--cpus={options.cpus}", f"--gpus={options.gpus}"]
     return subprocess.Popen(
-        ["srun", *place, "--overlap", "--export=ALL", *node, f"--scratch={options.scratch}", role],
+        ["srun", *place, "--overlap", "--export=ALL", *node, *size],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -105,13 +99,13 @@ def _run(options: argparse.Namespace, address: str, steps: list[Step], signals: 
         time.sleep(0.2)
     lost = any(step.poll() is not None for step in steps)
     if command.poll() is None or lost:
-        _say("A node was lost." if lost else f"Got {signal.Signals(min(signals)).name}. Saving.")
+        _say("A node was lost." if lost else f"Got {signal.Signals(min(signals)).name}. Saving checkpoints.")
         command.send_signal(signal.SIGUSR1)
         with suppress(subprocess.TimeoutExpired):
             command.wait(options.warning * SHARE_OF_WARNING)
         command.kill()
         return os.EX_TEMPFAIL if command.wait() or lost else 0
-    # Killed from outside, perhaps for lack of memory. What it had saved is still there.
+    # If the command was killed, perhaps for lack of memory, it can continue from its checkpoints.
     return os.EX_TEMPFAIL if command.returncode < 0 else command.returncode
 
 

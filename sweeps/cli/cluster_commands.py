@@ -51,11 +51,13 @@ def submit(
 @app.command()
 def status(
     run: RunPath,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep showing it until the sweep stops.")] = False,
-    interval: Annotated[float, typer.Option(min=0.1, metavar="SECONDS", help="Between looks.")] = 10,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing until the sweep stops.")] = False,
+    interval: Annotated[
+        float, typer.Option(min=0.1, metavar="SECONDS", help="The time between refreshes.")
+    ] = 10,
     format: Format = "table",
 ) -> None:
-    """Where a run stands: its job, its trials, the best so far and the time left."""
+    """Show a sweep's progress: its cluster job, its trials, the best score and the time left."""
     console, shown = Console(), None
     while True:
         found = sweeps.status(run)
@@ -72,7 +74,7 @@ def status(
 
 
 def _described(found: "Status") -> list[str]:
-    hint = " (the command that started it continues it)" if found.state in ("interrupted", "failed") else ""
+    hint = " (run the same command again to continue it)" if found.state in ("interrupted", "failed") else ""
     lines = [f"{found.name}: {found.state}{hint}"]
     if queue := found.queue:
         limit = "" if queue.seconds_left is None else f", {duration(queue.seconds_left)} to its time limit"
@@ -91,18 +93,18 @@ def _described(found: "Status") -> list[str]:
             + (f", and {found.idle_gpu_hours:.1f} more on idle GPUs" if found.idle_gpu_hours >= 0.05 else "")
         )
     if found.seconds_left is not None:
-        lines.append(f"Left: about {duration(found.seconds_left)}, if no trial stops early")
+        lines.append(f"Left: about {duration(found.seconds_left)}, if no trial is pruned")
     return lines + [line for line in (found.failure, found.note) if line]
 
 
 @app.command()
 def cancel(run: RunPath, format: Format = "table") -> None:
-    """Let the running trials save, and stop the sweep, here or on a cluster."""
+    """Stop a sweep, here or on a cluster, after its running trials have saved checkpoints."""
     done = sweeps.cancel(run)
     if format == "json":
         print_json(done)
     elif done.stopped:
-        print(f"Stopped {done.stopped}. The command that started the sweep continues it.")
+        print(f"Stopped {done.stopped}. To continue the sweep, run the command that started it again.")
     else:
         print(f"Nothing is running for {run}.")
 
@@ -125,7 +127,7 @@ def pull(
 
 @app.command(hidden=True)
 def run_submitted() -> None:
-    """The command of a job made by `submit`."""
+    """Run the sweep inside a cluster job that `submit` created."""
     from sweeps.commands.run import run_submitted
 
     with resumable() as progress:
@@ -135,7 +137,7 @@ def run_submitted() -> None:
 
 @app.command(hidden=True)
 def pack(run: RunPath) -> None:
-    """The far end of `pull`."""
+    """Write a run folder to standard output, for `pull` to read."""
     from sweeps.commands.pull import pack
 
     pack(run, sys.stdout.buffer)

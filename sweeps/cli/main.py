@@ -69,5 +69,6 @@ def main() -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)
     except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
+        # The cause may be a wrong path, but it may as well be a failing disk or network.
+        print(f"error: a file or network operation failed: {error}", file=sys.stderr)
         sys.exit(2)

@@ -16,7 +16,9 @@ app = typer.Typer()
 def sync(
     run: RunPath,
     project: Annotated[str | None, typer.Option(help="The W&B project.", show_default="the sweep's")] = None,
-    entity: Annotated[str | None, typer.Option(help="Its team or user.", show_default="the sweep's")] = None,
+    entity: Annotated[
+        str | None, typer.Option(help="The W&B team or user.", show_default="the sweep's")
+    ] = None,
     upload_winner: Annotated[
         bool, typer.Option("--upload-winner", help="Attach the best checkpoint as an artifact.")
     ] = False,

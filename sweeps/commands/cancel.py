@@ -15,7 +15,7 @@ from sweeps.record.record import read_record
 from sweeps.scheduling.pausing import GRACE_SECONDS
 from sweeps.submission.receipt import Driver, Receipt, live_driver, read_receipt
 
-PATIENCE_SECONDS = 2 * GRACE_SECONDS
+STOP_SECONDS = 2 * GRACE_SECONDS
 
 
 class Cancelled(BaseModel):
@@ -24,28 +24,28 @@ class Cancelled(BaseModel):
 
 
 def cancel(run: PathLike) -> Cancelled:
-    """Let the running trials save, and stop the sweep. The command that started it continues it."""
+    """Stop the sweep in the run folder `run`, after its trials have saved. It can be continued later."""
     folder = Path(run)
-    submission, driver = read_receipt(folder), live_driver(folder)
-    if submission and submission.state().phase != "ended":
-        _cancel_job(submission)
-        return Cancelled(stopped=f"job {submission.job}")
+    receipt, driver = read_receipt(folder), live_driver(folder)
+    if receipt and receipt.state().phase != "ended":
+        _cancel_job(receipt)
+        return Cancelled(stopped=f"job {receipt.job}")
     if driver:
         _stop_driver(folder, driver)
         return Cancelled(stopped=f"process {driver.process}")
-    if not submission:
-        read_record(folder)  # Refuses what is no run folder.
+    if not receipt:
+        read_record(folder)  # Raises if this is not a run folder.
     return Cancelled(stopped=None)
 
 
-def _cancel_job(submission: Receipt) -> None:
-    if kubernetes := submission.kubernetes:
-        # The job must go even if its trials cannot be asked to save.
+def _cancel_job(receipt: Receipt) -> None:
+    if kubernetes := receipt.kubernetes:
+        # The job must be deleted even if its trials cannot be asked to save.
         with suppress(ClusterError):
-            kubernetes.run_on_head(submission.name, ["hazesweep", "cancel", submission.out])
-        kubernetes.remove(submission.name)
+            kubernetes.run_on_head(receipt.name, ["hazesweep", "cancel", receipt.out])
+        kubernetes.remove(receipt.name)
     else:
-        slurm_client.cancel(submission.job, submission.name, PATIENCE_SECONDS)
+        slurm_client.cancel(receipt.job, receipt.name, STOP_SECONDS)
 
 
 def _stop_driver(folder: Path, driver: Driver) -> None:
@@ -55,7 +55,7 @@ def _stop_driver(folder: Path, driver: Driver) -> None:
         )
     with suppress(ProcessLookupError):
         os.kill(driver.process, signal.SIGTERM)
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + STOP_SECONDS
     while live_driver(folder) == driver:
         if time.monotonic() > deadline:
             raise InputError(

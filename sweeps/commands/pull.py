@@ -14,23 +14,23 @@ from sweeps.record.writer import locked
 from sweeps.submission.receipt import read_receipt
 
 # W&B's files are large, and `sync` makes them again.
-LEFT_BEHIND = (CHECKPOINTS_NAME, "wandb")
+NOT_COPIED = (CHECKPOINTS_NAME, "wandb")
 
 
 class Pulled(BaseModel):
     out: str
     winner: str | None
-    """Its checkpoint. None if no trial has finished."""
+    """The best trial's checkpoint. None if no trial has finished."""
 
 
 def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
-    """Copy a run's record and its winner's checkpoint off a cluster. Pulling again brings what is new.
+    """Copy the record and the best checkpoint of the run folder `run` from a cluster, or update the copy.
 
-    A Kubernetes run comes into `run` itself, and any other into `runs/` here, unless `out` is given.
+    The copy goes to `out`. By default that is `run` itself for Kubernetes, and otherwise `runs/<name>`.
     """
     source = Path(run)
-    submission = read_receipt(source)
-    kubernetes = submission.kubernetes if submission else None
+    receipt = read_receipt(source)
+    kubernetes = receipt.kubernetes if receipt else None
     target = Path(out or (source if kubernetes else Path("runs", source.resolve().name)))
     if not kubernetes and read_record(source) and target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"the run is already in {target}. Name another folder with --out.")
@@ -38,14 +38,14 @@ def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
         raise InputError(f"{target} exists and is not a run folder. Name another with --out.")
     with locked(target), tempfile.TemporaryDirectory(dir=target, prefix=".pull-") as arrived:
         with tempfile.TemporaryFile(dir=target) as archive:
-            if submission and kubernetes:
-                kubernetes.read_storage(["hazesweep", "pack", submission.out], archive)
+            if receipt and kubernetes:
+                kubernetes.read_storage(["hazesweep", "pack", receipt.out], archive)
             else:
                 pack(source, archive)
             archive.seek(0)
             _unpack(archive, arrived)
         _refuse_loss(Path(arrived), target)
-        # The log last, so that it never tells of a checkpoint that has not come.
+        # Move the log last, so that it never names a checkpoint that has not arrived.
         for path in sorted(Path(arrived).rglob("*"), key=lambda path: path.name == LOG_NAME):
             if path.is_file():
                 (place := target / path.relative_to(arrived)).parent.mkdir(parents=True, exist_ok=True)
@@ -55,9 +55,9 @@ def pull(run: PathLike, out: PathLike | None = None) -> Pulled:
 
 
 def pack(run: PathLike, into: IO[bytes]) -> None:
-    """Write what `pull` brings as a tar stream. The run may be going on."""
+    """Write the files that `pull` copies to `into`, as a tar stream. The sweep may still be running."""
     folder, winner = Path(run), _winner(Path(run))
-    kept = [path for path in sorted(folder.glob("[!.]*")) if path.name not in LEFT_BEHIND]
+    kept = [path for path in sorted(folder.glob("[!.]*")) if path.name not in NOT_COPIED]
     with tarfile.open(fileobj=into, mode="w|", dereference=True) as archive:
         for path in kept + ([winner] if winner else []):
             archive.add(path, path.relative_to(folder), filter=_unless_hidden)
@@ -77,7 +77,7 @@ def _unpack(archive: IO[bytes], folder: str) -> None:
         with tarfile.open(fileobj=archive) as opened:
             for member in opened:
                 if not (member.isfile() or member.isdir()) or {"/", ".."} & set(Path(member.name).parts):
-                    raise tarfile.TarError(f"{member.name} is no part of a run")
+                    raise tarfile.TarError(f"{member.name} does not belong in a run folder")
                 if content := opened.extractfile(member):
                     (path := Path(folder, member.name)).parent.mkdir(parents=True, exist_ok=True)
                     with path.open("wb") as file:

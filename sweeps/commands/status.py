@@ -30,55 +30,55 @@ class Status(BaseModel):
     failure: str | None = None
     """The fault, or the configurations with a trial that crashed."""
     planned: int = 0
-    """0 if the record has not begun, or cannot be reached."""
+    """The number of planned configurations, or 0 if there is no record yet or it cannot be reached."""
     trials: dict[str, int] = {}
-    """Configurations by status."""
+    """The number of configurations with each status."""
     running: list[RunningTrial] = []
     best: str | None = None
     best_score: float | None = None
     seconds: float = 0
-    """Spent by the jobs that have ended, added up."""
+    """The total running time of the jobs that have ended."""
     gpu_hours: float = 0
-    """Of the GPUs that held a trial, however small its share."""
+    """The hours of GPUs that ran a trial. A GPU counts in full even if trials used only part of it."""
     idle_gpu_hours: float = 0
-    """Of the sweep's other GPUs, meanwhile."""
+    """The hours of the sweep's GPUs that ran no trial."""
     seconds_left: float | None = None
-    """By the clock, if no trial stops early."""
+    """The estimated wall-clock time left, if no trial is pruned."""
     queue: QueueState | None = None
-    """What the scheduler says, if the run was submitted."""
+    """The state that Slurm or Kubernetes reports, if the run was submitted."""
     note: str | None = None
 
 
 def status(run: PathLike) -> Status:
-    """Where a run stands. It may be asked while the run goes on."""
+    """Report the progress of the sweep in the run folder `run`, which may still be running."""
     folder = Path(run)
-    if not (submission := read_receipt(folder)):
+    if not (receipt := read_receipt(folder)):
         return _recorded(folder)
     try:
-        queue = submission.state()
+        queue = receipt.state()
     except ClusterError as error:
-        queue = QueueState(job=submission.job, phase="unknown", detail=str(error))
-    if (found := _from_head(submission) if queue.phase == "running" else None) is None:
+        queue = QueueState(job=receipt.job, phase="unknown", detail=str(error))
+    if (found := _from_head(receipt) if queue.phase == "running" else None) is None:
         has_record = (folder / HEADER_NAME).exists()
-        found = _recorded(folder) if has_record else Status(name=submission.sweep, state="interrupted")
+        found = _recorded(folder) if has_record else Status(name=receipt.sweep, state="interrupted")
         found.note = (
-            "The record is on the cluster. `hazesweep pull` brings it up to date here."
-            if submission.kubernetes
+            "The record is on the cluster. Run `hazesweep pull` to update the copy here."
+            if receipt.kubernetes
             else f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
         )
     found.queue = queue
     if queue.phase in ("queued", "running") or (queue.phase == "unknown" and found.state == "interrupted"):
         found.state = queue.phase
-    elif queue.succeeded and submission.kubernetes:
+    elif queue.succeeded and receipt.kubernetes:
         found.state = "finished"
     return found
 
 
-def _from_head(submission: Receipt) -> Status | None:
+def _from_head(receipt: Receipt) -> Status | None:
     # The head has no record to read during its first moments.
     with suppress(ClusterError):
-        command = ["hazesweep", "status", "--format=json", submission.out]
-        if submission.kubernetes and (answer := submission.kubernetes.run_on_head(submission.name, command)):
+        command = ["hazesweep", "status", "--format=json", receipt.out]
+        if receipt.kubernetes and (answer := receipt.kubernetes.run_on_head(receipt.name, command)):
             return Status.model_validate_json(answer)
     return None
 

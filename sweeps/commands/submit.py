@@ -35,9 +35,9 @@ logger = logging.getLogger(__name__)
 class Submitted(BaseModel):
     kind: str
     job: str | None
-    """None after a dry run."""
+    """The cluster's id for the job, or None after a dry run."""
     out: str
-    """What `status`, `cancel` and `pull` take."""
+    """The run folder, which `status`, `cancel` and `pull` take."""
     nodes: int
     gpus_per_node: int
     text: str
@@ -52,15 +52,19 @@ def submit(
     dry_run: bool = False,
     progress: Progress = silent,
 ) -> Submitted:
-    """Start or continue the sweep on the profile's cluster. A dry run contacts and writes nothing."""
+    """Start or continue the sweep file `sweep` on the cluster that the profile file `cluster` describes.
+
+    `out` is the run folder, by default `runs/<name>` on the cluster's storage. `overrides` are like
+    `trial.steps=100`. A `dry_run` only returns the script or manifest, and contacts and writes nothing.
+    """
     file, profile = SweepFile(sweep, overrides), read_profile(cluster)
     folder = run_folder(profile, file.sweep.name, out)
-    order = make_submission(file, profile, folder)
+    submission = make_submission(file, profile, folder)
     if not dry_run:
         _refuse_a_second_job(folder)
-    profile = _request(file, profile, order, dry_run, progress)
-    name = job_name(file.sweep.name, str(order.out))
-    variables = node_variables(profile) | {VARIABLE: order.encoded()}
+    profile = _request(file, profile, submission, dry_run, progress)
+    name = job_name(file.sweep.name, str(submission.out))
+    variables = node_variables(profile) | {VARIABLE: submission.encoded()}
     if isinstance(profile, SlurmProfile):
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
@@ -82,7 +86,7 @@ def submit(
                 (notes / "job.yaml").write_text(text)
                 profile, job = Kubernetes(profile).pinned(), name
                 Kubernetes(profile).submit(manifest)
-            Receipt(sweep=file.sweep.name, name=name, job=job, out=str(order.out), profile=profile).save(
+            Receipt(sweep=file.sweep.name, name=name, job=job, out=str(submission.out), profile=profile).save(
                 folder
             )
     size = profile.model_dump(include={"kind", "nodes", "gpus_per_node"})
@@ -90,7 +94,7 @@ def submit(
 
 
 def _refuse_a_second_job(folder: Path) -> None:
-    remedy = "Wait for it, stop it with `hazesweep cancel`, or use --out."
+    remedy = "Wait for it, stop it with `hazesweep cancel`, or name another run folder with --out."
     if (earlier := read_receipt(folder)) and (state := earlier.state()).phase != "ended":
         raise InputError(f"job {state.job} is already {state.phase} for {folder}. {remedy}")
     if driver := live_driver(folder):
@@ -98,29 +102,29 @@ def _refuse_a_second_job(folder: Path) -> None:
 
 
 def _request(
-    file: SweepFile, profile: Profile, order: Submission, dry_run: bool, progress: Progress
+    file: SweepFile, profile: Profile, submission: Submission, dry_run: bool, progress: Progress
 ) -> Profile:
-    """Refuse what would fail, prepare what the nodes need, and cut the profile to what the sweep can use."""
+    """Validate the sweep, prepare its data and weights, and shrink the profile to what it can use."""
     from sweeps.planning.allocation import smallest_request
     from sweeps.planning.continuation import earlier_record
     from sweeps.planning.plan import count_trials, make_plan
     from sweeps.planning.pretrained import fetching_for, hub_offline
 
     if dry_run or isinstance(profile, KubernetesProfile):
-        file.folder = order.path.parent
+        file.folder = submission.path.parent
         with hub_offline() if dry_run else nullcontext():
             trials = count_trials(file, profile.all_nodes)
     else:
         with fetching_for(profile):
             plan = make_plan(
-                file, order.out, progress, cluster=profile.all_nodes, shards=shards_folder(profile)
+                file, submission.out, progress, cluster=profile.all_nodes, shards=shards_folder(profile)
             )
             earlier_record(plan)
         trials = plan.search.planned * len(plan.seeds)
     request = smallest_request(profile, file.sweep.resources, trials)
     if (request.nodes, request.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
         logger.info(
-            "Asking for %d node(s) with %d GPU(s) each: the sweep can use no more.",
+            "Requesting only %d node(s) with %d GPU(s) each, because the sweep can use no more.",
             request.nodes,
             request.gpus_per_node,
         )

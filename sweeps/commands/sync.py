@@ -14,7 +14,7 @@ class Synced(BaseModel):
     group: str
     mode: str
     runs: int
-    """One per trial that has begun, and the summary."""
+    """The number of W&B runs: one for each trial that has started, and one for the summary."""
 
 
 def sync(
@@ -24,7 +24,10 @@ def sync(
     upload_winner: bool = False,
     progress: Progress = silent,
 ) -> Synced:
-    """Mirror a run folder to W&B, whether or not its sweep logged there. Repeating it adds nothing."""
+    """Mirror the run folder `run` to W&B, whether or not its sweep logged there. It is safe to repeat.
+
+    `project` and `entity` replace the sweep file's. `upload_winner` also uploads the best checkpoint.
+    """
     record = read_record(run)
     stored = Wandb.model_validate(record.header.sweep.get("wandb") or {})
     # The stored mode was for the nodes that trained, which may have had no internet.
@@ -47,7 +50,7 @@ def sync(
                 progress("Syncing", done, len(snapshots))
         except (Error, TimeoutError) as error:
             raise InputError(
-                f"W&B did not take the runs: {error} Check the connection, the project's name and "
+                f"W&B did not accept the runs: {error} Check the connection, the project's name and "
                 "`wandb login`, and run this again."
             ) from None
     return Synced(project=settings.project, group=record.header.name, mode=runs.mode, runs=len(snapshots))

@@ -1,4 +1,4 @@
-"""What a run folder remembers of the job that was submitted for it, and of the process that drives it."""
+"""The files in a run folder that name its cluster job and the driver process that is running it."""
 
 import os
 import socket
@@ -22,7 +22,7 @@ CLUSTER_FOLDER = ".cluster"
 SUBMISSION_NAME = "submission.json"
 DRIVER_NAME = ".driver.json"
 
-Note = TypeVar("Note", bound=BaseModel)
+Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Receipt(BaseModel):
@@ -60,7 +60,7 @@ def read_receipt(folder: Path) -> Receipt | None:
 
 @contextmanager
 def driving(folder: Path) -> Iterator[None]:
-    """Say who holds the folder's lock."""
+    """Record, for the length of the block, that this process holds the run folder's lock."""
     with replacing(folder / DRIVER_NAME) as file:
         file.write(Driver(host=socket.gethostname(), process=os.getpid()).model_dump_json().encode())
     try:
@@ -70,7 +70,7 @@ def driving(folder: Path) -> Iterator[None]:
 
 
 def live_driver(folder: Path) -> Driver | None:
-    """A driver that was killed leaves its note behind, but not its lock."""
+    """The driver that is running this folder, if any. A killed driver leaves its file but not its lock."""
     if driver := _read(Driver, folder / DRIVER_NAME):
         try:
             FileLock(folder / LOCK_NAME).acquire(timeout=0.5).lock.release()
@@ -79,7 +79,7 @@ def live_driver(folder: Path) -> Driver | None:
     return None
 
 
-def _read(kind: type[Note], path: Path) -> Note | None:
+def _read(kind: type[Stored], path: Path) -> Stored | None:
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""A sweep as it travels to a cluster, and where things live there."""
+"""A sweep packed for submission, and the paths that it uses on the cluster."""
 
 import os
 from pathlib import Path, PurePosixPath
@@ -17,7 +17,7 @@ MAX_BYTES = 120 * 1024
 
 
 class Submission(BaseModel):
-    """Holds the file's text and code, so that editing them changes no job that is queued or requeued."""
+    """Holds the sweep file's text and its plugins, so that later edits cannot change a queued job."""
 
     format: Literal[1] = 1
     path: Path
@@ -26,18 +26,18 @@ class Submission(BaseModel):
     out: Path
     shards: Path | None
     code: str
-    """The user's own, packed."""
+    """The plugins' source files, compressed."""
 
     def file(self) -> SweepFile:
         return SweepFile(self.path, self.overrides, self.text.encode(), Code.unpacked(self.code))
 
     def encoded(self) -> str:
-        # With no dollar sign left in it, no shell or kubelet can take any of it for a variable.
+        # Escape dollar signs, so that neither a shell nor the kubelet expands part of it as a variable.
         text = self.model_dump_json().replace("$", r"\u0024")
         if len(text.encode()) > MAX_BYTES:
             raise InputError(
-                f"{self.path.name} is too long to submit. Keep it and its compressed code under 100 KiB, "
-                "by installing large packages on the nodes."
+                f"{self.path.name} is too long to submit. With its compressed plugins, it must be under "
+                "100 KiB. Install large packages on the nodes instead."
             )
         return text
 
@@ -62,7 +62,7 @@ def shards_folder(profile: Profile) -> Path | None:
 
 
 def run_folder(profile: Profile, name: str, out: str | os.PathLike[str] | None) -> Path:
-    """On this machine. For Kubernetes it only stands for the one on the claim, until that is pulled."""
+    """The run folder on this machine. For Kubernetes, it only points to the real one until `pull`."""
     parent = "" if isinstance(profile, KubernetesProfile) else profile.storage or ""
     return Path(out or Path(parent, "runs", name))
 
@@ -70,14 +70,14 @@ def run_folder(profile: Profile, name: str, out: str | os.PathLike[str] | None) 
 def make_submission(file: SweepFile, profile: Profile, out: Path) -> Submission:
     path, out = file.folder.resolve() / file.path.name, out.resolve()
     if isinstance(profile, KubernetesProfile):
-        # Unless this machine has the claim mounted too, the file is taken to lie at its top.
+        # Unless this machine has the claim mounted too, assume that the sweep file is in the claim's root.
         claim = PurePosixPath(profile.mount_path)
         path = path if path.is_relative_to(claim) else Path(claim, path.name)
         out = out if out.is_relative_to(claim) else Path(claim, "runs", out.name)
     try:
         text = file.content.decode()
     except UnicodeDecodeError:
-        raise InputError(f"{file.path} is not UTF-8. Save it as that.") from None
+        raise InputError(f"{file.path} is not UTF-8. Save it as UTF-8.") from None
     return Submission(
         path=path,
         text=text,

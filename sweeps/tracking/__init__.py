@@ -1,1 +1,1 @@
-"""Mirrors of the record."""
+"""Mirroring the record to Weights & Biases (W&B)."""

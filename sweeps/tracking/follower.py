@@ -1,4 +1,4 @@
-"""The process that follows a run's log and keeps W&B up to date. It ends soon after its input does."""
+"""The process that follows a run's log and keeps W&B up to date. It exits once its stdin is closed."""
 
 import hashlib
 import logging
@@ -15,7 +15,7 @@ from sweeps.config.model import Wandb
 from sweeps.record.entries import Ended, PruningDecision, Started, Trial, Validated
 from sweeps.record.record import RecordReader
 from sweeps.tracking.snapshots import Snapshot, summary_snapshot, trial_snapshot
-from sweeps.tracking.wandb_mirror import HURRIED_SECONDS
+from sweeps.tracking.wandb_mirror import SHORT_FLUSH_SECONDS
 from sweeps.tracking.wandb_runs import FOLDER_NAME, WandbRuns, wandb_runs
 
 POLL_SECONDS = 1
@@ -32,10 +32,10 @@ class _Follower:
         self._changed: dict[tuple[int, int], Trial] = {}
         place = repr([os.environ.get("WANDB_BASE_URL"), settings.entity, settings.project, runs.mode])
         name = f".sent-{hashlib.sha256(place.encode()).hexdigest()[:8]}"
-        # What has arrived, so that a launch sends only what an earlier one did not get to.
-        self._receipts = reader.record.folder / FOLDER_NAME / name
-        self._receipts.touch()
-        self._sent = set(self._receipts.read_text().split())
+        # This file lists the snapshots that were sent, so that a continued sweep sends only the rest.
+        self._sent_file = reader.record.folder / FOLDER_NAME / name
+        self._sent_file.touch()
+        self._sent = set(self._sent_file.read_text().split())
 
     def catch_up(self) -> None:
         record = self._record
@@ -55,14 +55,14 @@ class _Follower:
             self._runs.write(snapshot)
             if snapshot.summary is not None:
                 self._sent.add(snapshot.fingerprint)
-                with self._receipts.open("a") as receipts:
-                    print(snapshot.fingerprint, file=receipts)
+                with self._sent_file.open("a") as file:
+                    print(snapshot.fingerprint, file=file)
 
 
 def _follow(folder: Path, settings: Wandb, ending: threading.Event) -> bool:
-    """True if W&B has everything."""
+    """Mirror the log until `ending` is set. Return whether everything was sent."""
     reader, has_warned = RecordReader(folder), False
-    # The wait is for a killed driver's follower, or a `sync`.
+    # Wait for the lock, which `sync` or the follower of a killed driver may still hold.
     with wandb_runs(settings, reader.record.header, folder, wait_seconds=-1) as runs:
         follower = _Follower(reader, settings, runs)
         while True:
@@ -76,15 +76,15 @@ def _follow(folder: Path, settings: Wandb, ending: threading.Event) -> bool:
                 ending.wait(POLL_SECONDS)
             except Exception as error:
                 if not has_warned:
-                    logger.warning("W&B failed, and the trials go on: %s", " ".join(str(error).split()))
+                    logger.warning("W&B failed, but the trials continue: %s", " ".join(str(error).split()))
                 has_warned = True
                 if ending.is_set():
                     return False
                 ending.wait(RETRY_SECONDS)
 
 
-def _leave(status: int) -> None:
-    """W&B's exit handler would wait for a server that may never answer."""
+def _exit_now(status: int) -> None:
+    """Exit at once. W&B's exit handler would wait for a server that may never answer."""
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
@@ -92,11 +92,11 @@ def _leave(status: int) -> None:
 
 
 def _watch_driver(ending: threading.Event) -> None:
-    # A driver that was killed says nothing.
-    seconds = float(sys.stdin.read() or HURRIED_SECONDS)
+    # The driver writes how many seconds are left for sending, unless it was killed.
+    seconds = float(sys.stdin.read() or SHORT_FLUSH_SECONDS)
     ending.set()
     time.sleep(seconds)
-    _leave(1)
+    _exit_now(1)
 
 
 def main(folder: str, settings: str) -> None:
@@ -106,9 +106,9 @@ def main(folder: str, settings: str) -> None:
     try:
         has_everything = _follow(Path(folder), Wandb.model_validate_json(settings), ending)
     except Exception as error:
-        logger.warning("W&B logging has stopped, and the trials go on: %s", error)
+        logger.warning("W&B logging has stopped, but the trials continue: %s", error)
     finally:
-        _leave(0 if has_everything else 1)
+        _exit_now(0 if has_everything else 1)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a tracker should show, as a function of the record."""
+"""What each W&B run should show, computed from the record."""
 
 import hashlib
 from pathlib import Path
@@ -13,23 +13,23 @@ from sweeps.record.record import OPEN, Record
 
 
 class Snapshot(BaseModel):
-    """One tracked run."""
+    """The content of one W&B run."""
 
     id: str
     name: str
     kind: str
     config: Options
     history: list[Options] = []
-    """A later snapshot only adds to it."""
+    """A later snapshot of the same run only appends to this list."""
     summary: Options | None = None
-    """Only once the run has ended, as are the rest."""
+    """This and the fields below are set only once the run has ended."""
     samples: Path | None = None
     leaderboard: list[Options] = []
     winner: Path | None = None
 
     @property
     def fingerprint(self) -> str:
-        """The same wherever the run folder is moved."""
+        """A hash of the content, which does not change when the run folder is moved."""
         content = self.model_dump_json(exclude={"samples", "winner"}) + str(self.winner and self.winner.name)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
@@ -98,5 +98,5 @@ def _by_source(means: Means) -> dict[str, float]:
 
 
 def _existing(path: Path) -> Path | None:
-    """A copy of a run folder may have come without it."""
+    """A copy of a run folder may lack its checkpoints and pictures."""
     return path if path.exists() else None

@@ -1,4 +1,4 @@
-"""W&B is written by a process of its own, which reads the record. So it can fail or stall nothing."""
+"""A separate process mirrors the record to W&B, so that W&B can never fail or stall a trial."""
 
 import logging
 import os
@@ -12,8 +12,8 @@ from sweeps.config.model import Wandb
 from sweeps.record.writer import RecordWriter
 
 FLUSH_SECONDS = 120
-HURRIED_SECONDS = 10
-"""After a signal, when a scheduler's kill is on its way."""
+SHORT_FLUSH_SECONDS = 10
+"""Used after a signal, because the cluster's scheduler is about to kill the process."""
 
 logger = logging.getLogger(__name__)
 
@@ -23,21 +23,15 @@ def mirrored(settings: Wandb | None, writer: RecordWriter) -> Iterator[None]:
     if settings is None or (settings.mode or os.environ.get("WANDB_MODE")) == "disabled":
         yield
         return
-    folder, seconds = writer.record.folder, HURRIED_SECONDS
+    folder, seconds = writer.record.folder, SHORT_FLUSH_SECONDS
+    command = [sys.executable, "-P", "-m", "sweeps.tracking.follower"]
     follower = subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "sweeps.tracking.follower",
-            folder.resolve(),
-            settings.model_dump_json(),
-        ],
+        [*command, folder.resolve(), settings.model_dump_json()],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        start_new_session=True,  # Out of Ctrl-C's reach.
+        start_new_session=True,  # Ctrl-C must not reach it.
     )
     assert follower.stdin is not None
     relay = threading.Thread(target=_relay, args=[follower.stdout], daemon=True)
@@ -46,14 +40,14 @@ def mirrored(settings: Wandb | None, writer: RecordWriter) -> Iterator[None]:
         yield
         seconds = FLUSH_SECONDS
     finally:
-        with suppress(BrokenPipeError), follower.stdin as orders:
-            orders.write(str(seconds))
+        with suppress(BrokenPipeError), follower.stdin as pipe:
+            pipe.write(str(seconds))
         with suppress(subprocess.TimeoutExpired):
-            follower.wait(seconds + HURRIED_SECONDS)
+            follower.wait(seconds + SHORT_FLUSH_SECONDS)
         follower.kill()
-        relay.join(HURRIED_SECONDS)
+        relay.join(SHORT_FLUSH_SECONDS)
         if follower.wait():
-            logger.warning("W&B has not got everything. `hazesweep sync %s` sends the rest.", folder)
+            logger.warning("Some results did not reach W&B. Send them with `hazesweep sync %s`.", folder)
 
 
 def _relay(warnings: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""Making W&B's runs equal to snapshots, whatever they held before."""
+"""Writing snapshots to W&B runs, which may be new or partly written already."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ from sweeps.record.record import BROKEN
 from sweeps.tracking.snapshots import Snapshot
 
 FOLDER_NAME = "wandb"
-# W&B's own are 90 s, and for ever.
+# W&B's defaults are 90 s to start a run, and no limit to finish one.
 _TIMEOUTS = {"init_timeout": 30, "finish_timeout": 600}
 
 logger = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class WandbRuns:
             self._open.pop(snapshot.id).finish(exit_code=int(snapshot.summary.get("status") in BROKEN))
 
     def close(self) -> None:
-        """End the runs of unfinished trials, which a later launch takes up again."""
+        """End the runs of unfinished trials. They are resumed when the sweep continues."""
         while self._open:
             self._open.popitem()[1].finish(exit_code=1)
 
@@ -99,7 +99,7 @@ class WandbRuns:
                 x_save_requirements=False,
             ),
         )
-        # Curves are plotted against the training step, and W&B's own counts the points that it has.
+        # Curves are plotted against the training step. W&B's own step counts the points logged so far.
         run.define_metric("*", step_metric="step")
         self._logged[snapshot.id] = run.step if run.resumed else 0
 
@@ -121,13 +121,13 @@ class WandbRuns:
 
 @contextmanager
 def wandb_runs(settings: Wandb, header: Header, folder: Path, wait_seconds: float) -> Iterator[WandbRuns]:
-    """The only writer of this run folder's W&B runs."""
+    """Yield the only writer of this run folder's W&B runs, waiting up to `wait_seconds` for its lock."""
     own = (folder / FOLDER_NAME).resolve()
     own.mkdir(exist_ok=True)
     try:
         held = FileLock(own / ".lock").acquire(timeout=wait_seconds)
     except Timeout:
-        raise InputError(f"another hazesweep is mirroring {folder} to W&B. Wait for it.") from None
-    # Error reports go to a third party unless they are turned off. Staged files must travel with the runs.
+        raise InputError(f"another process is mirroring {folder} to W&B. Wait for it to finish.") from None
+    # Error reports go to a third party unless they are turned off. Staged files stay in the run folder.
     with held, environment({"WANDB_ERROR_REPORTING": "false", "WANDB_DATA_DIR": str(own)}):
         yield WandbRuns(settings, header, folder)

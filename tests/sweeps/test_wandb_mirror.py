@@ -94,7 +94,7 @@ def test_each_trial_is_one_run_and_the_summary_has_the_leaderboard_and_the_winne
 
 
 def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_once(sweep_file, monkeypatch):
-    monkeypatch.setattr(wandb_mirror, "HURRIED_SECONDS", 120)
+    monkeypatch.setattr(wandb_mirror, "SHORT_FLUSH_SECONDS", 120)
     path = sweep_file("space: {lr: [0.003, 0.001]}\nvalidate_every: 2\nwandb: {mode: offline}", steps=7)
     hear = JobQueue.on_update
 
