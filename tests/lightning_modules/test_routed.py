@@ -95,7 +95,7 @@ def test_experts_of_every_kind_train_from_one_file(sweep_file):
     [
         ({"mild": "ffa"}, r"model\.mild\.name: unknown model"),
         ({"mild": 3}, r"model\.mild: this must name a model"),
-        ({"dense": "routed"}, r"model\.dense: an expert cannot route"),
+        ({"dense": "routed"}, r"model\.dense: an expert cannot be `routed`"),
         ({"dense": {"name": "antn", "grid": "9x9"}}, r"model\.dense\.grid: for the dense expert"),
     ],
 )
