@@ -15,7 +15,7 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.planning.plan import make_plan
 from sweeps.scheduling.driver import carry_out, in_this_process
 from sweeps.search.branches import branch, design
-from sweeps.search.grid import Listed
+from sweeps.search.grid import ListedSearch
 
 SEEDS = 4
 POOL = 28
@@ -63,9 +63,14 @@ def train_table(data: Path, out: Path, network: str, count: int, steps: int, sch
     name = f"{network}-{count}-{steps}-{schedule}"
     out.mkdir(parents=True, exist_ok=True)
     plan = make_plan(SweepFile(write_sweep(out / f"{name}.yaml", sweep)), out / name, silent)
-    full = [plan.space.configuration({"mixture": ratio}) for ratio in pool_of(count)]
-    branches = [branch(plan.space, {"mixture": ratio}) for ratio in design(plan.space.regions["mixture"])]
-    plan = dataclasses.replace(plan, search=Listed(full + branches, plan.seeds))
+    full = [plan.search.space.configuration({"mixture": ratio}) for ratio in pool_of(count)]
+    branches = [
+        branch(plan.search.space, {"mixture": ratio})
+        for ratio in design(plan.search.space.regions["mixture"])
+    ]
+    plan = dataclasses.replace(
+        plan, search=ListedSearch(plan.search.space, plan.search.budget, full + branches)
+    )
     record = carry_out(plan, in_this_process, silent)
 
     def score(configuration, seed, step):
@@ -78,8 +83,8 @@ def train_table(data: Path, out: Path, network: str, count: int, steps: int, sch
     return Table(
         pool=np.array([shares_of(each.settings, list(sources)) for each in full]),
         scores=np.array(
-            [[[score(each, seed, step) for step in rungs] for each in full] for seed in plan.seeds]
+            [[[score(each, seed, step) for step in rungs] for each in full] for seed in plan.search.seeds]
         ),
         design=np.array([shares_of(each.settings, list(sources)) for each in branches]),
-        branches=np.array([[score(each, seed, steps) for each in branches] for seed in plan.seeds]),
+        branches=np.array([[score(each, seed, steps) for each in branches] for seed in plan.search.seeds]),
     )

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from data_shards.ingest.options import Haze
 from sweeps.common.text import setting
 from sweeps.config import model
+from sweeps.search import SEARCHES
 
 DOCS = Path(__file__).parents[1] / "docs"
 SECTIONS = {
@@ -42,6 +43,7 @@ def schema() -> dict:
     }
     for name, shorthand in shorthands.items():
         result["$defs"][name] = {"anyOf": [shorthand, result["$defs"][name]]}
+    result["$defs"]["SearchSection"]["properties"]["method"]["anyOf"][0]["enum"] = SEARCHES.names()
     result["required"].remove("name")
     return result
 
@@ -57,6 +59,8 @@ def page() -> str:
             options = [
                 option for each in [described, *described.get("anyOf", [])] for option in each.get("enum", [])
             ]
+            if (section, name) == (model.SearchSection, "method"):
+                options = SEARCHES.names()
             choices = f" One of {', '.join(f'`{option}`' for option in options)}." if options else ""
             lines.append(f"| `{name}` | {shown} | {described['description']}{choices} |")
         lines.append("")

@@ -120,7 +120,7 @@ def _request(
                 file, submission.out, progress, cluster=profile.all_nodes, shards=shards_folder(profile)
             )
             earlier_record(plan)
-        trials = plan.search.planned * len(plan.seeds)
+        trials = plan.search.planned * len(plan.search.seeds)
     request = smallest_request(profile, file.sweep.resources, trials)
     if (request.nodes, request.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
         logger.info(

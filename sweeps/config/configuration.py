@@ -117,6 +117,17 @@ class Configuration(BaseModel):
     weights: Path | None = None
     settings: Settings
 
+    def merged_with(self, proposed: "Configuration") -> "Configuration":
+        """What to record when this configuration, which is already recorded, is proposed again.
+
+        A sweep adopts a configuration that `train` ran. A configuration keeps its rungs and all its reasons.
+        """
+        if proposed.origin == "train" or proposed is self:
+            return self
+        base = proposed if self.origin in ("train", proposed.origin) and not proposed.reasons else self
+        reasons = list(dict.fromkeys(self.reasons + proposed.reasons))
+        return base.model_copy(update={"reasons": reasons, "rungs": self.rungs})
+
     @property
     def is_external(self) -> bool:
         """Whether `evaluate --add` scored it, so that this run never trains it."""

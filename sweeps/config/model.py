@@ -164,7 +164,7 @@ Dimension = Annotated[
 
 
 class SearchSection(Strict):
-    method: Literal["grid", "random", "tpe", "mixture"] | None = None
+    method: Annotated[str, Field(min_length=1)] | None = None
     """By default `grid` if `space` holds only lists, else `tpe`."""
     trials: Annotated[int, Field(gt=0, le=MAX_TRIALS)] | None = None
     """Configurations to train. By default the whole grid, 20, or as many as `steps` or `gpu_hours` allow."""

@@ -55,7 +55,7 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
                 {"model": model.description, "weights": weights, "step": 0, "seconds": 0, "delivered": {}},
                 folder / CHECKPOINTS_NAME / f"{job}.pt",
             )
-        number = record.number_for(job)
+        number = record.numbers.get(job) or next(record.free_numbers())
         # Rows are compared on shared seeds. This score does not depend on the seed, so it gets them all.
         trials = (trial for row in record.trials.values() for trial in row.values())
         seeds = sorted({trial.seed for trial in trials if trial.purpose == "search"}) or [0]

@@ -77,7 +77,7 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         out=str(plan.out),
         method=plan.file.sweep.method,
         trials=plan.search.planned,
-        seeds=plan.seeds,
+        seeds=plan.search.seeds,
         configurations=[
             ({"row": " = ".join(each.rows)} if each.rows else {}) | each.params for each in listed
         ],
@@ -86,7 +86,7 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         else 0,
         steps=steps,
         expenses=[expense._asdict() for expense in plan.expenses],
-        stops_early=plan.stops_early,
+        stops_early=plan.search.prunes,
         resolvable_margin=_resolvable_margin(plan),
         sources=source_plans(plan),
         detection=plan.detection.record() if plan.detection else None,
@@ -126,13 +126,13 @@ def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
     devices = max(1, plan.allocation.gpus)
     optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
     least = seconds * devices * (1 - optional / max(1, steps))
-    if least > plan.budget.gpu_seconds:
+    if least > plan.search.budget.gpu_seconds:
         with plan.file.located("search", "gpu_hours"):
             raise InputError(
                 f"the plan needs about {least / 3600:.3g} GPU-hours at the speed measured here. "
                 "Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`."
             )
-    return min(seconds, plan.budget.gpu_seconds / devices)
+    return min(seconds, plan.search.budget.gpu_seconds / devices)
 
 
 def _resolvable_margin(plan: Plan) -> float | None:
@@ -141,4 +141,6 @@ def _resolvable_margin(plan: Plan) -> float | None:
         return None
     scenes = {name: len(set(plan.sources[name].record().scenes)) for name in sweep.training_sources}
     weights = source_weights(sweep.objective, scenes) or {min(scenes, key=scenes.__getitem__): 1.0}
-    return resolvable_margin(scenes, weights, len(plan.seeds + plan.fresh_seeds), plan.search.planned)
+    return resolvable_margin(
+        scenes, weights, len(plan.search.seeds + plan.search.fresh_seeds), plan.search.planned
+    )

@@ -88,15 +88,15 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         point, origin = row.configuration.point, row.configuration.origin
         if origin == "external":
             continue
-        if (origin == "train") != is_single and (point or plan.space.dimensions):
+        if (origin == "train") != is_single and (point or plan.search.space.dimensions):
             yield (
                 "it holds a single training run"
                 if origin == "train"
                 else "it holds a search, and this is `train`"
             )
-        if record.status(number) == "pruned" and not plan.stops_early:
+        if record.status(number) == "pruned" and not plan.search.prunes:
             yield f"{row.label} was stopped early, and now every trial is to be trained in full"
-        if origin != "train" and (path := plan.space.excludes(row.configuration)) is not None:
+        if origin != "train" and (path := plan.search.space.excludes(row.configuration)) is not None:
             was = (
                 f"with {path} = {point[path]}, which is no longer"
                 if path in point
@@ -105,7 +105,9 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             yield f"{row.label} was run {was} in the sweep"
         with plan.file.located():
             now = (
-                branch(plan.space, point) if origin == "branch" else plan.space.configuration(point)
+                branch(plan.search.space, point)
+                if origin == "branch"
+                else plan.search.space.configuration(point)
             ).settings
         if now.weights_sha256 != row.configuration.settings.weights_sha256:
             copy = weights_copy(plan.out, row.configuration.settings.weights_sha256)

@@ -23,7 +23,9 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
     Raises `InputError` if a job cannot run. With `small`, it checks only that, on a few small crops.
     """
     jobs = list(
-        {job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.seeds[0])}.values()
+        {
+            job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.search.seeds[0])
+        }.values()
     )
     runs, steps = sum(each.runs for each in plan.expenses), sum(each.steps for each in plan.expenses)
     example_steps = sum(job.steps for job in jobs)

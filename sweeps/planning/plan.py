@@ -34,11 +34,10 @@ from sweeps.planning.pretrained import fetching_nothing
 from sweeps.planning.ranks import check_ranks
 from sweeps.planning.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
 from sweeps.planning.starting_weights import StartingWeights
+from sweeps.search import SEARCHES
 from sweeps.search.base import Expense, Search
 from sweeps.search.budget import Budget
-from sweeps.search.finalists import MAX_FINALISTS
-from sweeps.search.grid import Listed, grid_search
-from sweeps.search.mixture import MixtureSearch
+from sweeps.search.grid import SingleRun
 
 logger = logging.getLogger(__name__)
 
@@ -52,18 +51,16 @@ class Plan:
     sources: dict[str, OpenSource]
     detection: DetectionSet | None
     weights: StartingWeights
-    space: Space
     search: Search
-    seeds: list[int]
-    fresh_seeds: list[int]
-    stops_early: bool
-    budget: Budget
-    expenses: list[Expense]
     allocation: Allocation
     runtime: RuntimeConfig
     cluster: Sequence[Node] | None
     """The nodes that it is made for, unless that is this machine."""
     shards_in_use: ShardsInUse | None
+
+    @property
+    def expenses(self) -> list[Expense]:
+        return [expense for expense in self.search.expenses if expense.runs]
 
 
 def make_plan(
@@ -87,14 +84,10 @@ def make_plan(
         sources = open_sources(file, progress, shards, out)
         _check_image_sizes(sweep, sources)
         sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
-        space, search = _space_and_search(file, sets, single, resolver)
-        budget = Budget() if single else Budget.of(sweep.search)
-        contenders = MAX_FINALISTS if search.adaptive else search.planned
-        confirming = [] if single or search.planned < 2 else [_confirming(space, contenders)]
-        _check_steps(budget, search, confirming)
+        search = _make_search(file, sets, single, resolver)
+        _check_steps(search)
         detection = plan_detection(file, sources, progress)
-    seeds = [sweep.trial.seed] if single else sweep.seeds
-    allocation = allocate(resources, search.planned * len(seeds), cluster)
+    allocation = allocate(resources, search.planned * len(search.seeds), cluster)
     if file.code.names:
         sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
         device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
@@ -116,10 +109,6 @@ def make_plan(
         code=file.code,
         compile=resources.compile,
     )
-    by_default = sweep.method in ("tpe", "random")
-    stops_early = not single and (
-        by_default if sweep.search.early_stopping is None else sweep.search.early_stopping
-    )
     uses_cached_shards = any(is_made_on_first_use(source.location) for source in sources.values())
     return Plan(
         file=file,
@@ -127,13 +116,7 @@ def make_plan(
         sources=sources,
         detection=detection,
         weights=weights,
-        space=space,
         search=search,
-        seeds=seeds,
-        fresh_seeds=[] if single else sweep.fresh_seeds,
-        stops_early=stops_early,
-        budget=budget,
-        expenses=[expense for expense in search.expenses + confirming if expense.runs],
         allocation=allocation,
         runtime=runtime,
         cluster=cluster,
@@ -170,42 +153,26 @@ def _check_without_data(
 ) -> Search:
     check_resources(resources, cluster)
     _check_objective(file.sweep)
-    _, search = _space_and_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
+    search = _make_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
     check_ranks(file.sweep, search, resources.workers)
     return search
 
 
-def _space_and_search(
+def _make_search(
     file: SweepFile, sets: Mapping[str, TrainingSet], single: bool, resolver: _MakeResolver
-) -> tuple[Space, Search]:
+) -> Search:
+    # Checked here and not in the sweep file's model, because listing the searches imports torch.
+    if (method := file.sweep.method) not in SEARCHES.names():
+        raise unknown(SEARCHES.kind, method, SEARCHES.names(), ("search", "method"))
     space = Space(file.sweep, resolver(sets))
-    if single:
-        return space, Listed(
-            [space.configuration({}).model_copy(update={"origin": "train"})], [file.sweep.trial.seed]
-        )
-    if file.sweep.method == "grid":
-        return space, grid_search(space)
-    budget = Budget.of(file.sweep.search).reserving(_confirming(space, MAX_FINALISTS).steps)
-    if file.sweep.method == "mixture":
-        if file.sweep.search.early_stopping:
-            raise InputError("the mixture search branches instead. Remove it.", ("search", "early_stopping"))
-        return space, MixtureSearch(space, budget, [each.pairs for each in sets.values()])
-    from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
-
-    return space, Sampled(space, budget)
+    return SingleRun(space) if single else SEARCHES[method](space, Budget.of(file.sweep.search))
 
 
-def _confirming(space: Space, configurations: int) -> Expense:
-    runs = min(MAX_FINALISTS, configurations) * space.sweep.search.confirm
-    longest = max(space.configuration(corner).settings.steps for corner in space.corners()) if runs else 0
-    return Expense("finalists on fresh seeds", runs, runs * longest)
-
-
-def _check_steps(budget: Budget, search: Search, confirming: list[Expense]) -> None:
-    if (least := search.least_steps + sum(expense.steps for expense in confirming)) > budget.steps:
+def _check_steps(search: Search) -> None:
+    if search.least_steps > search.budget.steps:
         raise InputError(
-            f"the plan needs at least {least:,} steps, {least - search.least_steps:,} of them to confirm "
-            "finalists. Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`.",
+            f"the plan needs at least {search.least_steps:,} steps, {search.confirming_steps:,} of them to "
+            "confirm finalists. Raise the cap, or lower `trial.steps`, `search.seeds` or `search.confirm`.",
             ("search", "steps"),
         )
 

@@ -67,7 +67,7 @@ def draw_batches(plan: Plan, path: Path) -> bool:
     for (name, *operations), stage in sorted(shown.items(), key=lambda item: item[0])[:MAX_POLICIES_ON_SHEET]:
         count = max(2, CROPS_ON_SHEET // len(shown))
         alone = {"mixture": {0: {name: 1.0}}, "augment": {name: stage.augment[name]}, "batch": count}
-        batch = open_stream(stage.model_copy(update=alone), plan.runtime, plan.seeds[0])[0]
+        batch = open_stream(stage.model_copy(update=alone), plan.runtime, plan.search.seeds[0])[0]
         caption = f"{name}: {', '.join(operations) or 'no augmentation'}"
         for hazy, clear, (height, width) in zip(batch.hazy, batch.clear, batch.size, strict=True):
             crops.append((caption, hazy[:height, :width], clear[:height, :width]))

@@ -1,39 +1,34 @@
-"""Deleting the checkpoints that nothing will read again."""
+"""Which checkpoints nothing will read again."""
 
+from collections.abc import Iterable
 from itertools import accumulate
 
-from sweeps.record.entries import Discarded, Trial
+from sweeps.record.entries import Trial
 from sweeps.record.record import OPEN, Record
-from sweeps.record.writer import RecordWriter
 
 
-def discard_unneeded(writer: RecordWriter, number: int) -> None:
-    """Of one row's jobs. The log hears first, so that it never promises a file that has gone."""
-    record = writer.record
-    jobs = dict.fromkeys(job for trial in record.trials[number].values() for job in trial.jobs)
-    unneeded = [
+def unneeded_checkpoints(record: Record, numbers: Iterable[int]) -> list[str]:
+    """The jobs of these configurations whose checkpoints can be deleted, and have not been yet."""
+    trials = (trial for number in numbers for trial in record.trials[number].values())
+    return [
         job
-        for job in jobs
+        for job in dict.fromkeys(job for trial in trials for job in trial.jobs)
         if job in record.outcomes
+        and job not in record.discarded
         and not any(_needs(record, trial, job) for trial in record.trials_by_job[job])
-        and record.job_checkpoint(job).exists()
     ]
-    if unneeded:
-        writer.append(Discarded(jobs=unneeded))
-    for job in unneeded:
-        record.job_checkpoint(job).unlink()
 
 
 def _needs(record: Record, trial: Trial, job: str) -> bool:
     if record.outcomes[job].status != "finished":
-        # A crash gets another try, from here.
+        # The next launch resumes a crashed job from this checkpoint.
         return record.outcomes[job].status != "diverged"
     configuration, index = record.configurations[trial.number].configuration, trial.jobs.index(job)
     if job == trial.jobs[-1]:
         return not configuration.is_branch
     stage_ends = accumulate(stage.steps for stage in configuration.settings.stages)
     if trial.ends[index] not in trial.rungs or trial.ends[index] in stage_ends:
-        # A whole stage, or a trunk: what a continued sweep adds may start here.
+        # This ends a stage or a trunk, from which trials that are added later may start.
         return True
     if (following := record.outcomes.get(trial.jobs[index + 1])) is not None:
         return following.status not in ("finished", "diverged")

@@ -106,6 +106,8 @@ class ConfigurationEntry(BaseModel):
 
 
 Purpose = Literal["search", "confirm", "test"]
+"""Why a trial runs: to compare configurations, to repeat a finalist on a fresh seed, or to score on test."""
+TrialKey = tuple[int, int, Purpose]
 
 
 class Trial(BaseModel):
@@ -132,7 +134,7 @@ class Trial(BaseModel):
         )
 
     @property
-    def key(self) -> tuple[int, int, Purpose]:
+    def key(self) -> TrialKey:
         return self.number, self.seed, self.purpose
 
 

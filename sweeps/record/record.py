@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -18,8 +18,9 @@ from sweeps.common.paths import (
     LOG_NAME,
     SAMPLES_NAME,
 )
+from sweeps.config.configuration import Configuration
 from sweeps.record import entries
-from sweeps.record.entries import ENTRY, Entry, Header, Trial
+from sweeps.record.entries import ENTRY, Entry, Header, Purpose, Trial, TrialKey
 
 CRASHED = ("out_of_memory", "failed")
 """Unlike diverging, these are no verdict on a configuration, and the next launch tries again."""
@@ -43,49 +44,69 @@ class Spent:
 
 
 class Record:
+    """The state of a run. Only `apply` changes it, so replaying the log always gives the same state."""
+
     def __init__(self, folder: Path, header: Header) -> None:
         self.folder = folder
         self.header = header
+        self.entries = 0
+        """How many entries have been applied."""
         self.launches: list[entries.Launched] = []
         self.configurations: dict[int, entries.ConfigurationEntry] = {}
+        """By number, which counts from 1."""
         self.numbers: dict[str, int] = {}
-        """Row numbers by their settings' key."""
+        """The number of each configuration, by the key of its settings."""
         self.trials: defaultdict[int, dict[int, Trial]] = defaultdict(dict)
-        """By row number, then by seed, as are `tests`."""
+        """By configuration number and then by seed. `tests` holds the scorings on the test split alike."""
         self.tests: defaultdict[int, dict[int, Trial]] = defaultdict(dict)
         self.trials_by_job: defaultdict[str, list[Trial]] = defaultdict(list)
-        """The trials that share each job."""
+        self.trial_count = 0
         self.outcomes: dict[str, Outcome] = {}
         self.curves: defaultdict[str, dict[int, Update]] = defaultdict(dict)
         self.decisions: defaultdict[int, dict[int, entries.PruningDecision]] = defaultdict(dict)
-        """By step, then by row number."""
+        """By the rung's step and then by configuration number."""
         self.finalists = entries.Finalists(numbers=[], seeds=[])
-        self.running: set[str] = set()
-        self.paid_until = 0.0
-        """The time up to which `spent` counts the running jobs."""
-        self.started: dict[str, None] = {}
-        """The jobs of the latest launch, in the order in which they first started."""
-        self.stalls: Counter[str] = Counter()
-        """How often each job has been killed for making no progress, over all launches."""
-        self.losses: Counter[str] = Counter()
-        """How often each job's checkpoint was lost in the latest launch. Earlier losses leave a zero."""
-        self.stop_cause: str | None = None
-        """Why the latest launch stopped early, if it did."""
-        self.entries = 0
-        self.taken: Counter[str] = Counter()
         self.discarded: set[str] = set()
-        """Jobs whose checkpoints have been deleted."""
+        """The jobs whose checkpoints have been deleted."""
         self.tiles: Tiles = {}
         """The smallest tiles that any trial needed for each source. All trials are scored in these."""
         self.spent = Spent()
+        self.paid_until = 0.0
+        """The time up to which `spent` counts the running jobs."""
+        self.taken: Counter[str] = Counter()
+        """The steps that each job has taken in its latest attempt."""
+        self.stalls: Counter[str] = Counter()
+        """How often each job has been killed for making no progress, over all launches."""
+        self.searched_after_test = False
+        """Whether trials were added after someone could have seen test scores."""
+        self.test_is_open = False
+        self.losses: Counter[str] = Counter()
+        """How often each job's checkpoint was lost in the latest launch. Earlier losses leave a zero."""
+        self.recently_changed: dict[int, None] = {}
+        """The configurations that have changed since a job last started."""
+        self._open: dict[TrialKey, Trial] = {}
+        self._unindexed: dict[int, None] = {}
+        self._reset_launch()
+
+    def _reset_launch(self) -> None:
+        """Set the attributes that describe only the latest launch."""
+        self.running: dict[str, float] = {}
+        """The time at which each running job started."""
+        self.started: dict[str, None] = {}
+        """The jobs, in the order in which they first started."""
+        self.last_ended: entries.Ended | None = None
+        self.lost_checkpoint: str | None = None
+        """A job whose checkpoint a worker has just found lost, until a `Lost` entry has it trained again."""
+        self.restarts: Counter[str] = Counter()
+        """How often each job has stalled. `deaths` counts how often its worker has died otherwise."""
+        self.deaths: Counter[str] = Counter()
+        self.stop_cause: str | None = None
+        """Why the launch stopped early, if it did."""
         self.complete = False
         """Whether no job is left. Some may have crashed: see `crashed`."""
-        self.searched_after_test = False
-        """Whether trials were added once someone could have seen test scores."""
-        self.test_is_open = False
 
     def apply(self, entry: Entry) -> None:
-        """Any earlier entry may be absent, since deleting a line is the remedy for a damaged log."""
+        """Update the state. Any earlier entry may be absent, because users may delete a damaged line."""
         match entry:
             case entries.Launched():
                 self._launch(entry)
@@ -96,35 +117,75 @@ class Record:
                 self._queue(entry)
             case entries.Started():
                 self._pay(entry.time, {})
-                self.running.add(entry.job)
+                self.running[entry.job], self.recently_changed = entry.time, {}
                 self.started[entry.job], self.taken[entry.job] = None, 0
             case entries.Validated():
                 self.curves[entry.job][entry.update.step] = entry.update
             case entries.Alive():
                 self._pay(entry.time, entry.taken)
             case entries.Ended():
-                if entry.job in self.running:
-                    self._pay(entry.time, {entry.job: entry.outcome.taken})
-                    self.running.remove(entry.job)
-                if entry.stalled:
-                    self.stalls[entry.job] += 1
-                if entry.outcome.status != "paused":
-                    self.outcomes[entry.job] = entry.outcome
-                    self._keep_tiles_alike(entry.job)
+                self._end(entry)
             case entries.PruningDecision() if entry.number in self.configurations:
                 self.decisions[entry.step][entry.number] = entry
+                self._mark_changed([entry.number])
             case entries.Finalists() if all(number in self.configurations for number in entry.numbers):
                 self.finalists = entry
             case entries.Discarded():
                 self.discarded.update(entry.jobs)
+                self._mark_jobs_changed(entry.jobs)
             case entries.Lost():
                 self.losses[entry.job] += 1
-                self.outcomes.pop(entry.job, None)
+                self.lost_checkpoint = None
+                self._reopen(entry.job)
             case entries.Stopped():
                 self.stop_cause = entry.cause
             case entries.Completed():
                 self.complete = entry.entries in (None, self.entries)
         self.entries += 1
+
+    def _end(self, ended: entries.Ended) -> None:
+        job, outcome, lost = ended.job, ended.outcome, ended.outcome.lost_checkpoint
+        if job in self.running:
+            self._pay(ended.time, {job: outcome.taken})
+            del self.running[job]
+        self.last_ended = ended
+        self._mark_jobs_changed([job])
+        if ended.stalled:
+            self.stalls[job] += 1
+            self.restarts[job] += 1
+        elif outcome.status == "paused" and outcome.message and not (lost or outcome.is_environment_fault):
+            self.deaths[job] += 1
+        # Several jobs may miss one parent's checkpoint, and only the first report counts.
+        if lost == job or lost in self.outcomes:
+            self.lost_checkpoint = lost
+        if outcome.status != "paused":
+            self.outcomes[job] = outcome
+            self._keep_tiles_alike(job)
+
+    def _reopen(self, job: str) -> None:
+        self.outcomes.pop(job, None)
+        self._mark_jobs_changed([job])
+
+    def _mark_jobs_changed(self, jobs: Iterable[str]) -> None:
+        self._mark_changed(trial.number for job in jobs for trial in self.trials_by_job[job])
+
+    def _mark_changed(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.recently_changed[number] = self._unindexed[number] = None
+
+    @property
+    def open_trials(self) -> dict[TrialKey, Trial]:
+        """The trials that have not ended, oldest first. Only changed configurations are looked at again."""
+        for number in self._unindexed:
+            # Once a configuration cannot be ranked, its other seeds are not worth starting.
+            statuses = ("running",) if self.status(number) in BROKEN else OPEN
+            for trial in self.all_trials(number):
+                if self.trial_status(trial) in statuses:
+                    self._open[trial.key] = trial
+                else:
+                    self._open.pop(trial.key, None)
+        self._unindexed = {}
+        return self._open
 
     def _keep_tiles_alike(self, ended: str) -> None:
         """Drop the final scores that were not computed in the run's tiles.
@@ -137,7 +198,7 @@ class Record:
         self.tiles = before | {source: min(side, before.get(source, side)) for source, side in needed.items()}
         for job in [ended] if self.tiles == before else list(self.outcomes):
             if self._can_be_rescored(job) and self.outcomes[job].tiles != self.tiles:
-                del self.outcomes[job]
+                self._reopen(job)
 
     def _can_be_rescored(self, job: str) -> bool:
         """Whether it has the final validation scores of a trial of this run, and still has its checkpoint."""
@@ -151,8 +212,9 @@ class Record:
 
     def _launch(self, launch: entries.Launched) -> None:
         self.launches.append(launch)
-        self.running, self.started, self.losses = set(), {}, Counter(dict.fromkeys(self.losses, 0))
-        self.complete, self.stop_cause = False, None
+        self._reset_launch()
+        self.losses = Counter(dict.fromkeys(self.losses, 0))
+        self._mark_changed(self.configurations)
         for job in launch.retried:
             self.outcomes.pop(job, None)
             # A result that arrives now can change an order that was fixed.
@@ -163,6 +225,9 @@ class Record:
         (self.tests if trial.purpose == "test" else self.trials)[trial.number][trial.seed] = trial
         for job in trial.jobs:
             self.trials_by_job[job].append(trial)
+        self._open[trial.key] = trial
+        self.trial_count += 1
+        self._mark_changed([trial.number])
         self.test_is_open |= trial.purpose == "test"
         if trial.purpose == "search" and not self.configurations[trial.number].configuration.is_external:
             self.finalists = entries.Finalists(numbers=[], seeds=[])
@@ -177,7 +242,7 @@ class Record:
                 self.spent.gpu_seconds += seconds * devices
                 self.spent.idle_gpu_seconds += seconds * max(0, (launch.cards or 0) - devices)
         self.paid_until = time
-        for job in self.running.intersection(taken):
+        for job in self.running.keys() & taken:
             self.spent.steps += taken[job] - self.taken[job]
             self.taken[job] = taken[job]
 
@@ -185,14 +250,24 @@ class Record:
     def busy_devices(self) -> float:
         return self.launches[-1].devices(len(self.running))
 
-    def number_for(self, key: str) -> int:
-        """The number of the row with these settings, or a free one. A deleted line may have left a gap."""
-        free = (
-            number
-            for number in range(len(self.configurations) + 1, 0, -1)
-            if number not in self.configurations
-        )
-        return self.numbers.get(key) or next(free)
+    def free_numbers(self) -> Iterator[int]:
+        """The numbers that no configuration has, lowest first. A deleted line may have left a gap."""
+        return (number for number in count(1) if number not in self.configurations)
+
+    def updated(self, key: str, proposed: Configuration) -> Configuration | None:
+        """What to record for a proposed configuration with this key. None if it is nothing new."""
+        if key not in self.numbers:
+            return proposed
+        known = self.configurations[self.numbers[key]].configuration
+        return None if (merged := known.merged_with(proposed)) is known or merged == known else merged
+
+    def find_trial(self, key: str, seed: int, purpose: Purpose) -> Trial | None:
+        """The trial with this configuration key and seed, or its scoring on the test split."""
+        return (self.tests if purpose == "test" else self.trials).get(self.numbers.get(key, 0), {}).get(seed)
+
+    def all_trials(self, number: int) -> list[Trial]:
+        """The configuration's trials, and then their scorings on the test split."""
+        return [*self.trials[number].values(), *self.tests[number].values()]
 
     def current_job(self, trial: Trial) -> str:
         """The trial's first job that it has not got past, or else its last."""
@@ -243,8 +318,7 @@ class Record:
 
     def crashes(self, number: int) -> list[Trial]:
         """The row's trials that crashed, unless the row diverged and so needs none of them."""
-        trials = (*self.trials[number].values(), *self.tests[number].values())
-        found = [trial for trial in trials if self.trial_status(trial) in CRASHED]
+        found = [trial for trial in self.all_trials(number) if self.trial_status(trial) in CRASHED]
         return [] if found and self.status(number) == "diverged" else found
 
     def is_ranked(self, number: int) -> bool:

@@ -1,14 +1,38 @@
-"""Whether a job's failure should stop the whole sweep. These are pure functions of the record."""
+"""Pure functions that decide whether a failed job is retried, and whether the whole sweep stops."""
 
 import re
 from itertools import takewhile
 
-from lightning_modules.jobs.schema import Outcome
+from lightning_modules.jobs.schema import Outcome, Update
 from sweeps.record.record import CRASHED, Record
 
 FAILURES_IN_A_ROW = 3
 MAX_LOSSES = 2
 """How often one job's checkpoint is trained again in one launch."""
+MAX_RETRIES = 3
+"""How often a job whose worker dies is resumed in one launch."""
+MAX_RESTARTS = 2
+"""How often a job that stalls is resumed in one launch."""
+
+
+def outcome_of_lost_worker(
+    record: Record, job: str, last: Update, reason: str, stall: str | None, is_ending: bool
+) -> Outcome:
+    """`paused` if the job should resume from its checkpoint, or `failed` if it has lost too many workers.
+
+    `last` is the job's latest update, and `reason` is the pool's error. `stall` says why the driver killed
+    the worker, if it did. A death while the sweep `is_ending` is not the job's fault.
+    """
+    if stall:
+        is_retried, message = record.restarts[job] < MAX_RESTARTS, f"It {stall}, and was killed."
+    else:
+        deaths = record.deaths[job] + (not is_ending)
+        # Without indentation, `error_line` finds the death and not the last line of Ray's traceback.
+        is_retried, message = deaths <= MAX_RETRIES, "\n".join(line.strip() for line in reason.splitlines())
+        message += f"\nIts worker died {deaths} time(s), perhaps for lack of memory."
+    return Outcome(
+        status="paused" if is_retried else "failed", step=last.step, taken=last.taken, message=message
+    )
 
 
 def reason_to_stop(record: Record, job: str, outcome: Outcome) -> str | None:

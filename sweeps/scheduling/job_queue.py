@@ -1,9 +1,8 @@
-"""Between the agenda and the workers: which job may start, for how long, and what its news means."""
+"""The scheduler's input and output: it writes the log, shows progress, and watches the running jobs."""
 
 import logging
 import math
 import time
-from collections import Counter
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
@@ -15,24 +14,20 @@ from lightning_modules.jobs.schema import Job, Outcome, Update
 from lightning_modules.weights.checkpoints import DamagedCheckpointError, require_checkpoint
 from sweeps.analysis.objective import objective_value
 from sweeps.planning.plan import Plan
-from sweeps.record.entries import Alive, Ended, Started, Stopped, Trial, Validated
+from sweeps.record.entries import Alive, Discarded, Ended, Entry, Lost, Started, Stopped, Trial, Validated
 from sweeps.record.writer import RecordWriter
-from sweeps.scheduling.agenda import Agenda
-from sweeps.scheduling.failures import error_line, reason_to_stop
+from sweeps.scheduling.failures import error_line, outcome_of_lost_worker
 from sweeps.scheduling.pausing import GRACE_SECONDS, Pause
+from sweeps.scheduling.scheduler import Decision, schedule
 from sweeps.scheduling.spending import action_at_cap
-from sweeps.scheduling.stalls import MAX_RESTARTS, Silence
+from sweeps.scheduling.stalls import Silence
 
 ALIVE_SECONDS = 30
 SHOW_SECONDS = 0.5
-MAX_RETRIES = 3
-"""Of one job whose worker dies, in one launch."""
-# Less than this share of the GPU-hours would go on starting a job and stopping it again.
-SMALLEST_ALLOWANCE = 0.005
-# A longer gap between two looks at the jobs is the driver's own delay, in which their news only piled up.
-LONGEST_LOOK_SECONDS = 5
+MAX_CHECK_SECONDS = 5
+"""A longer gap between two checks of the jobs is the driver's own delay, so it is not counted as a stall."""
 
-_NEWS: TypeAdapter[Heartbeat | Update] = TypeAdapter(Heartbeat | Update)
+_MESSAGE: TypeAdapter[Heartbeat | Update] = TypeAdapter(Heartbeat | Update)
 logger = logging.getLogger(__name__)
 
 
@@ -41,64 +36,58 @@ class _Running:
     job: Job
     title: str
     steps: int
-    began: float
     update: Update
     silence: Silence
     stall: str | None = None
-    """Why it is being killed, if it is."""
+    """Why the job is being killed, if it is."""
 
 
 class JobsAbandonedError(Exception):
-    """Makes the pool end at once, without waiting for the jobs that are running."""
+    """Makes the pool end at once, without waiting for the running jobs."""
 
 
 class JobQueue:
+    """Hands a pool of workers the jobs that `schedule` chooses, and records what the workers report."""
+
     def __init__(self, plan: Plan, writer: RecordWriter, progress: Progress) -> None:
         self.pause = Pause(plan.runtime.pause_marker)
-        self._plan = plan
-        self._writer = writer
-        self._record = writer.record
-        self._progress = progress
-        self._agenda = Agenda(plan, writer)
+        self._search, self._slots = plan.search, plan.allocation.slots
+        self._writer, self._record, self._progress = writer, writer.record, progress
         self._running: dict[str, _Running] = {}
-        self._deaths: Counter[str] = Counter()
-        self._earlier_stalls = self._record.stalls.copy()
         self._noted = self._shown = -math.inf
-        self._looked = time.monotonic()
+        self._checked = time.monotonic()
         self._halted: float | None = None
-        """When the running jobs were told to pause, over a fault or at the cap on hours."""
+        """When the running jobs were told to pause, because of a fault or the cap on GPU-hours."""
+        self._idle_at: int | None = None
+        """The log's length when no job could start. Pools ask often, and the answer waits for a new entry."""
+        for job in self._record.discarded.intersection(self._record.outcomes):  # A kill may have left these.
+            self._record.job_checkpoint(job).unlink(missing_ok=True)
 
     @property
     def has_work(self) -> bool:
-        while not self._agenda.open and self._agenda.extend():
-            pass
-        return bool(self._agenda.open)
+        return not self._decide(self._slots).is_complete
 
     def take(self) -> Task | None:
         self.pause.listen()
-        if self._is_ending:
+        if self._is_ending or self._idle_at == self._record.entries:
             return None
-        while (trial := self._ready_trial()) is None:
-            # Trials that wait for a shared stage count too, or TPE would spend its budget before any result.
-            learns = self._plan.file.sweep.method in ("tpe", "mixture")
-            is_full = learns and len(self._agenda.open) >= self._plan.allocation.slots
-            if is_full or not self._agenda.extend():
-                return None
-        job = self._within_budget(self._agenda.next_job(trial))
-        if job is None:
+        if (start := self._decide(self._slots - len(self._running)).start) is None:
+            self._idle_at = self._record.entries
             return None
-        job.tiles = self._record.tiles
-        start = Update(step=job.earlier_steps + job.first_step)
+        trial, job = start
         steps = 0 if trial.purpose == "test" else trial.ends[-1]
-        silence = Silence(self._record.stalls[job.id])
-        self._running[job.id] = _Running(job, self._title(trial), steps, time.time(), start, silence)
-        self._writer.append(Started(job=job.id, time=self._running[job.id].began))
+        update, silence = (
+            Update(step=job.earlier_steps + job.first_step),
+            Silence(self._record.stalls[job.id]),
+        )
+        self._running[job.id] = _Running(job, self._title(trial), steps, update, silence)
+        self._writer.append(Started(job=job.id, time=time.time()))
         self._shown = -math.inf
         self._show(job.id)
         return Task(job.id, job.model_dump_json())
 
-    def on_update(self, task: str, news: str) -> None:
-        update = _NEWS.validate_json(news)
+    def on_update(self, task: str, message: str) -> None:
+        update = _MESSAGE.validate_json(message)
         if isinstance(update, Heartbeat):
             self._running[task].silence.end(update)
             return
@@ -114,23 +103,12 @@ class JobQueue:
 
     def on_worker_lost(self, task: str, reason: str) -> None:
         running = self._running[task]
-        if running.stall:
-            is_retried = self._record.stalls[task] - self._earlier_stalls[task] < MAX_RESTARTS
-            event, message = f"it {running.stall}", f"It {running.stall}, and was killed."
-        else:
-            self._deaths[task] += not self._is_ending
-            is_retried, event = self._deaths[task] <= MAX_RETRIES, "its worker died"
-            # Unindented, so that the error is the death and not the last line of Ray's traceback.
-            message = "\n".join(line.strip() for line in reason.splitlines())
-            message += f"\nIts worker died {self._deaths[task]} time(s), perhaps for lack of memory."
-        if is_retried and not self._is_ending:
-            logger.warning("%s: %s. It goes on from its last checkpoint.", running.title, event)
-        outcome = Outcome(
-            status="paused" if is_retried else "failed",
-            step=running.update.step,
-            taken=running.update.taken,
-            message=message,
+        outcome = outcome_of_lost_worker(
+            self._record, task, running.update, reason, running.stall, self._is_ending
         )
+        if outcome.status == "paused" and not self._is_ending:
+            event = f"it {running.stall}" if running.stall else "its worker died"
+            logger.warning("%s: %s. It resumes from its last checkpoint.", running.title, event)
         self._end(task, outcome)
 
     def overdue(self) -> list[str]:
@@ -139,12 +117,12 @@ class JobQueue:
         Raises `JobsAbandonedError` at the cap on hours, or if the sweep is stopping and jobs have not paused.
         """
         now = time.monotonic()
-        passed, self._looked = min(now - self._looked, LONGEST_LOOK_SECONDS), now
+        passed, self._checked = min(now - self._checked, MAX_CHECK_SECONDS), now
         if now - self._noted >= ALIVE_SECONDS:
             self.note_spending()
         asked = now - (self._halted or now)
         silent = min((running.silence.seconds for running in self._running.values()), default=0)
-        action = action_at_cap(self._record, self._plan.budget, time.time(), waited=max(asked, silent))
+        action = action_at_cap(self._record, self._search.budget, time.time(), waited=max(asked, silent))
         if action == "kill" or (self._record.stop_cause and asked >= GRACE_SECONDS):
             self._abandon()
         if action == "pause":
@@ -152,6 +130,58 @@ class JobQueue:
         for running in self._running.values():
             self._watch(running, passed)
         return [job for job, running in self._running.items() if running.stall]
+
+    def note_spending(self) -> None:
+        """Record the running jobs' steps, so that work lost to a kill still counts against the budget."""
+        self._noted = time.monotonic()
+        if self._running:
+            taken = {job: running.update.taken for job, running in self._running.items()}
+            self._writer.append(Alive(time=time.time(), taken=taken))
+
+    def _decide(self, free_slots: int) -> Decision:
+        """Append the scheduler's entries until it has no more, and return its last decision."""
+        running = [each.job for each in self._running.values()]
+        while (decision := schedule(self._search, self._record, free_slots, running)).entries:
+            for entry in decision.entries:
+                self._carry_out(entry)
+        return decision
+
+    def _carry_out(self, entry: Entry) -> None:
+        if isinstance(entry, Stopped):
+            self._halt()  # First, because a full disk may refuse the entry.
+        # Files are deleted last, so that the log never lists a checkpoint that has gone.
+        self._writer.append(entry)
+        if isinstance(entry, Discarded):
+            for job in entry.jobs:
+                self._record.job_checkpoint(job).unlink(missing_ok=True)
+        if isinstance(entry, Lost):
+            path = self._record.job_checkpoint(entry.job)
+            # A file that only one node could not see is kept, and its job then only repeats the scoring.
+            try:
+                require_checkpoint(path)
+            except DamagedCheckpointError:
+                path.unlink(missing_ok=True)
+
+    def _end(self, job: str, outcome: Outcome) -> None:
+        record, running, tiles = self._record, self._running[job], self._record.tiles
+        numbers = dict.fromkeys(trial.number for trial in record.trials_by_job[job])
+        were_open = [
+            t for number in numbers for t in record.all_trials(number) if t.key in record.open_trials
+        ]
+        self._writer.append(Ended(job=job, time=time.time(), outcome=outcome, stalled=bool(running.stall)))
+        del self._running[job]
+        if record.tiles != tiles:
+            told = "%s: images of %s do not fit in memory whole. Every trial now scores them in tiles."
+            logger.warning(told, running.title, ", ".join(record.tiles))
+        if record.lost_checkpoint:
+            told = "%s: %s is damaged or missing. Its job is trained again from the last good checkpoint."
+            logger.warning(told, running.title, record.job_checkpoint(record.lost_checkpoint))
+        self._progress(running.title, running.steps, running.steps)
+        self._decide(free_slots=0)
+        for trial in were_open:
+            if trial.key not in record.open_trials:
+                self._announce(trial)
+        self._progress("Trials", *self._count())
 
     def _watch(self, running: _Running, passed: float) -> None:
         silence = running.silence
@@ -177,39 +207,6 @@ class JobQueue:
             self._end(job, Outcome(status="paused", step=running.update.step, taken=running.update.taken))
         raise JobsAbandonedError
 
-    def note_spending(self) -> None:
-        """So that work which a kill throws away still counts against the budget."""
-        self._noted = time.monotonic()
-        if self._running:
-            taken = {job: running.update.taken for job, running in self._running.items()}
-            self._writer.append(Alive(time=time.time(), taken=taken))
-
-    def _ready_trial(self) -> Trial | None:
-        waiting = (
-            trial for trial in self._agenda.open.values() if self._record.trial_status(trial) == "waiting"
-        )
-        return next(waiting, None)
-
-    def _within_budget(self, job: Job) -> Job | None:
-        """The job with its share of what is left, at which it will pause. None if that is nothing."""
-        budget, spent, running = self._plan.budget, self._record.spent, self._running.values()
-        if budget.steps < math.inf:
-            held = sum((each.job.allowed_steps or 0) - self._record.taken[each.job.id] for each in running)
-            job.allowed_steps = min(job.steps, int(budget.steps) - spent.steps - held)
-            if job.steps and job.allowed_steps <= 0:
-                return None
-        if budget.gpu_seconds < math.inf:
-            slots = self._plan.allocation.slots
-            devices, free = self._record.launches[-1].devices(slots) / slots, slots - len(running)
-            ends = (
-                each.began + (each.job.allowed_seconds or 0) - self._record.paid_until for each in running
-            )
-            left = budget.gpu_seconds - spent.device_seconds - devices * sum(max(0, each) for each in ends)
-            if left < SMALLEST_ALLOWANCE * budget.gpu_seconds:
-                return None
-            job.allowed_seconds = left / devices / max(1, free)
-        return job
-
     def _title(self, trial: Trial) -> str:
         label = self._record.configurations[trial.number].label
         if len(self._record.trials[trial.number]) > 1:
@@ -225,42 +222,9 @@ class JobQueue:
         self._progress(running.title, running.update.step, running.steps)
 
     def _count(self) -> tuple[int, int]:
-        ended = len(self._agenda.ended)
-        return ended, max(self._plan.search.planned * len(self._plan.seeds), ended + len(self._agenda.open))
-
-    def _end(self, job: str, outcome: Outcome) -> None:
-        is_stalled = self._running[job].stall is not None
-        tiles = self._record.tiles
-        self._writer.append(Ended(job=job, time=time.time(), outcome=outcome, stalled=is_stalled))
-        running = self._running.pop(job)
-        if self._record.tiles != tiles:
-            told = "%s: images of %s do not fit in memory whole. Every trial now scores them in tiles."
-            logger.warning(told, running.title, ", ".join(self._record.tiles))
-            trials = (trial for row in self._record.trials.values() for trial in row.values())
-            self._agenda.reopen(trial for trial in trials if trial.key in self._agenda.ended)
-        # Several jobs may miss one parent's checkpoint, which only the first has to report.
-        if (lost := outcome.lost_checkpoint) and (lost == job or lost in self._record.outcomes):
-            self._train_again(lost, running.title)
-        self._progress(running.title, running.steps, running.steps)
-        for number in dict.fromkeys(trial.number for trial in self._record.trials_by_job[job]):
-            for trial in self._agenda.settle(number):
-                self._announce(trial)
-        if not self._record.stop_cause and (cause := reason_to_stop(self._record, job, outcome)):
-            self._halt()
-            self._writer.append(Stopped(cause=cause))
-        self._progress("Trials", *self._count())
-
-    def _train_again(self, job: str, title: str) -> None:
-        path = self._record.job_checkpoint(job)
-        logger.warning(
-            "%s: %s is damaged or missing. It is trained again from the last good state.", title, path
-        )
-        self._agenda.train_again(job)
-        # A file that only one node could not see is kept, and its job then only repeats the scoring.
-        try:
-            require_checkpoint(path)
-        except DamagedCheckpointError:
-            path.unlink(missing_ok=True)
+        """How many trials have ended, and how many there will be."""
+        known, planned = self._record.trial_count, self._search.planned * len(self._search.seeds)
+        return known - len(self._record.open_trials), max(planned, known)
 
     def _announce(self, trial: Trial) -> None:
         record, status = self._record, self._record.trial_status(trial)

@@ -8,8 +8,6 @@ MIN_SECONDS = 90.0
 TIMES_EXPECTED = 10
 UNTIMED_SECONDS = 1800.0
 """For what nothing predicts: imports, compiling, waiting for another worker to decode a dataset, saving."""
-MAX_RESTARTS = 2
-"""Of one job in one launch."""
 
 
 def silence_limit(expected_seconds: float | None, earlier_stalls: int) -> float:

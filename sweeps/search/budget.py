@@ -16,7 +16,7 @@ class Budget:
     steps: float = math.inf
     gpu_seconds: float = math.inf
     reserved: int = 0
-    """Steps set aside for what must come after."""
+    """Steps that are set aside for later trials, such as baselines and finalists."""
 
     @classmethod
     def of(cls, search: SearchSection) -> "Budget":
@@ -30,7 +30,7 @@ class Budget:
         return replace(self, reserved=self.reserved + steps)
 
     def affords(self, record: Record, steps: int) -> bool:
-        """Whether these steps fit beside what is spent, promised and reserved."""
+        """Whether `steps` more fit beside what is spent, reserved, and needed by unfinished trials."""
         if not self.is_capped:
             return True
         promised = _promised_steps(record)
@@ -48,10 +48,10 @@ class Budget:
 
 
 def _promised_steps(record: Record) -> int:
+    """The steps that the unfinished configurations still need."""
     steps = {}
-    for number in record.configurations:
-        for trial in record.trials[number].values() if record.status(number) in OPEN else ():
-            for job, (start, end) in zip(trial.jobs, itertools.pairwise([0, *trial.ends]), strict=True):
-                if job not in record.outcomes:
-                    steps[job] = end - start - (record.taken[job] if job in record.running else 0)
+    for trial in record.open_trials.values():
+        for job, (start, end) in zip(trial.jobs, itertools.pairwise([0, *trial.ends]), strict=True):
+            if job not in record.outcomes and record.status(trial.number) in OPEN:
+                steps[job] = end - start - (record.taken[job] if job in record.running else 0)
     return sum(steps.values())

@@ -1,9 +1,9 @@
-"""The best mixture from a few cheap branches, put to the test in full runs.
+"""The mixture search: estimate the best mixture from a few cheap branches, and test it in full runs.
 
-1. Any other fields of the space are searched on the middle mixture, and their winner is kept.
-2. One trunk is branched on a few mixtures, and each source's response is fitted.
-3. The fit's best mixture and the baselines are trained in full, from scratch.
-4. If a baseline contradicts the fit, it is fitted again with the full runs, and its new best is trained.
+1. Search any other fields of the space on equal weights, and keep their best values.
+2. Branch one trunk on a few mixtures, and fit each source's score to the mixture.
+3. Train the fit's best mixture (the proposal) and the baselines in full, from scratch.
+4. If a baseline beats the proposal, fit again with the full runs, and train the new best mixture.
 """
 
 import logging
@@ -15,34 +15,40 @@ import numpy as np
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
 from sweeps.analysis.certainty import gaps_to_first
-from sweeps.analysis.objective import row_score, sign, source_means
+from sweeps.analysis.objective import source_means
 from sweeps.analysis.response import Response, best_mixture, merit, shares_of
 from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
-from sweeps.search.base import Expense, Search, distinct_steps
+from sweeps.search import SEARCHES
+from sweeps.search.base import Expense, distinct_steps
 from sweeps.search.branches import branch, check_branches, design, middle, only_simplex, single_sources
 from sweeps.search.budget import Budget
-from sweeps.search.grid import grid_search
+from sweeps.search.finalists import best_first
+from sweeps.search.grid import GridSearch
+from sweeps.search.proposing import ProposingSearch, searched
+from sweeps.search.sampled import TpeSearch
 
 BASELINES = ("equal", "natural", "best single")
 FULL_RUNS = len(BASELINES)
-"""Beside equal weights, which the search of the other fields supplies."""
+"""The proposal and two baselines. The search of the other fields has already trained equal weights."""
 MAX_FURTHER_RUNS = 2
 
-logger = logging.getLogger(__name__)
 
-
-class MixtureSearch:
-    adaptive = True
-
-    def __init__(self, space: Space, budget: Budget, sizes: list[int]) -> None:
-        self._space, self._budget, self._sizes = space, budget, sizes
+@SEARCHES.register("mixture")
+class MixtureSearch(ProposingSearch):
+    def __init__(self, space: Space, budget: Budget) -> None:
+        super().__init__(space, budget)
+        if self.prunes:
+            raise InputError(
+                "the mixture search does not prune trials. Remove `early_stopping`.",
+                ("search", "early_stopping"),
+            )
         self._path, self._region = only_simplex(space)
         sweep, self._design = space.sweep, design(self._region)
         if sweep.search.trials is not None and sweep.search.trials <= FULL_RUNS:
             raise InputError(
-                f"the proposal and its baselines need {FULL_RUNS + 1}. Raise it.", ("search", "trials")
+                f"the mixture search needs `search.trials` of at least {FULL_RUNS + 1}.", ("search", "trials")
             )
         others = space.pinned(
             self._path, middle(self._region), sweep.search.trials and sweep.search.trials - FULL_RUNS
@@ -58,20 +64,20 @@ class MixtureSearch:
             Expense("proposal, natural weights, best single source", FULL_RUNS, FULL_RUNS * self._run_steps),
         ]
         needed_steps = sum(each.steps for each in needed)
-        self._others = _search_of_others(others, budget.reserving(needed_steps))
+        search_others = GridSearch if others.sweep.method == "grid" else TpeSearch
+        self._others: ProposingSearch = search_others(others, budget.reserving(needed_steps))
         self._further = MAX_FURTHER_RUNS
         if sweep.search.trials is not None:
             self._further = min(self._further, sweep.search.trials - FULL_RUNS - self._others.planned)
         first = "other fields, on equal weights" if self._others.planned > 1 else "equal weights"
-        self.expenses = [
-            *(each._replace(purpose=first) for each in self._others.expenses),
+        expenses = [
+            *(each._replace(purpose=first) for each in self._others.own_expenses),
             *needed,
             Expense("only if the fit is contradicted", self._further, self._further * self._run_steps),
         ]
-        self.least_steps = self._others.least_steps + needed_steps
         self.planned = self._others.planned + len(branches) + FULL_RUNS
         self.examples = self._others.examples + [space.configuration(each.point) for each in branches]
-        self._told = False
+        self.set_expenses(expenses, self._others.own_least_steps + needed_steps)
 
     def propose(self, record: Record) -> Configuration | None:
         if (configuration := self._others.propose(record)) is not None:
@@ -84,30 +90,28 @@ class MixtureSearch:
         return None
 
     def _steps(self, record: Record) -> Iterator[Configuration]:
-        """Everything that is to be trained, as far as the results so far decide it."""
-        searched = [
-            number for number, row in record.configurations.items() if row.configuration.origin == "search"
-        ]
-        # With nothing else to choose, the branches need not wait.
+        """Yield the configurations of steps 2 to 4, up to the first that depends on an unfinished trial."""
+        numbers = list(searched(record))
+        # If there are no other fields to choose, the branches need not wait.
         if self._others.planned > 1:
-            searched = _best_first(record, searched) if _settled(record, searched) else []
-        if not searched:
+            numbers = best_first(record, numbers) if _settled(record, numbers) else []
+        if not numbers:
             return
-        point = record.configurations[searched[0]].configuration.point
+        point = record.configurations[numbers[0]].configuration.point
         yield self._full(point, middle(self._region), "equal")
-        branches = [branch(self._space, {**point, self._path: ratio}) for ratio in self._design]
+        branches = [branch(self.space, {**point, self._path: ratio}) for ratio in self._design]
         yield from branches
-        sizes = np.array(self._sizes) / sum(self._sizes)
+        sizes = self.space.shares(self._full(point, "natural", "natural"), self._path)
         natural = (
             "natural" if self._region.allows(sizes) else self._region.whole_ratio(self._region.nearest(sizes))
         )
         yield self._full(point, natural, "natural")
         fitted = [record.numbers[each.settings.key] for each in branches]
-        if not _settled(record, fitted) or len(_best_first(record, fitted)) < 2:
+        if not _settled(record, fitted) or len(best_first(record, fitted)) < 2:
             return
         full = [self._full(point, middle(self._region), "equal"), self._full(point, natural, "natural")]
         by_ratio = dict(zip(self._design, fitted, strict=True))
-        singles = _best_first(record, [by_ratio[ratio] for ratio in single_sources(self._region)])[:1]
+        singles = best_first(record, [by_ratio[ratio] for ratio in single_sources(self._region)])[:1]
         full += [
             self._full(point, record.configurations[n].configuration.point[self._path], "best single")
             for n in singles
@@ -122,17 +126,21 @@ class MixtureSearch:
             proposal = self._full(point, self._fitted_best(record, fitted + numbers), "refitted")
             known = record.numbers.get(proposal.settings.key)
             spare = len(full) - len(BASELINES) <= self._further
-            if known in numbers or not spare or not (known or self._budget.affords(record, self._run_steps)):
+            if (
+                known in numbers
+                or not spare
+                or not (known or self.budget_for_proposals().affords(record, self._run_steps))
+            ):
                 return
             yield proposal
 
-    def _full(self, point: Options, mixture: str, role: str) -> Configuration:
-        configuration = self._space.configuration({**point, self._path: mixture})
-        return configuration.model_copy(update={"origin": "mixture", "reasons": [role]})
+    def _full(self, point: Options, mixture: str, reason: str) -> Configuration:
+        configuration = self.space.configuration({**point, self._path: mixture})
+        return configuration.model_copy(update={"origin": "mixture", "reasons": [reason]})
 
     def _fitted_best(self, record: Record, numbers: list[int]) -> str:
         header, sources = record.header, self._region.sources
-        numbers = _best_first(record, numbers)
+        numbers = best_first(record, numbers)
         settings = [record.configurations[number].configuration.settings for number in numbers]
         response = Response(
             np.array([shares_of(each, sources) for each in settings]),
@@ -146,7 +154,7 @@ class MixtureSearch:
 
     def _is_contradicted(self, record: Record, numbers: list[int]) -> bool:
         """Whether another full run beats the first of these, the proposal, by over a standard error."""
-        ranked = _best_first(record, numbers)
+        ranked = best_first(record, numbers)
         if not ranked or ranked[0] == numbers[0]:
             return False
         if numbers[0] in ranked:
@@ -157,27 +165,11 @@ class MixtureSearch:
             gap = gaps_to_first(record.header, pair)[1]
             if gap.behind <= math.hypot(gap.scene_error, gap.seed_error):
                 return False
-        if not self._told:
-            winner, proposal = (record.configurations[number].label for number in (ranked[0], numbers[0]))
-            logger.warning(
-                "The full runs contradict the fit: %s beats %s. Fitting again with them.", winner, proposal
-            )
-            self._told = True
+        winner, proposal = (record.configurations[number].label for number in (ranked[0], numbers[0]))
+        told = "The full runs contradict the fit: %s beats %s. The search fits again with the full runs."
+        self.log_once(logging.WARNING, told, winner, proposal)
         return True
-
-
-def _search_of_others(others: Space, budget: Budget) -> Search:
-    if others.sweep.method == "grid":
-        return grid_search(others)
-    from sweeps.search.sampled import Sampled  # Optuna takes a while to import.
-
-    return Sampled(others, budget)
 
 
 def _settled(record: Record, numbers: list[int]) -> bool:
     return all(record.status(number) not in OPEN for number in numbers)
-
-
-def _best_first(record: Record, numbers: list[int]) -> list[int]:
-    scores = {number: score for number in numbers if (score := row_score(record, number)) is not None}
-    return sorted(scores, key=lambda number: -sign(record.header) * scores[number])

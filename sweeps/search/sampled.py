@@ -1,150 +1,109 @@
-"""Random search and TPE (Bergstra et al., 2011), through Optuna's ask and tell.
+"""Random search and TPE (Bergstra et al., 2011), with Optuna's samplers.
 
-The study lives in memory and is rebuilt from the record.
+Optuna is imported inside functions, because it is slow to import and `train` runs without it.
 """
 
+import functools
 import json
-import logging
 import math
 import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
-
-from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
 from sweeps.analysis.objective import row_score, sign
 from sweeps.config.configuration import Configuration
 from sweeps.config.model import Range
-from sweeps.config.space import Space
 from sweeps.record.record import OPEN, Record
-from sweeps.search.base import Expense
-from sweeps.search.budget import Budget
-from sweeps.search.grid import Listed
+from sweeps.search import SEARCHES
+from sweeps.search.proposing import MAX_ATTEMPTS, PointSearch, searched
 
-DEFAULT_TRIALS = 20
-MAX_CAPPED_TRIALS = 1000
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+    from optuna.trial import FrozenTrial
+
 GUIDED_ATTEMPTS = 4
-MAX_ATTEMPTS = 1000
-
-logger = logging.getLogger(__name__)
+"""TPE gives way to random draws after this many, because in a small space it keeps repeating its best."""
 
 
-class Sampled:
-    adaptive = True
+@SEARCHES.register("tpe")
+class TpeSearch(PointSearch):
+    """Samples near the points that scored well. The Optuna study is rebuilt from the record each time."""
 
-    def __init__(self, space: Space, budget: Budget) -> None:
-        self._space, self._budget = space, budget
-        self._sweep = sweep = space.sweep
-        self.examples = Listed(map(space.configuration, space.corners()), sweep.seeds).examples
-        each = max(example.settings.steps for example in self.examples) * len(sweep.seeds)
-        self._most = sweep.search.trials or (MAX_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
-        if space.corners_are_everything:
-            self._most = min(self._most, len(self.examples))
-        self._fewest = min(2, self._most)
-        # How many trials fit in some hours is known only once one has run.
-        is_timed = budget.gpu_seconds < math.inf and not sweep.search.trials
-        fitting = min(
-            self._most,
-            DEFAULT_TRIALS if is_timed else math.inf,
-            (budget.steps - budget.reserved) / max(1, each),
-        )
-        self.planned = max(self._fewest, int(fitting))
-        self.least_steps = self._fewest * each
-        self.expenses = [Expense("trials", self.planned, self.planned * each)]
-        self._told = False
-        self._distributions = dict(self._each_distribution())
+    def suggest(self, record: Record) -> Iterator[Options]:
+        import optuna
+
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self._study = optuna.create_study(direction="maximize")
-        self._asked: dict[int, optuna.Trial] = {}
-        self._seen: set[int] = set()
-
-    def propose(self, record: Record) -> Configuration | None:
-        self._catch_up(record)
-        if len(self._seen) >= self._most:
-            return None
+        study, tried = optuna.create_study(direction="maximize"), len(searched(record))
+        study.add_trials(self.history(record) if self.learns else [])
+        startup = min(10, max(4, self.planned // 4))
         for attempt in range(MAX_ATTEMPTS):
-            self._study.sampler = self._sampler(attempt)
-            trial = self._study.ask(self._distributions)
-            # What is trained enters the study from the record, by the same road as after a restart.
-            self._study.tell(trial, state=TrialState.FAIL)
-            try:
-                configuration = self._space.configuration(self._point(trial.params))
-            except InputError:
-                continue
-            known = record.numbers.get(configuration.settings.key)
-            if known is None or record.configurations[known].configuration.origin == "train":
-                return configuration if self._affords(record, configuration) else None
-        return None
-
-    def _affords(self, record: Record, configuration: Configuration) -> bool:
-        steps = configuration.settings.steps * len(self._sweep.seeds)
-        if len(self._seen) < self._fewest or self._budget.affords(record, steps):
-            return True
-        if not self._asked and not self._told:
-            logger.info(
-                "The budget ends the search after %d configurations. The rest is reserved.", len(self._seen)
+            seed = zlib.crc32(f"{self.space.sweep.search.seed} {tried} {attempt}".encode())
+            study.sampler = (
+                optuna.samplers.TPESampler(seed=seed, n_startup_trials=startup, constant_liar=True)
+                if self.learns and attempt < GUIDED_ATTEMPTS
+                else optuna.samplers.RandomSampler(seed)
             )
-            self._told = True
-        return False
+            trial = study.ask(self._distributions)
+            # Samplers ignore failed trials, so a rejected point does not affect the next attempt.
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+            yield self._point(trial.params)
 
-    def _sampler(self, attempt: int) -> BaseSampler:
-        seed = zlib.crc32(f"{self._sweep.search.seed} {len(self._seen)} {attempt}".encode())
-        # In a small space TPE keeps returning to its favourite, which has been trained already.
-        if self._sweep.method == "random" or attempt >= GUIDED_ATTEMPTS:
-            return RandomSampler(seed)
-        return TPESampler(seed=seed, n_startup_trials=min(10, max(4, self.planned // 4)), constant_liar=True)
+    def history(self, record: Record) -> Iterator["FrozenTrial"]:
+        """The record's configurations as Optuna trials. A crash says nothing, so it is left out."""
+        from optuna.trial import TrialState, create_trial
 
-    def _catch_up(self, record: Record) -> None:
-        for number, row in record.configurations.items():
-            if number not in self._seen and row.configuration.origin == "search":
-                self._seen.add(number)
-                # The mixture search pins the mixture, so an earlier search's row may lie outside.
-                if self._space.excludes(row.configuration):
-                    continue
-                self._study.enqueue_trial(self._params(row.configuration))
-                self._asked[number] = self._study.ask(self._distributions)
-        for number in [number for number in self._asked if record.status(number) not in OPEN]:
-            trial, score = self._asked.pop(number), row_score(record, number)
-            for step in record.configurations[number].configuration.rungs:
-                if number in record.decisions[step]:
-                    trial.report(sign(record.header) * record.decisions[step][number].score, step)
-            if record.status(number) == "pruned":
-                self._study.tell(trial, state=TrialState.PRUNED)
-            elif record.status(number) == "failed":
-                self._study.tell(trial, state=TrialState.FAIL)
-            else:
-                # Divergence and running out of memory say that the region is bad; a crash says nothing.
-                self._study.tell(trial, -math.inf if score is None else sign(record.header) * score)
+        direction = sign(record.header)
+        for number, configuration in searched(record).items():
+            # The mixture search fixes the mixture, so an earlier search's point may lie outside this space.
+            if (status := record.status(number)) == "failed" or self.space.excludes(configuration):
+                continue
+            decisions = filter(None, (record.decisions[step].get(number) for step in configuration.rungs))
+            at_rungs = {decision.step: direction * decision.score for decision in decisions}
+            state, value = TrialState.RUNNING if status in OPEN else TrialState.PRUNED, None
+            if status not in (*OPEN, "pruned"):
+                # A trial that diverged or ran out of memory has no score, and marks its region as bad.
+                score = row_score(record, number)
+                state, value = TrialState.COMPLETE, -math.inf if score is None else direction * score
+            yield create_trial(
+                state=state,
+                value=value,
+                params=self._params(configuration),
+                distributions=self._distributions,
+                intermediate_values=at_rungs,
+            )
 
-    def _each_distribution(self) -> list[tuple[str, BaseDistribution]]:
-        each: list[tuple[str, BaseDistribution]] = []
-        for path, dimension in self._space.dimensions.items():
+    @functools.cached_property
+    def _distributions(self) -> dict[str, "BaseDistribution"]:
+        from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+        each: dict[str, BaseDistribution] = {}
+        for path, dimension in self.space.dimensions.items():
             if isinstance(dimension, list):
-                each.append((path, CategoricalDistribution(list(dict.fromkeys(map(_as_choice, dimension))))))
+                each[path] = CategoricalDistribution(list(dict.fromkeys(map(_as_choice, dimension))))
             elif not isinstance(dimension, Range):
-                each += [(f"{path}:{name}", FloatDistribution(0, 1)) for name in self._sweep.training_sources]
-            elif self._space.is_whole(path):
-                each.append((path, IntDistribution(int(dimension.low), int(dimension.high), dimension.log)))
+                each |= {
+                    f"{path}:{name}": FloatDistribution(0, 1) for name in self.space.regions[path].sources
+                }
+            elif self.space.is_whole(path):
+                each[path] = IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
             else:
-                each.append((path, FloatDistribution(dimension.low, dimension.high, dimension.log)))
+                each[path] = FloatDistribution(dimension.low, dimension.high, dimension.log)
         return each
 
     def _point(self, params: Options) -> Options:
         point: Options = {}
-        for path, dimension in self._space.dimensions.items():
+        for path, dimension in self.space.dimensions.items():
             if isinstance(dimension, list):
                 point[path] = next(value for value in dimension if _as_choice(value) == params[path])
             elif isinstance(dimension, Range):
                 value = params[path]
-                # Four digits, so that the value shown is the value trained with.
+                # Round to four digits, so that the value shown is the value trained with.
                 short = value if isinstance(value, int) else float(f"{value:.4g}")
                 point[path] = min(max(short, dimension.low), dimension.high)
             else:
                 # Normalised exponential draws are uniform over the simplex.
-                region = self._space.regions[path]
+                region = self.space.regions[path]
                 draws = [
                     1e-9 - math.log(1 - params[f"{path}:{name}"] * (1 - 1e-9)) for name in region.sources
                 ]
@@ -152,14 +111,15 @@ class Sampled:
         return point
 
     def _params(self, configuration: Configuration) -> Options:
+        """The inverse of `_point`."""
         params: Options = {}
         point = configuration.point
-        for path, dimension in self._space.dimensions.items():
-            if path in self._space.regions:
-                region = self._space.regions[path]
+        for path, dimension in self.space.dimensions.items():
+            if path in self.space.regions:
+                region = self.space.regions[path]
                 draws = (
                     len(region.sources)
-                    * (self._space.shares(configuration, path) - region.low).clip(0)
+                    * (self.space.shares(configuration, path) - region.low).clip(0)
                     / (1 - region.low.sum())
                 )
                 params |= {
@@ -169,6 +129,13 @@ class Sampled:
             else:
                 params[path] = _as_choice(point[path]) if isinstance(dimension, list) else point[path]
         return params
+
+
+@SEARCHES.register("random")
+class RandomSearch(TpeSearch):
+    """Samples uniformly, whatever the results."""
+
+    learns = False
 
 
 def _as_choice(value: object) -> str:

@@ -34,8 +34,7 @@ def test_optuna_is_told_which_trials_were_pruned_and_where_also_after_a_restart(
     statuses = {row.trial: row.status for row in sweeps.run(path).rows}
     assert statuses == {row.trial: row.status for row in sweeps.leaderboard("whole").rows}
     search = make_plan(SweepFile(path), None, silent).search
-    search.propose(read_record("runs/tiny"))
-    pruned = search._study.get_trials(states=[TrialState.PRUNED])
+    pruned = [trial for trial in search.history(read_record("runs/tiny")) if trial.state == TrialState.PRUNED]
     assert len(pruned) == list(statuses.values()).count("pruned") > 0
     assert {trial.last_step for trial in pruned} <= {2, 4}
 

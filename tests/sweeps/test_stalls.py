@@ -44,7 +44,7 @@ def test_a_trial_that_hangs_is_reported_and_restarted_from_its_checkpoint(
     hanging(lambda taken: taken == 4)
     assert sweeps.train(path).rows[0].score == expected
     report, restart = [line for line in caplog.messages if "no progress" in line]
-    assert ("while training. It will be restarted" in report, "goes on from" in restart) == (True, True)
+    assert ("while training. It will be restarted" in report, "resumes from" in restart) == (True, True)
     assert [outcome.taken for outcome in read_record("runs/tiny").outcomes.values()] == [2]
 
 
