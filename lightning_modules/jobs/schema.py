@@ -58,8 +58,8 @@ class Optimisation(Strict):
     """The batch size: crops per step, over all devices together."""
     lr: PositiveFloat = 1e-4
     """The peak learning rate."""
-    schedule: Literal["cosine", "constant", "linear", "final_quarter"] = "cosine"
-    """The learning rate schedule. `final_quarter` is constant, then decays over the last quarter."""
+    schedule: Literal["cosine", "constant", "linear", "final_quarter", "final_sixth"] = "cosine"
+    """The learning rate schedule. The last two are constant, then decay over that share of the steps."""
     warmup: Annotated[Steps, Field(ge=0)] = 0
     """The number of steps over which the learning rate rises from zero."""
     optimizer: Literal["adam", "adamw", "sgd"] = "adam"

@@ -19,6 +19,7 @@ def learning_rate(settings: Optimisation, step: int) -> float:
         "linear": 1 - passed,
         "cosine": (1 + math.cos(math.pi * passed)) / 2,
         "final_quarter": min(1.0, 4 * (1 - step / settings.steps)),
+        "final_sixth": min(1.0, 6 * (1 - step / settings.steps)),
     }
     return settings.lr * factors[settings.schedule]
 

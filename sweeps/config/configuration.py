@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lightning_modules.jobs.schema import Job, Options, StageSettings
 
-BRANCH_SHARE = 3 / 4
+# A branch takes the steps in which its learning rate falls. Runs of version 0.1.0 hold the longer kind.
+BRANCH_PARTS = {"final_sixth": 6, "final_quarter": 4}
 RENAMED_FIELDS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 """For a model with a field that the log stores under another name."""
 
@@ -23,7 +24,7 @@ class Settings(BaseModel):
     weights_sha256: str | None = None
     stages: list[StageSettings]
     branch: StageSettings | None = None
-    """Takes over from the last stage for its final quarter."""
+    """Takes over from the last stage while the learning rate falls."""
 
     @property
     def steps(self) -> int:
@@ -70,7 +71,8 @@ class Settings(BaseModel):
         for index, stage in enumerate(self.stages, 1):
             history.append(_described(stage))
             branch = self.branch if index == len(self.stages) else None
-            end = int(stage.steps * BRANCH_SHARE) if branch else stage.steps
+            parts = BRANCH_PARTS[branch.schedule] if branch else 1
+            end = stage.steps * (parts - 1) // parts if branch else stage.steps
             cuts = [0, *(rung - earlier for rung in rungs if 0 < rung - earlier < end), end]
             for first, last in itertools.pairwise(cuts):
                 add(stage, earlier, first, last)

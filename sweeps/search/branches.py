@@ -49,8 +49,8 @@ def branch(space: Space, point: Options) -> Configuration:
         raise InputError(
             "there are too few steps after the warm-up to branch. Add steps.", ("trial", "steps")
         )
-    # Under a cosine, the last quarter holds too little of the summed rate for a mixture to show.
-    decaying = {"schedule": "final_quarter"}
+    # Under a cosine, the last steps hold too little of the summed rate for a mixture to show.
+    decaying = {"schedule": "final_sixth"}
     stages = [*trunk.stages[:-1], last.model_copy(update=decaying)]
     settings = trunk.model_copy(
         update={"stages": stages, "branch": whole.settings.stages[-1].model_copy(update=decaying)}
