@@ -56,6 +56,16 @@ def objective_value(header: Header, scores: ImageScores) -> float:
     return sum(weight * fmean(scores[name][metric]) for name, weight in weights.items())
 
 
+def tolerance(header: Header) -> float:
+    """The `at_risk` within which an answer counts as decided."""
+    metric = header.objective.metric
+    if header.objective.tolerance or metric == "psnr":
+        return header.objective.tolerance or 0.3
+    if is_detected(header) or metric.startswith("ssim"):
+        return 0.01
+    return 0.02 * abs(objective_value(header, header.hazy))
+
+
 def row_score(record: Record, number: int) -> float | None:
     """A configuration's objective averaged over the search's seeds, or None until all have finished."""
     if record.status(number) != "finished":

@@ -189,6 +189,9 @@ class Objective(Strict):
     """The metric that ranks configurations."""
     across: Literal["mean", "worst"] | dict[str, NonNegativeFloat] = "mean"
     """How to combine the sources' validation scores: their mean, the worst one, or a weighted mean."""
+    tolerance: PositiveFloat | None = None
+    """An answer is `decided` once it is at most this far behind the best. By default 0.3 dB for PSNR, 0.01
+    for SSIM and detection scores, and 2% of the hazy input's score for any other metric."""
 
 
 class Detection(Strict):

@@ -79,7 +79,9 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         yield from _changes(f"sources.{name}.role", header.sources[name].role, source.role)
         if header.sources[name].checksum != source.manifest.checksum:
             yield f"the images or splits of sources.{name} have changed"
-    yield from _changes("objective", header.objective.model_dump(), sweep.objective.model_dump())
+    yield from _changes(
+        "objective", *(each.model_dump(exclude={"tolerance"}) for each in (header.objective, sweep.objective))
+    )
     if (header.protocol.detection is None) != (plan.detection is None):
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())

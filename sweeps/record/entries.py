@@ -56,6 +56,20 @@ class Protocol(BaseModel):
     detection: DetectionRecord | None = None
 
 
+class FoldSource(BaseModel):
+    """One source's validation images in a fold, as `SourceRecord` lists them for fold 0."""
+
+    images: list[str]
+    scenes: list[str]
+
+
+class Fold(BaseModel):
+    """Another choice of validation scenes. A source that is absent keeps those of fold 0."""
+
+    sources: dict[str, FoldSource]
+    hazy: ImageScores
+
+
 class Header(BaseModel):
     format: Literal[1] = FORMAT_VERSION
     id: str
@@ -69,6 +83,19 @@ class Header(BaseModel):
     """What the untouched input scores."""
     code: dict[str, str] = {}
     """A fingerprint of each piece of own code that the sweep names."""
+
+    folds: list[Fold] = []
+    """Folds 1 and up. `sources` and `hazy` describe fold 0, on which the search's own trials are scored."""
+
+    def on_fold(self, fold: int) -> "Header":
+        """This header with that fold's validation images and hazy scores. The folds repeat in a cycle."""
+        if not (index := fold % (1 + len(self.folds))):
+            return self
+        other = self.folds[index - 1]
+        changed = {
+            name: self.sources[name].model_copy(update=dict(each)) for name, each in other.sources.items()
+        }
+        return self.model_copy(update={"sources": self.sources | changed, "hazy": self.hazy | other.hazy})
 
     @property
     def has_test_split(self) -> bool:
@@ -119,18 +146,28 @@ class Trial(BaseModel):
     number: int
     seed: int
     purpose: Purpose = Field(default="search", validation_alias="role", serialization_alias="role")
+    fold: int = 0
+    """Which scenes it is validated on, and does not train on. All trials of one seed have one fold."""
     jobs: list[str]
     ends: list[int] = [0]
     """The trial's step at the end of each job."""
     rungs: list[int] = []
 
     @classmethod
-    def of(cls, number: int, seed: int, purpose: Purpose, configuration: Configuration) -> "Trial":
+    def of(
+        cls, number: int, seed: int, purpose: Purpose, configuration: Configuration, fold: int = 0
+    ) -> "Trial":
         rungs, settings = configuration.rungs if purpose == "search" else [], configuration.settings
         jobs = [settings.test_job(seed)] if purpose == "test" else settings.jobs(seed, rungs=rungs)
         ends = [job.earlier_steps + job.last_step for job in jobs]
         return cls(
-            number=number, seed=seed, purpose=purpose, jobs=[job.id for job in jobs], ends=ends, rungs=rungs
+            number=number,
+            seed=seed,
+            purpose=purpose,
+            fold=fold,
+            jobs=[job.id for job in jobs],
+            ends=ends,
+            rungs=rungs,
         )
 
     @property

@@ -60,6 +60,8 @@ class Record:
         """By configuration number and then by seed. `tests` holds the scorings on the test split alike."""
         self.tests: defaultdict[int, dict[int, Trial]] = defaultdict(dict)
         self.trials_by_job: defaultdict[str, list[Trial]] = defaultdict(list)
+        self.folds: dict[int, int] = {}
+        """The fold of each seed that has a trial."""
         self.trial_count = 0
         self.outcomes: dict[str, Outcome] = {}
         self.curves: defaultdict[str, dict[int, Update]] = defaultdict(dict)
@@ -226,6 +228,7 @@ class Record:
         for job in trial.jobs:
             self.trials_by_job[job].append(trial)
         self._open[trial.key] = trial
+        self.folds.setdefault(trial.seed, trial.fold)
         self.trial_count += 1
         self._mark_changed([trial.number])
         self.test_is_open |= trial.purpose == "test"
@@ -249,6 +252,10 @@ class Record:
     @property
     def busy_devices(self) -> float:
         return self.launches[-1].devices(len(self.running))
+
+    def header_for(self, seed: int) -> Header:
+        """The header with the validation images, scenes and hazy scores of this seed's trials."""
+        return self.header.on_fold(self.folds.get(seed, 0))
 
     def free_numbers(self) -> Iterator[int]:
         """The numbers that no configuration has, lowest first. A deleted line may have left a gap."""

@@ -82,7 +82,9 @@ def _unrecorded(search: Search, record: Record, requests: list[Request]) -> list
             )
         entry = configurations.get(key) or record.configurations[record.numbers[key]]
         if not record.find_trial(key, seed, purpose) and record.status(entry.number) != "pruned":
-            trials[key, seed, purpose == "test"] = Trial.of(entry.number, seed, purpose, entry.configuration)
+            trials[key, seed, purpose == "test"] = Trial.of(
+                entry.number, seed, purpose, entry.configuration, record.folds.get(seed, request.fold)
+            )
     return [*configurations.values(), *trials.values()]
 
 

@@ -23,6 +23,8 @@ class Request:
     configuration: Configuration
     seed: int
     purpose: Purpose = "search"
+    fold: int = 0
+    """Fold 0 for `search.seeds`, and fold n for the nth fresh seed. A seed that has run keeps its fold."""
 
     @functools.cached_property
     def key(self) -> str:
