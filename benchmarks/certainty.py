@@ -21,6 +21,13 @@ SCENES = 5
 SCENE_NOISE = 0.3 * np.sqrt(SCENES / 2)
 SEED_NOISE = 0.175
 SCENE_DIFFICULTY = 1.6
+SEED_NOISES = (0.1, SEED_NOISE, 0.4, 0.85)
+TRIALS = (2, 3, 5, 20)
+LEAD = 1.65
+SPLITS = {"fresh": (10, 5), "fixed": (SCENES, 1)}
+"""The scenes in a fold, and the number of folds."""
+SMALL_LEADS = (0.01, 1, 2)
+"""For the coverage of `at_risk`, in standard errors of a difference on one seed. A tie risks nothing."""
 
 
 class Rates(NamedTuple):
