@@ -76,6 +76,12 @@ def gaps_to_first(header: Header, rows: Sequence[ScoresBySeed], contenders: int 
     return [gaps[index] for index in range(len(rows))]
 
 
+def at_risk(gaps: Sequence[Gap]) -> float | None:
+    """A 95% bound on how far the leader is behind the best of the rivals that have these gaps to it."""
+    lows = [gap.low for gap in gaps if gap.low is not None and gap.covers_seeds]
+    return max(0.0, -min(lows)) if lows and len(lows) == len(gaps) else None
+
+
 def resolvable_margin(
     scenes: Mapping[str, int], weights: Mapping[str, float], seeds: int, rows: int
 ) -> float | None:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
 from lightning_modules.jobs.schema import ImageScores, Means, Options, Tiles, describe_size
-from sweeps.analysis.certainty import Gap
+from sweeps.analysis.certainty import Gap, at_risk
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up
 from sweeps.analysis.objective import (
@@ -107,7 +107,12 @@ class Leaderboard(BaseModel):
     hazy_score: float | None
     hazy_metrics: Means
     decided: bool
+    """Whether one row beats all the others."""
     verdict: str
+    at_risk: float | None = None
+    """A 95% bound on how far the leader is behind the best ranked row. None if that cannot be known."""
+    advice: str = ""
+    """What more runs would buy, with the command and its cost. Empty if `at_risk` is within the tolerance."""
     crashed: list[str] = []
     """The configurations with a trial that failed or ran out of memory. Any leaves the sweep incomplete."""
 
@@ -149,6 +154,7 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
         hazy_metrics=_means(header, hazy),
         decided=decided,
         verdict=sentence,
+        at_risk=at_risk(behind[1:]),
         crashed=crashed,
     )
 
