@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
-from lightning_modules.jobs.schema import ImageScores, mean_scores
+from lightning_modules.jobs.schema import ImageScores
 from sweeps.config.model import Objective
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
@@ -73,13 +73,6 @@ def row_score(record: Record, number: int) -> float | None:
     return fmean(
         objective_value(record.header, outcome.scores) for outcome in record.results(number).values()
     )
-
-
-def source_means(record: Record, number: int, sources: list[str]) -> list[float]:
-    """Each source's mean of the objective's metric. A detection score is repeated for every source."""
-    means = mean_scores(outcome.scores for outcome in record.results(number).values())
-    names = [DETECTION] * len(sources) if is_detected(record.header) else sources
-    return [means[name][record.header.objective.metric] for name in names]
 
 
 def describe_objective(header: Header) -> str:

@@ -1,12 +1,20 @@
-"""The leader's peers: the configurations that differ from it only in their mixture."""
+"""Peers: the configurations of a run that differ only in their mixture."""
+
+from functools import cached_property
 
 import numpy as np
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import ImageScores, StageSettings
 from sweeps.analysis.contenders import line_up
-from sweeps.analysis.objective import row_score, sign, source_means, training_sources
-from sweeps.analysis.response import Response, shares_of
+from sweeps.analysis.mixture_estimate import MixtureEstimate, ScoredRun
+from sweeps.analysis.objective import (
+    objective_scenes,
+    objective_sources,
+    sign,
+    source_weights,
+    training_sources,
+)
 from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import mean_shares
 from sweeps.config.model import Simplex
@@ -14,69 +22,95 @@ from sweeps.config.simplex import Floats, MixtureRegion, whole_ratio
 from sweeps.record.record import Record
 
 SAME_SHARE = 0.005
+MAX_FITTED_RUNS = 150
+"""The fit keeps the best of a large sweep's runs, which are those that could change the answer."""
 
 
 class Peers:
-    """`numbers` lists the peers, best first. Comparing only peers isolates the effect of the mixture."""
+    """Comparing only peers isolates the effect of the mixture.
 
-    def __init__(self, record: Record, reweighted: bool = False) -> None:
+    They are the peers of the latest branch if the run has branches, and otherwise those of the leader.
+    `numbers` lists those that were trained in full, best first, and `branches` lists the others.
+    """
+
+    def __init__(self, record: Record) -> None:
         self.record = record
         self.sources = training_sources(record.header)
-        ranked = [each for each in line_up([record])[0] if each.configuration.settings.stages]
-        if not ranked:
+        trained = [each.number for each in line_up([record])[0] if each.configuration.settings.stages]
+        branches = [n for n, entry in record.configurations.items() if entry.configuration.is_branch]
+        if not (trained or branches):
             raise InputError(
                 f"no trained configuration has finished in {record.folder}. See `hazesweep status`."
             )
-        trained = [each.number for each in ranked]
-        if reweighted:
-            # The finalists were picked for another objective, so rank by the search's seeds alone.
-            trained.sort(key=lambda number: -sign(record.header) * (row_score(record, number) or 0))
-        leader = self._settings(trained[0])
-        self.contenders = len(trained)
-        self.numbers = [number for number in trained if _are_peers(leader, self._settings(number))]
-        self.rivals = [number for number in trained if _mixtures(self._settings(number)) != _mixtures(leader)]
-        """Every configuration with another mixture, peer or not. To win, the leader must beat them all."""
-        self._branches = [
-            number
-            for number, row in record.configurations.items()
-            if row.configuration.is_branch
-            and record.status(number) == "finished"
-            and _are_peers(leader, self._settings(number))
-        ]
+        self.reference = max(branches) if branches else trained[0]
+        reference = self._settings(self.reference)
+        self.numbers = [number for number in trained if _are_peers(reference, self._settings(number))]
+        self.branches = [number for number in branches if _are_peers(reference, self._settings(number))]
+        self.rivals = [n for n in trained if _mixtures(self._settings(n)) != _mixtures(reference)]
+        """Every configuration with another mixture, peer or not."""
         alike = [
             _mixtures(self._settings(n))
-            for n in trained
-            if len(self._settings(n).stages) == len(leader.stages)
+            for n in ([] if branches else trained)
+            if len(self._settings(n).stages) == len(reference.stages)
         ]
         swept = [
             index
-            for index, mixture in enumerate(_mixtures(leader))
+            for index, mixture in enumerate(_mixtures(reference))
             if any(each[index] != mixture for each in alike)
         ]
-        self._swept_stages = swept or [len(leader.stages) - 1]
+        self._swept_stages = swept or [len(reference.stages) - 1]
 
-    @property
-    def has_branches(self) -> bool:
-        return bool(self._branches)
-
-    @property
-    def region(self) -> MixtureRegion:
-        """The mixtures that the sweep's simplex allows or, without one, the range that it tried."""
+    @cached_property
+    def simplex(self) -> MixtureRegion | None:
+        """The mixtures that the sweep's simplex allows, if it has one."""
         for dimension in self.record.header.sweep.get("space", {}).values():
             if isinstance(dimension, dict) and "simplex" in dimension:
                 return MixtureRegion(self.sources, Simplex.model_validate(dimension).simplex)
-        return MixtureRegion.spanning(
-            self.sources, np.array([self.shares(number) for number in self.numbers])
-        )
+        return None
+
+    @cached_property
+    def region(self) -> MixtureRegion:
+        """The simplex or, without one, the range of shares that the sweep tried."""
+        tried = np.array([self.shares(number) for number in self.numbers + self.branches])
+        return self.simplex or MixtureRegion.spanning(self.sources, tried)
 
     def scores(self, number: int) -> dict[int, ImageScores]:
-        return {seed: outcome.scores for seed, outcome in self.record.ranked_results(number).items()}
+        """The configuration's final scores on each seed that has finished."""
+        record = self.record
+        finished = (
+            each for each in record.trials[number].values() if record.trial_status(each) == "finished"
+        )
+        return {trial.seed: record.outcomes[trial.jobs[-1]].scores for trial in finished}
+
+    def runs(self, number: int) -> list[ScoredRun]:
+        header, is_branch = self.record.header, number in self.branches
+        metric, sources = header.objective.metric, objective_sources(header)
+        return [
+            ScoredRun(
+                self.shares(number),
+                (seed, is_branch),
+                is_branch,
+                {name: sign(header) * np.array(scores[name][metric]) for name in sources},
+                objective_scenes(self.record.header_for(seed)),
+            )
+            for seed, scores in self.scores(number).items()
+        ]
+
+    @cached_property
+    def estimate(self) -> MixtureEstimate | None:
+        """The response fitted to the peers. None if too few mixtures can be compared with each other."""
+        runs = [run for number in self.branches + self.numbers for run in self.runs(number)][:MAX_FITTED_RUNS]
+        repeats = [run.repeat for run in runs]
+        runs = [run for run in runs if repeats.count(run.repeat) > 1]
+        if len({tuple(run.shares.round(3)) for run in runs}) < (
+            2 if self.branches else 2 * len(self.sources) + 1
+        ):
+            return None
+        header = self.record.header
+        return MixtureEstimate(runs, source_weights(header.objective, objective_sources(header)), self.region)
 
     def shares(self, number: int, stage: int = -1) -> Floats:
         """The sources' shares in a stage whose mixture was swept, averaged over any mixture schedule."""
-        settings = self._settings(number)
-        if settings.branch is not None:
-            return shares_of(settings, self.sources)
         swept = self._swept(number)[stage]
         shares = mean_shares(swept.mixture, swept.steps)
         return np.array([shares.get(name, 0.0) for name in self.sources])
@@ -92,35 +126,24 @@ class Peers:
         )
 
     def _swept(self, number: int) -> list[StageSettings]:
-        stages = self._settings(number).stages
-        return [stages[index] for index in self._swept_stages if index < len(stages)] or stages[-1:]
+        stages, branch = self._settings(number).stages, self._settings(number).branch
+        return (
+            [branch]
+            if branch
+            else [stages[index] for index in self._swept_stages if index < len(stages)] or stages[-1:]
+        )
 
-    def baselines(self) -> dict[str, int | None]:
-        """The best peer for each baseline mixture, or None where that mixture was not trained."""
-        reasons = {n: self.record.configurations[n].configuration.reasons for n in self.numbers}
-        return {
-            name: next((n for n in self.numbers if name in reasons[n] or self.is_baseline(n, name)), None)
-            for name in ("equal", "natural", "best single")
-        }
-
-    def is_baseline(self, number: int, name: str) -> bool:
-        """Whether a configuration has this baseline's own mixture. A simplex's bounds may have moved it."""
-        shares = self.shares(number)
-        if name == "best single":
-            return bool(shares.max() == 1)
+    def baseline_shares(self, name: str) -> Floats:
+        """The shares of `equal` or `natural` weights."""
         records = [self.record.header.sources[source] for source in self.sources]
         sizes = np.array([each.splits["train"] - each.masked if name == "natural" else 1 for each in records])
-        return bool(np.abs(shares - sizes / sizes.sum()).max() < SAME_SHARE)
+        return np.asarray(sizes / sizes.sum())
 
-    def response(self) -> Response | None:
-        numbers = self._branches + self.numbers
-        mixtures = np.array([self.shares(number) for number in numbers])
-        if len(np.unique(mixtures.round(3), axis=0)) <= 2 * len(self.sources):
-            return None
-        scores = np.array([source_means(self.record, number, self.sources) for number in numbers])
-        return Response(
-            mixtures, scores, np.array([number not in self._branches for number in numbers], float)
-        )
+    def is_baseline(self, shares: Floats, name: str) -> bool:
+        """Whether these are the baseline's own shares. A simplex's bounds may have moved it."""
+        if name == "best single":
+            return bool(shares.max() > 1 - SAME_SHARE / 5)
+        return bool(np.abs(shares - self.baseline_shares(name)).max() < SAME_SHARE)
 
     def _settings(self, number: int) -> Settings:
         return self.record.configurations[number].configuration.settings
@@ -137,7 +160,7 @@ def _are_peers(leader: Settings, other: Settings) -> bool:
         len(other.stages),
     ):
         return False
-    free = {"mixture", "augment", *(["schedule"] if other.branch else [])}
+    free = {"mixture", "augment", *(["schedule"] if leader.branch else [])}
     return all(
         _are_alike(ours, theirs, free) for ours, theirs in zip(leader.stages, other.stages, strict=True)
     )

@@ -1,130 +1,150 @@
-"""A fitted model of each source's score as a function of the mixture, and the search for its optimum."""
+"""How a score responds to the mixture, and how sure that is. Branches, full runs and tables all use this.
+
+It is a Gaussian process on log(w + knee), averaged over several kernels, signal sizes and noise levels by
+their marginal likelihood (Rasmussen and Williams, 2006, chapters 2 and 5). Its prior includes a flat
+response, so a mixture that scored well by luck is pulled back towards the others.
+"""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from sweeps.analysis.objective import sign, source_weights
-from sweeps.config.configuration import Settings
-from sweeps.config.model import Objective
-from sweeps.config.simplex import Floats, MixtureRegion
-from sweeps.record.entries import Header
+from sweeps.config.simplex import Floats
 
-# A source's share has diminishing returns, so the fit uses log(share + KNEE).
-KNEE = 0.1
-LENGTH = 2.0
-# The ratio of noise variance to signal variance: a seed moves a score by 0.2 dB, and the mixture by up to 10.
-RIDGE = 4e-4
-FULL_RUN_WEIGHT = 2.0
-MAX_MOVES_PER_SIZE = 100
-MAX_SOURCES_FOR_ALL_MOVES = 20
+SIGNAL_TO_NOISE = np.logspace(-2, 6, 17)
+"""The variances that the response may have, relative to the least noise."""
+MAX_ROWS_FOR_ALL_KERNELS = 400
 
 
-def shares_of(settings: Settings, sources: list[str]) -> Floats:
-    """The mixture that a configuration's training ends on."""
-    mixture = (settings.branch or settings.stages[-1]).mixture
-    return np.array([mixture[max(mixture)].get(name, 0.0) for name in sources])
+class Kernel(NamedTuple):
+    knee: float
+    """The first crops of a source gain far more than the last. The response bends at about this share."""
+    length: float
+    linear: float = 0
+    """The weight of a straight line in w and log(w + knee), beside the Matérn-5/2 part."""
+
+    def __call__(self, rows: Floats, columns: Floats) -> Floats:
+        first, second = (
+            np.log1p(each.clip(0) / self.knee) / np.log1p(1 / self.knee) for each in (rows, columns)
+        )
+        products = first @ second.T
+        squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * products
+        distance = np.sqrt(5 * squares.clip(0)) / self.length
+        values: Floats = (1 + distance + distance**2 / 3) * np.exp(-distance)
+        return values + self.linear * (products + rows @ columns.T) if self.linear else values
 
 
-def landmarks(count: int) -> Floats:
-    """Equal weights, each source alone, and the leave-one-out mixtures (3:1 and 1:3 for two sources)."""
-    alone = np.eye(count)
-    return np.vstack([np.ones(count), alone, 1 - alone if count > 2 else 1 + 2 * alone])
+KERNELS = [Kernel(knee, *shape) for knee in (0.1, 0.01) for shape in ((2,), (6,), (2, 20))]
 
 
 class Response:
-    """The mean of a Matérn-5/2 Gaussian process on log(w + 0.1), for each column of scores.
+    """Fits `scores`, one for each row of `mixtures`. Only differences within one of `groups` count.
 
-    The landmarks are its inducing points, so its cost is linear in the number of results. Branches and full
-    trials share one curve, with an offset between them.
+    Without `noises`, the rows' noise is independent and of unknown size. Otherwise it is one of those
+    covariance matrices, the least first, whose size is known to `freedom` degrees of freedom.
     """
 
-    def __init__(self, mixtures: Floats, scores: Floats, is_full: Floats | None = None) -> None:
-        full = np.zeros(len(mixtures)) if is_full is None else np.asarray(is_full, float)
-        weights = 1 + (FULL_RUN_WEIGHT - 1) * full
-        self._landmarks = landmarks(mixtures.shape[1])
-        self._landmarks /= self._landmarks.sum(1, keepdims=True)
-        jitter = 1e-6 * np.eye(len(self._landmarks) + 1)
-        prior = np.pad(_matern(self._landmarks, self._landmarks), (0, 1)) + jitter
-        features = self._features(mixtures, full)
-        self._level = full.max()
-        self._centre = np.average(features, axis=0, weights=weights)
-        self._mean = np.average(scores, axis=0, weights=weights)
-        weighted = (features - self._centre) * weights[:, None]
-        normal = weighted.T @ (features - self._centre) + RIDGE * prior
-        self._slopes = np.linalg.solve(normal, weighted.T @ (scores - self._mean))
+    def __init__(
+        self,
+        mixtures: Floats,
+        scores: Floats,
+        groups: Sequence[Hashable] | None = None,
+        noises: Sequence[Floats] | None = None,
+        freedom: float = 0,
+    ) -> None:
+        self._mixtures, self._kernels = mixtures, KERNELS
+        if len(scores) > MAX_ROWS_FOR_ALL_KERNELS:
+            rows = np.random.default_rng(0).permutation(len(scores))[:MAX_ROWS_FOR_ALL_KERNELS]
+            self._kernels = [Response(mixtures[rows], scores[rows]).likeliest_kernel]
+        contrasts = _contrasts(groups or [0] * len(scores))
+        count = len(contrasts)
+        covariances = np.array(
+            [contrasts @ noise @ contrasts.T for noise in noises] if noises else [np.eye(count)]
+        )
+        factors = np.linalg.cholesky(covariances)
+        whitening = np.linalg.solve(factors, contrasts) if noises else contrasts[None]
+        grams = np.array([kernel(mixtures, mixtures) for kernel in self._kernels])
+        # Each kernel is scaled so that its variance over these mixtures is that of the least noise.
+        spreads = np.einsum("ij,kij->k", contrasts.T @ contrasts, grams).clip(1e-12)
+        self._scales = np.trace(covariances[0]) / spreads
+        grams *= self._scales[:, None, None]
+        # From here on, the axes are kernel, noise, signal size and eigenvector.
+        values, vectors = np.linalg.eigh(whitening @ grams[:, None] @ whitening.mT)
+        self._rotations = vectors.mT @ whitening
+        self._rotated = self._rotations @ scores
+        self._variances = 1 + SIGNAL_TO_NOISE[:, None] * values.clip(0)[:, :, None]
+        self._squares = (freedom + (self._rotated[:, :, None] ** 2 / self._variances).sum(-1)).clip(1e-300)
+        self._freedom = count + freedom
+        evidence = -(np.log(self._variances).sum(-1) + self._freedom * np.log(self._squares)) / 2
+        evidence -= np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(1)[:, None]
+        self._weights = np.exp(evidence - evidence.max())
+        self._weights /= self._weights.sum()
+        shrunk = (self._weights[..., None] * SIGNAL_TO_NOISE[:, None] / self._variances).sum(
+            2
+        ) * self._rotated
+        self._coefficients = np.einsum("kjn,kjni->ki", shrunk, self._rotations) * self._scales[:, None]
+        self._scores, self._level = scores, 0.0
+        self._level = float((scores - self.predict(mixtures)).mean())
+
+    @property
+    def likeliest_kernel(self) -> Kernel:
+        return self._kernels[int(self._weights.sum((1, 2)).argmax())]
+
+    @property
+    def cross_validated_error(self) -> float:
+        """The root mean squared error on each row when it is left out, under the likeliest settings."""
+        kernel, noise, size = np.unravel_index(self._weights.argmax(), self._weights.shape)
+        rotation, variances = self._rotations[kernel, noise], self._variances[kernel, noise, size]
+        misses = (
+            (self._rotated[kernel, noise] / variances) @ rotation / (1 / variances @ rotation**2).clip(1e-300)
+        )
+        return float(np.sqrt(np.mean(misses**2)))
 
     def predict(self, mixtures: Floats) -> Floats:
-        features = self._features(mixtures, np.full(len(mixtures), self._level))
-        predicted: Floats = self._mean + (features - self._centre) @ self._slopes
-        return predicted
+        """The expected score of each of these mixtures."""
+        parts = zip(self._kernels, self._coefficients, strict=True)
+        return np.asarray(
+            self._level + sum(kernel(mixtures, self._mixtures) @ each for kernel, each in parts)
+        )
 
-    def _features(self, mixtures: Floats, full: Floats) -> Floats:
-        return np.column_stack([_matern(mixtures, self._landmarks), full])
+    def sample(self, mixtures: Floats, count: int, random: np.random.Generator) -> Floats:
+        """`count` responses that the scores allow, each at all of these mixtures.
 
-
-def _matern(rows: Floats, columns: Floats) -> Floats:
-    first, second = (np.log(each + KNEE) / np.log(1 + 1 / KNEE) / LENGTH for each in (rows, columns))
-    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
-    distance = np.sqrt(5 * squares.clip(0))
-    kernel: Floats = (1 + distance + distance**2 / 3) * np.exp(-distance)
-    return kernel
-
-
-def merit(header: Header, objective: Objective, sources: list[str], scores: Floats) -> Floats:
-    """The objective for rows of per-source scores, signed so that higher is better."""
-    signed = sign(header) * scores
-    if (weights := source_weights(objective, sources)) is None:
-        return np.asarray(signed.min(axis=-1))
-    # A detection objective's `sources` all hold the same score, so equal weights leave it unchanged.
-    return np.asarray(signed @ [weights.get(name, 0) for name in sources])
-
-
-def best_mixture(value: Callable[[Floats], Floats], region: MixtureRegion) -> Floats:
-    """Maximise `value` over the allowed mixtures, by moving ever smaller shares between sources."""
-    count = len(region.sources)
-    draws = np.random.default_rng(0).dirichlet(np.full(count, 0.7), 200)
-    starts = np.array([region.spread(weights) for weights in [*np.eye(count), *draws]])
-    best: Floats = starts[value(starts).argmax()]
-    for size in 0.5 ** np.arange(2, 11):
-        # Rounding errors in a flat fit can look like endless gains, so the moves are limited.
-        for _ in range(MAX_MOVES_PER_SIZE):
-            nearby = np.vstack([best, best + size * _moves(value, region, best, size)])
-            nearby = nearby[region.allows(nearby)]
-            values = value(nearby)
-            if not values.max() > values[0] + 1e-12:
-                break
-            best = nearby[values.argmax()]
-    return best.clip(0)
+        Each is a draw from the prior, corrected by the data (Wilson et al., ICML 2020).
+        """
+        picks = random.choice(self._weights.size, count, p=self._weights.ravel())
+        kernels, noises, sizes = np.unravel_index(picks, self._weights.shape)
+        noise_scales = np.sqrt(self._squares.ravel()[picks] / random.chisquare(self._freedom, count))[:, None]
+        points, draws = np.vstack([mixtures, self._mixtures]), np.empty((count, len(mixtures)))
+        for kernel in np.unique(kernels):
+            gram = self._kernels[kernel](points, points) * self._scales[kernel]
+            factor = np.linalg.cholesky(gram + 1e-9 * gram.max() * np.eye(len(points)))
+            for noise in np.unique(noises[kernels == kernel]):
+                rows = (kernels == kernel) & (noises == noise)
+                size, rotation = SIGNAL_TO_NOISE[sizes[rows], None], self._rotations[kernel, noise]
+                prior = np.sqrt(size) * random.standard_normal((len(size), len(points))) @ factor.T
+                seen = prior[:, len(mixtures) :] @ rotation.T + random.standard_normal(
+                    (len(size), len(rotation))
+                )
+                misses = self._rotated[kernel, noise] - noise_scales[rows] * seen
+                correction = (size * misses / self._variances[kernel, noise, sizes[rows]]) @ rotation
+                draws[rows] = noise_scales[rows] * prior[:, : len(mixtures)]
+                draws[rows] += correction @ gram[len(mixtures) :, : len(mixtures)]
+        # The scores say nothing about a draw's height, so each gets that of the prediction.
+        return np.asarray(draws - draws.mean(1, keepdims=True) + self.predict(mixtures).mean())
 
 
-def _moves(value: Callable[[Floats], Floats], region: MixtureRegion, start: Floats, size: float) -> Floats:
-    """Moves between every pair of sources or, with many, from the least useful few to the most useful."""
-    alone = np.eye(len(start))
-    if len(start) <= MAX_SOURCES_FOR_ALL_MOVES:
-        return np.array([to - away for to, away in itertools.permutations(alone, 2)])
-    order = np.argsort(-value(start + size * alone))
-    takers = order[(start + size <= region.high)[order]][:8]
-    givers = order[(start - size >= region.low)[order]][-8:]
-    return (alone[takers, None] - alone[givers]).reshape(-1, len(start))
-
-
-def shares_as_good(
-    value: Callable[[Floats], Floats],
-    region: MixtureRegion,
-    chosen: Floats,
-    noise: float,
-    beaten: Floats | None = None,
-) -> Floats:
-    """The chosen mixture and a sample of those predicted to be within `noise` of it.
-
-    All are predicted to score above the mixtures in `beaten`, which trials have shown to be worse.
-    """
-    random = np.random.default_rng(0)
-    away = random.dirichlet(np.full(len(chosen), 0.5), 4000) - chosen
-    sample = chosen + random.uniform(0, 1, (len(away), 1)) * away
-    sample = np.vstack([chosen, sample[region.allows(sample)]])
-    values = value(sample)
-    floor = max([values[0] - noise, *(value(beaten) if beaten is not None and len(beaten) else [])])
-    return np.vstack([chosen, sample[values > floor]])
+def _contrasts(groups: Sequence[Hashable]) -> Floats:
+    """Orthonormal rows that span the differences within each group (Helmert's contrasts)."""
+    members: dict[Hashable, list[int]] = {}
+    for index, group in enumerate(groups):
+        members.setdefault(group, []).append(index)
+    contrasts = np.zeros((len(groups) - len(members), len(groups)))
+    places = itertools.chain.from_iterable(
+        ((rows[:count], rows[count]) for count in range(1, len(rows))) for rows in members.values()
+    )
+    for contrast, (earlier, row) in zip(contrasts, places, strict=True):
+        contrast[earlier], contrast[row] = 1, -len(earlier)
+    return np.asarray(contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True))

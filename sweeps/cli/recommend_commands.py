@@ -53,20 +53,34 @@ def recommend(
         Path | None,
         typer.Option(metavar="CSV", help="Predict these mixtures' scores.", rich_help_panel=TABLE),
     ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="SCORE",
+            help="The `at_risk` within which the answer is decided.",
+            show_default="the objective's",
+        ),
+    ] = None,
     format: Format = "table",
 ) -> None:
-    """Recommend a mixture, with its lead over the baselines and the range of shares that is as good."""
+    """Recommend a mixture, with its gain over the baselines and the most that it can cost."""
     if run and not any([table, weights, scores, minimize, predict]):
-        answer = sweeps.recommend(run, metric, across)
+        answer = sweeps.recommend(run, metric, across, tolerance)
     elif table and weights and scores and not any([run, metric, across]):
-        answer = sweeps.recommend_from_table(table, weights, scores, minimize, predict)
+        answer = sweeps.recommend_from_table(table, weights, scores, minimize, predict, tolerance)
     else:
         raise InputError("give either RUN, or --table with --weights and --scores. Do not combine the two.")
     (print_json if format == "json" else _print_answer)(answer)
 
 
 def _print_answer(answer: "Recommendation") -> None:
-    print(f"{answer.sentence}\nObjective: {answer.objective}\n")
+    state = "Decided: that is" if answer.decided else "Not decided: that is not known to be"
+    print(answer.sentence, f"{state} within the tolerance of {answer.tolerance:.2g}.", sep="\n")
+    if answer.model:
+        print(f"Model: {answer.model}")
+    scenes = ", ".join(f"{count} of {name}" for name, count in answer.scenes.items())
+    print(f"Objective: {answer.objective}" + f". Scenes scored: {scenes}." * bool(scenes), end="\n\n")
     rows = []
     for name, share in answer.mixture.items():
         rows.append([name, f"{share:.1%}", "{:.0%} to {:.0%}".format(*answer.range[name])])
@@ -78,17 +92,19 @@ def _print_answer(answer: "Recommendation") -> None:
             ]
     baseline = answer.baseline_name("equal")
     effects = ["score", f"gain over\n{baseline}", "loss against\nits best mixture"] * bool(answer.sources)
-    print_table(["source", "share", "as good", *effects], rows)
+    print_table(["source", "share", "range of those\nas good", *effects], rows)
     print()
     margins = (
         [answer.baseline_name(name), *_margin_cells(margin, answer)]
         for name, margin in answer.margins.items()
         if margin or "nearest to equal" not in answer.margins
     )
-    print_table(["ahead of", "ratio", "by", "95% interval"], margins, (0, 1))
-    lines = [f"What would decide it: {answer.to_decide}"] * bool(answer.to_decide) + answer.notes
+    print_table(["gain over", "ratio", "by", "95% interval"], margins, (0, 1))
+    lines = [f"For a tighter bound: {answer.to_decide}"] * bool(answer.to_decide) + answer.notes
     if answer.sweep_file:
-        lines.append(f"For the final training: hazesweep train {shlex.quote(answer.sweep_file)}")
+        lines.append(
+            f"Optionally, to train on every scene but the test scenes: hazesweep train {shlex.quote(answer.sweep_file)}"
+        )
     print("", *lines, sep="\n")
     if answer.predicted is not None:
         print()
@@ -103,9 +119,8 @@ def _margin_cells(margin: "Margin | None", answer: "Recommendation") -> list[str
         return ["not trained", "", ""]
     if margin.ratio == answer.ratio:
         return [margin.ratio, "", "the same mixture"]
-    without = "predicted" if answer.trial is None else "unknown"
     return [
         margin.ratio,
         f"{margin.margin:.3g}",
-        without if margin.low is None else f"{margin.low:.3g} to {margin.high:.3g}",
+        "unknown" if margin.low is None else f"{margin.low:.3g} to {margin.high:.3g}",
     ]

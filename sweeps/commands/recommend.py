@@ -10,29 +10,44 @@ from data_shards.errors import InputError, unknown
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from sweeps.analysis.objective import training_sources
 from sweeps.analysis.peers import Peers
-from sweeps.analysis.recommendation import Recommendation, recommend_run
+from sweeps.analysis.recommendation import Recommendation
+from sweeps.analysis.recommending import recommend_run
 from sweeps.common.paths import FINAL_PREFIX, PathLike
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Objective, Sweep
 from sweeps.config.overrides import override_trial, trial_path
+from sweeps.record.entries import Finalists
 from sweeps.record.record import Record, read_record
 from sweeps.record.weights_copy import weights_copy
 
 
 def recommend(
-    run: PathLike, metric: str | None = None, across: str | dict[str, float] | None = None
+    run: PathLike,
+    metric: str | None = None,
+    across: str | dict[str, float] | None = None,
+    tolerance: float | None = None,
 ) -> Recommendation:
     """Recommend a mixture from the run folder `run`, and write a sweep file there for the final training.
 
-    `metric` and `across` (`mean`, `worst`, a source, a ratio or weights) replace those of the objective.
+    `metric` and `across` (`mean`, `worst`, a source, a ratio or weights) replace those of the objective,
+    and so does `tolerance`, the `at_risk` within which the answer is decided.
     """
     record = read_record(run)
     objective = _objective(record, metric, across)
-    reweighted = objective != record.header.objective
+    if (objective.metric, objective.across) != (
+        record.header.objective.metric,
+        record.header.objective.across,
+    ):
+        # The finalists were picked for another objective, so only the search's own seeds may rank.
+        record.finalists = Finalists(numbers=[], seeds=[])
+    if objective.metric == record.header.objective.metric:
+        tolerance = tolerance or record.header.objective.tolerance
+    objective = objective.model_copy(update={"tolerance": tolerance})
     record.header = record.header.model_copy(update={"objective": objective})
-    recommendation = recommend_run(record, reweighted)
+    peers = Peers(record)
+    recommendation = recommend_run(peers)
     try:
-        recommendation.sweep_file = str(_write_final_sweep(record, recommendation, reweighted))
+        recommendation.sweep_file = str(_write_final_sweep(peers, recommendation))
     except OSError as error:
         # A read-only run folder still gets its recommendation.
         recommendation.notes.append(
@@ -62,9 +77,10 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
     )
 
 
-def _write_final_sweep(record: Record, recommendation: Recommendation, reweighted: bool) -> Path:
+def _write_final_sweep(peers: Peers, recommendation: Recommendation) -> Path:
+    record = peers.record
     sweep = Sweep.model_validate(record.header.sweep)
-    leader = record.configurations[Peers(record, reweighted).numbers[0]].configuration
+    leader = record.configurations[peers.reference].configuration
     overrides = {trial_path(path): value for path, value in recommendation.params.items()}
     weights = weights_copy(record.folder.resolve(), leader.settings.weights_sha256) or leader.weights
     trial = override_trial(sweep, overrides) | {

@@ -107,7 +107,7 @@ class Configuration(BaseModel):
     origin: Literal["search", "branch", "mixture", "train", "external"] = "search"
     """`mixture` rows are the mixture search's full runs. `external` rows were scored by `evaluate`."""
     reasons: list[str] = Field(default=[], validation_alias="roles", serialization_alias="roles")
-    """To the mixture search: `proposal`, `refitted`, `equal`, `natural` or `best single`."""
+    """Why the mixture search trained it in full: `answer`, or in older runs a baseline or a proposal."""
     rungs: list[int] = []
     """Steps at which it may be stopped early."""
     rows: list[str] = []

@@ -179,7 +179,10 @@ class SearchSection(Strict):
     ) = 1
     """The seeds for every configuration: a count, starting from `trial.seed`, or a list."""
     confirm: Annotated[int, Field(ge=0, le=100)] = 2
-    """Fresh seeds for the two or three finalists, which then get test scores. 0 turns both off."""
+    """The most fresh seeds: for the finalists, or for repeats of the mixture search. 0 also turns off test
+    scoring. The mixture search takes 1 by default, or up to 7 if `steps` or `gpu_hours` pays for them."""
+    mixtures: Annotated[list[str | dict[str, NonNegativeFloat]], Field(max_length=100)] = []
+    """Your own mixtures for the mixture search to branch on too. They can be added to a finished search."""
     seed: Seed = 0
     """The seed for the search's own random choices."""
 
@@ -329,6 +332,17 @@ class Sweep(Strict):
                 )
         if not 0 < len(self.training_sources) <= MAX_SOURCES:
             raise InputError(f"between 1 and {MAX_SOURCES} sources must have `role: train`.", ("sources",))
+        return self
+
+    @model_validator(mode="after")
+    def _suits_the_search(self) -> Self:
+        search = self.search
+        if search.method != "mixture" and search.mixtures:
+            raise InputError(
+                "only `method: mixture` takes these. List them in `space`.", ("search", "mixtures")
+            )
+        if search.method == "mixture" and "confirm" not in search.model_fields_set:
+            self.search = search.model_copy(update={"confirm": 7 if search.steps or search.gpu_hours else 1})
         return self
 
     @model_validator(mode="after")

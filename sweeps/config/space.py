@@ -63,8 +63,10 @@ class Space:
         return Configuration(rows=rows, point=point, params=params, weights=weights, settings=settings)
 
     def pinned(self, path: str, value: Any, trials: int | None) -> "Space":
-        """The same space with one field fixed, and with the default search for the remaining fields."""
-        search = self.sweep.search.model_copy(update={"method": None, "trials": trials})
+        """The same space with one field fixed, and with the default search of the rest but no confirmation."""
+        search = self.sweep.search.model_copy(
+            update={"method": None, "trials": trials, "confirm": 0, "mixtures": []}
+        )
         sweep = self.sweep.model_copy(update={"space": {**self.sweep.space, path: [value]}, "search": search})
         return Space(sweep, self._resolver)
 

@@ -107,7 +107,7 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             yield f"{row.label} was run {was} in the sweep"
         with plan.file.located():
             now = (
-                branch(plan.search.space, point)
+                branch(plan.search.space, point, row.configuration.settings.branch)
                 if origin == "branch"
                 else plan.search.space.configuration(point)
             ).settings
@@ -117,10 +117,10 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
             yield f"in {row.label}, the starting `weights` have changed{kept}"
         for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
             yield f"in {row.label}, {change}"
-        if dropped := {seed for seed, trial in record.trials[number].items() if trial.purpose == "search"} - {
-            sweep.trial.seed,
-            *sweep.seeds,
-        }:
+        seeds = {
+            seed for seed, each in record.trials[number].items() if each.purpose == "search" and not each.fold
+        }
+        if dropped := seeds - {sweep.trial.seed, *sweep.seeds}:
             yield f"{row.label} was run on seed {min(dropped)}, which is no longer in the sweep"
 
 

@@ -10,7 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sweeps.analysis.leaderboard import Leaderboard
 from sweeps.analysis.objective import pair_metric
 from sweeps.analysis.peers import Peers
-from sweeps.analysis.recommendation import Recommendation, recommend_run
+from sweeps.analysis.recommendation import Recommendation
+from sweeps.analysis.recommending import recommend_run
 from sweeps.common.text import duration, setting
 from sweeps.record.record import Record
 from sweeps.reporting import chart, table, ternary
@@ -26,9 +27,9 @@ MAX_ROWS = 1000
 def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str, str]:
     """Return the page's HTML and its opening sentence."""
     peers = Peers(record) if any(row.rank and row.steps for row in board.rows) else None
-    answer = recommend_run(record) if peers and (peers.has_branches or peers.rivals) else None
+    answer = recommend_run(peers) if peers and (peers.branches or peers.rivals) else None
     # A curve through rows that differ in more than their mixture would mislead.
-    has_peers = peers and (peers.has_branches or len(peers.numbers) > 1)
+    has_peers = peers and (peers.branches or len(peers.numbers) > 1)
     plots = peers and mixture_plots(peers, board, answer if has_peers else None)
     answer = answer if plots else None
     sentence, rows = _sentence(board, answer), board.rows[:MAX_ROWS]

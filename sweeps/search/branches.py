@@ -3,10 +3,9 @@
 import numpy as np
 
 from data_shards.errors import InputError
-from lightning_modules.jobs.schema import Options
-from sweeps.analysis.response import landmarks
+from lightning_modules.jobs.schema import Options, StageSettings
 from sweeps.config.configuration import Configuration
-from sweeps.config.simplex import Floats, MixtureRegion
+from sweeps.config.simplex import MixtureRegion
 from sweeps.config.space import Space
 
 
@@ -24,20 +23,18 @@ def middle(region: MixtureRegion) -> str:
 
 
 def design(region: MixtureRegion) -> list[str]:
-    """The fit's landmarks, each moved within the bounds. Those that then coincide are listed once."""
-    return list(dict.fromkeys([middle(region), *_within(region, landmarks(len(region.sources))[1:])]))
+    """The mixtures to branch on: equal weights, each source alone, and each left out (3:1 and 1:3 for two).
+
+    Each is moved within the bounds, and those that then coincide are listed once.
+    """
+    alone = np.eye(len(region.sources))
+    weights = np.vstack([alone, 1 - alone if len(alone) > 2 else 1 + 2 * alone])
+    moved = (region.whole_ratio(region.spread(each), tolerance=0.005) for each in weights)
+    return list(dict.fromkeys([middle(region), *moved]))
 
 
-def single_sources(region: MixtureRegion) -> list[str]:
-    """For each source, the mixture in the design that gives it as much as the bounds allow."""
-    return _within(region, np.eye(len(region.sources)))
-
-
-def _within(region: MixtureRegion, mixtures: Floats) -> list[str]:
-    return [region.whole_ratio(region.spread(weights), tolerance=0.005) for weights in mixtures]
-
-
-def branch(space: Space, point: Options) -> Configuration:
+def branch(space: Space, point: Options, like: StageSettings | None = None) -> Configuration:
+    """The branch for this point. It decays over a sixth of the steps, or as the recorded branch `like` does."""
     path, region = only_simplex(space)
     whole, trunk = space.configuration(point), space.configuration({**point, path: middle(region)}).settings
     if not trunk.stages:
@@ -45,12 +42,12 @@ def branch(space: Space, point: Options) -> Configuration:
             "a model that needs no training has no mixture to search. Remove it.", ("space", path)
         )
     last = trunk.stages[-1]
-    if last.steps < 4 or last.warmup > last.steps // 2:
+    if last.steps < 2 or last.warmup > last.steps // 2:
         raise InputError(
             "there are too few steps after the warm-up to branch. Add steps.", ("trial", "steps")
         )
     # Under a cosine, the last steps hold too little of the summed rate for a mixture to show.
-    decaying = {"schedule": "final_sixth"}
+    decaying = {"schedule": like.schedule if like else "final_sixth"}
     stages = [*trunk.stages[:-1], last.model_copy(update=decaying)]
     settings = trunk.model_copy(
         update={"stages": stages, "branch": whole.settings.stages[-1].model_copy(update=decaying)}

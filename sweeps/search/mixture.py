@@ -1,42 +1,36 @@
-"""The mixture search: estimate the best mixture from a few cheap branches, and test it in full runs.
+"""The mixture search: estimate the best mixture from cheap branches, and then train it from scratch.
 
 1. Search any other fields of the space on equal weights, and keep their best values.
-2. Branch one trunk on a few mixtures, and fit each source's score to the mixture.
-3. Train the fit's best mixture (the proposal) and the baselines in full, from scratch.
-4. If a baseline beats the proposal, fit again with the full runs, and train the new best mixture.
+2. Run a repeat: train one trunk, and branch it on a few mixtures. Each repeat has its own seed and fold.
+3. After two repeats, stop once the answer is within the tolerance, or when the seeds or the budget run out.
+4. Train the answer from scratch, with the user's schedule and the first repeat's seed and fold.
 """
 
 import logging
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
-from sweeps.analysis.certainty import gaps_to_first
-from sweeps.analysis.objective import source_means
-from sweeps.analysis.response import Response, best_mixture, merit, shares_of
+from sweeps.analysis.branch_answer import BranchAnswer
+from sweeps.analysis.peers import Peers
 from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
-from sweeps.record.record import OPEN, Record
+from sweeps.record.record import CRASHED, OPEN, Record
 from sweeps.search import SEARCHES
-from sweeps.search.base import Expense, distinct_steps
-from sweeps.search.branches import branch, check_branches, design, middle, only_simplex, single_sources
+from sweeps.search.base import Expense, Request, Search, distinct_steps
+from sweeps.search.branches import branch, check_branches, design, middle, only_simplex
 from sweeps.search.budget import Budget
 from sweeps.search.finalists import best_first
 from sweeps.search.grid import GridSearch
 from sweeps.search.proposing import ProposingSearch, searched
 from sweeps.search.sampled import TpeSearch
 
-BASELINES = ("equal", "natural", "best single")
-FULL_RUNS = len(BASELINES)
-"""The proposal and two baselines. The search of the other fields has already trained equal weights."""
-MAX_FURTHER_RUNS = 2
+MIN_REPEATS = 2
 
 
 @SEARCHES.register("mixture")
-class MixtureSearch(ProposingSearch):
+class MixtureSearch(Search):
     def __init__(self, space: Space, budget: Budget) -> None:
         super().__init__(space, budget)
         if self.prunes:
@@ -45,131 +39,139 @@ class MixtureSearch(ProposingSearch):
                 ("search", "early_stopping"),
             )
         self._path, self._region = only_simplex(space)
-        sweep, self._design = space.sweep, design(self._region)
-        if sweep.search.trials is not None and sweep.search.trials <= FULL_RUNS:
-            raise InputError(
-                f"the mixture search needs `search.trials` of at least {FULL_RUNS + 1}.", ("search", "trials")
-            )
-        others = space.pinned(
-            self._path, middle(self._region), sweep.search.trials and sweep.search.trials - FULL_RUNS
-        )
+        others = space.pinned(self._path, middle(self._region), space.sweep.search.trials)
         corners = list(map(others.configuration, others.corners()))
         for corner in corners:
             check_branches(space, corner.point)
         longest = max(corners, key=lambda each: each.settings.steps)
-        branches = [branch(space, {**longest.point, self._path: ratio}) for ratio in self._design]
-        self._run_steps = longest.settings.steps * len(sweep.seeds)
-        needed = [
-            Expense("trunk and branches", len(branches), distinct_steps(branches, sweep.seeds)),
-            Expense("proposal, natural weights, best single source", FULL_RUNS, FULL_RUNS * self._run_steps),
-        ]
-        needed_steps = sum(each.steps for each in needed)
+        self._mixtures = [*design(self._region), *self._own_mixtures(longest.point)]
+        self._branches: dict[str, list[Configuration]] = {}
+        self._answers: dict[tuple[str, ...], BranchAnswer | None] = {}
+        branches = self._branches_at(longest.point, None)
+        self._repeat_steps, self._run_steps = distinct_steps(branches, [0]), longest.settings.steps
+        needed_steps = len(self.seeds) * self._repeat_steps + self._run_steps
+        # The other fields leave room for a second repeat too, if one is allowed.
+        second = self._repeat_steps * min(len(self.fresh_seeds), max(0, MIN_REPEATS - len(self.seeds)))
         search_others = GridSearch if others.sweep.method == "grid" else TpeSearch
-        self._others: ProposingSearch = search_others(others, budget.reserving(needed_steps))
-        self._further = MAX_FURTHER_RUNS
-        if sweep.search.trials is not None:
-            self._further = min(self._further, sweep.search.trials - FULL_RUNS - self._others.planned)
-        first = "other fields, on equal weights" if self._others.planned > 1 else "equal weights"
-        expenses = [
-            *(each._replace(purpose=first) for each in self._others.own_expenses),
-            *needed,
-            Expense("only if the fit is contradicted", self._further, self._further * self._run_steps),
+        self._others: ProposingSearch = search_others(others, budget.reserving(needed_steps + second))
+        self._has_others = self._others.planned > 1
+        first = self._others.expenses if self._has_others else []
+        self.least_steps = needed_steps + self._others.least_steps * self._has_others
+        spare = (budget.steps - needed_steps - sum(each.steps for each in first)) / self._repeat_steps
+        repeats = len(self.seeds) + int(max(0, min(len(self.fresh_seeds), spare)))
+        certain = min(repeats, max(MIN_REPEATS, len(self.seeds)))
+        self.expenses = [
+            *(each._replace(purpose="other fields, on equal weights") for each in first),
+            Expense("trunks and their branches", certain * len(branches), certain * self._repeat_steps),
+            Expense(
+                "further repeats, until the answer is decided",
+                (repeats - certain) * len(branches),
+                (repeats - certain) * self._repeat_steps,
+            ),
+            Expense("the answer, from scratch", 1, self._run_steps),
         ]
-        self.planned = self._others.planned + len(branches) + FULL_RUNS
+        self.planned = self._others.planned * self._has_others + len(branches) + 1
         self.examples = self._others.examples + [space.configuration(each.point) for each in branches]
-        self.set_expenses(expenses, self._others.own_least_steps + needed_steps)
 
-    def propose(self, record: Record) -> Configuration | None:
-        if (configuration := self._others.propose(record)) is not None:
-            return configuration
-        for wanted in self._steps(record):
-            number = record.numbers.get(wanted.settings.key)
-            known = record.configurations[number].configuration if number else None
-            if known is None or not set(wanted.reasons) <= set(known.reasons):
-                return wanted
-        return None
+    def ask(self, record: Record, slots: int) -> Iterator[list[Request]]:
+        if self._has_others:
+            yield from self._ask_others(record, slots)
+        if (point := self._best_point(record)) is None:
+            return
+        branches = self._branches_at(point, record)
+        requested: list[Request] = []
+        folds = dict.fromkeys(self.seeds, 0) | {seed: n for n, seed in enumerate(self.fresh_seeds, 1)}
+        for done, (seed, fold) in enumerate(folds.items()):
+            repeat = [Request(each, seed, fold=fold) for each in branches]
+            is_begun = any(record.find_trial(each.key, seed, "search") for each in repeat)
+            if fold and not is_begun and not self._wants_another_repeat(record, done, requested):
+                break
+            requested += repeat
+            yield repeat
+        if self._have_ended(record, requested) and (answer := self._answer(record)):
+            yield from self._ask_answer(record, point, answer)
 
-    def _steps(self, record: Record) -> Iterator[Configuration]:
-        """Yield the configurations of steps 2 to 4, up to the first that depends on an unfinished trial."""
+    def _own_mixtures(self, point: Options) -> list[str]:
+        ratios = []
+        for index, written in enumerate(self.space.sweep.search.mixtures):
+            try:
+                shares = self.space.shares(
+                    self.space.configuration({**point, self._path: written}), self._path
+                )
+            except InputError as error:
+                raise InputError(str(error), ("search", "mixtures", index)) from None
+            if not self._region.allows(shares):
+                raise InputError(
+                    "this mixture is outside the simplex's bounds. Widen them, or remove it.",
+                    ("search", "mixtures", index),
+                )
+            ratios.append(self._region.whole_ratio(shares, tolerance=0.001))
+        return ratios
+
+    def _ask_others(self, record: Record, slots: int) -> Iterator[list[Request]]:
+        yield [Request(each, seed) for each in searched(record).values() for seed in self.seeds]
+        has_room = len(record.open_trials) < slots or not self._others.learns
+        if has_room and (configuration := self._others.propose(record)):
+            yield [Request(configuration, seed) for seed in self.seeds]
+
+    def _best_point(self, record: Record) -> Options | None:
+        """The values of the other fields, or None until they are chosen."""
+        if not self._has_others:
+            return self._others.examples[0].point
         numbers = list(searched(record))
-        # If there are no other fields to choose, the branches need not wait.
-        if self._others.planned > 1:
-            numbers = best_first(record, numbers) if _settled(record, numbers) else []
-        if not numbers:
-            return
-        point = record.configurations[numbers[0]].configuration.point
-        yield self._full(point, middle(self._region), "equal")
-        branches = [branch(self.space, {**point, self._path: ratio}) for ratio in self._design]
-        yield from branches
-        sizes = self.space.shares(self._full(point, "natural", "natural"), self._path)
-        natural = (
-            "natural" if self._region.allows(sizes) else self._region.whole_ratio(self._region.nearest(sizes))
-        )
-        yield self._full(point, natural, "natural")
-        fitted = [record.numbers[each.settings.key] for each in branches]
-        if not _settled(record, fitted) or len(best_first(record, fitted)) < 2:
-            return
-        full = [self._full(point, middle(self._region), "equal"), self._full(point, natural, "natural")]
-        by_ratio = dict(zip(self._design, fitted, strict=True))
-        singles = best_first(record, [by_ratio[ratio] for ratio in single_sources(self._region)])[:1]
-        full += [
-            self._full(point, record.configurations[n].configuration.point[self._path], "best single")
-            for n in singles
-        ]
-        proposal = self._full(point, self._fitted_best(record, fitted), "proposal")
-        yield from [proposal, *full]
-        for _ in range(self._further + 1):
-            numbers = list(dict.fromkeys(record.numbers[each.settings.key] for each in [proposal, *full]))
-            if not _settled(record, numbers) or not self._is_contradicted(record, numbers):
-                return
-            full.append(proposal)
-            proposal = self._full(point, self._fitted_best(record, fitted + numbers), "refitted")
-            known = record.numbers.get(proposal.settings.key)
-            spare = len(full) - len(BASELINES) <= self._further
-            if (
-                known in numbers
-                or not spare
-                or not (known or self.budget_for_proposals().affords(record, self._run_steps))
-            ):
-                return
-            yield proposal
+        if any(record.status(number) in OPEN for number in numbers):
+            return None
+        return next((record.configurations[n].configuration.point for n in best_first(record, numbers)), None)
 
-    def _full(self, point: Options, mixture: str, reason: str) -> Configuration:
-        configuration = self.space.configuration({**point, self._path: mixture})
-        return configuration.model_copy(update={"origin": "mixture", "reasons": [reason]})
-
-    def _fitted_best(self, record: Record, numbers: list[int]) -> str:
-        header, sources = record.header, self._region.sources
-        numbers = best_first(record, numbers)
-        settings = [record.configurations[number].configuration.settings for number in numbers]
-        response = Response(
-            np.array([shares_of(each, sources) for each in settings]),
-            np.array([source_means(record, number, sources) for number in numbers]),
-            np.array([each.branch is None for each in settings], float),
+    def _branches_at(self, point: Options, record: Record | None) -> list[Configuration]:
+        """A run that has branches already keeps their length, so that its finished ones still count."""
+        recorded = (
+            (each.configuration.settings.branch for each in record.configurations.values()) if record else ()
         )
-        best = best_mixture(
-            lambda shares: merit(header, header.objective, sources, response.predict(shares)), self._region
-        )
-        return self._region.whole_ratio(best)
+        like = next(filter(None, recorded), None)
+        key = repr((point, like and like.schedule))
+        if key not in self._branches:
+            branches = (branch(self.space, {**point, self._path: ratio}, like) for ratio in self._mixtures)
+            self._branches[key] = list({each.settings.key: each for each in branches}.values())
+        return self._branches[key]
 
-    def _is_contradicted(self, record: Record, numbers: list[int]) -> bool:
-        """Whether another full run beats the first of these, the proposal, by over a standard error."""
-        ranked = best_first(record, numbers)
-        if not ranked or ranked[0] == numbers[0]:
-            return False
-        if numbers[0] in ranked:
-            pair = [
-                {seed: each.scores for seed, each in record.results(n).items()}
-                for n in (ranked[0], numbers[0])
-            ]
-            gap = gaps_to_first(record.header, pair)[1]
-            if gap.behind <= math.hypot(gap.scene_error, gap.seed_error):
+    def _wants_another_repeat(self, record: Record, done: int, requested: list[Request]) -> bool:
+        # The first two run side by side, unless the second might turn out to cost too many hours.
+        if done >= MIN_REPEATS or self.budget.gpu_seconds < math.inf:
+            if not self._have_ended(record, requested):
                 return False
-        winner, proposal = (record.configurations[number].label for number in (ranked[0], numbers[0]))
-        told = "The full runs contradict the fit: %s beats %s. The search fits again with the full runs."
-        self.log_once(logging.WARNING, told, winner, proposal)
+            if (answer := self._answer(record)) is None or answer.is_decided:
+                return False
+        return self.budget.reserving(self._run_steps).affords(record, self._repeat_steps)
+
+    def _have_ended(self, record: Record, requested: list[Request]) -> bool:
+        """A crashed branch has not. The next launch retries it, and its score may change the answer."""
+        for request in requested:
+            trial = record.find_trial(request.key, request.seed, "search")
+            if trial is None or trial.key in record.open_trials or record.trial_status(trial) in CRASHED:
+                return False
         return True
 
+    def _answer(self, record: Record) -> BranchAnswer | None:
+        """The scheduler asks many times between two results, so the fit is kept until the next one."""
+        if (key := tuple(record.outcomes)) not in self._answers:
+            peers = Peers(record)
+            self._answers = {key: peers.estimate and BranchAnswer(peers, peers.estimate)}
+        return self._answers[key]
 
-def _settled(record: Record, numbers: list[int]) -> bool:
-    return all(record.status(number) not in OPEN for number in numbers)
+    def _ask_answer(self, record: Record, point: Options, answer: BranchAnswer) -> Iterator[list[Request]]:
+        if answer.number:
+            configuration = record.configurations[answer.number].configuration
+        else:
+            configuration = self.space.configuration({**point, self._path: answer.ratio})
+            if configuration.settings.key not in record.numbers and not self.budget.affords(
+                record, self._run_steps
+            ):
+                self.log_once(logging.WARNING, "The budget cannot pay for training the answer. Raise it.")
+                return
+        request = Request(
+            configuration.model_copy(update={"origin": "mixture", "reasons": ["answer"]}), self.seeds[0]
+        )
+        yield [request]
+        if answer.number and self.fresh_seeds and record.header.has_test_split:
+            yield [Request(request.configuration, request.seed, "test")]

@@ -1,0 +1,177 @@
+"""From scored runs to the best mixture, its gain over others, and the most that choosing it can cost.
+
+The uncertainty has four parts: which scenes were scored, which seeds were trained, the shape of the
+response between the mixtures that were tried, and the difference between a branch and a full run.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from sweeps.analysis.optimum import best_mixture
+from sweeps.analysis.response import KERNELS, Response
+from sweeps.config.simplex import Floats, MixtureRegion
+
+RISK = 0.05
+DRAWS = 1000
+CANDIDATES = 100
+"""Of each kind: spread over all that is allowed, and near the chosen mixture."""
+SEED_NOISES = 2.0 ** np.arange(-4, 3)
+"""How far a seed may move a difference between two mixtures, in units of how far one scene does."""
+# How a full run's response compares with its branches': the median ratio, that ratio's spread in logarithms
+# for all sources together and for each alone, and any other change of shape as a share of the response.
+STRETCH, COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 1.0, 0.2, 0.15, 0.05
+
+
+class ScoredRun(NamedTuple):
+    shares: Floats
+    repeat: Hashable
+    """Runs are compared only within a repeat. They then share their seed, scenes and schedule."""
+    is_branch: bool
+    scores: Mapping[str, Floats]
+    """For each source, one score per image, signed so that higher is better."""
+    scenes: Mapping[str, Sequence[str]]
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Assessment(NamedTuple):
+    at_risk: float
+    """A 95% bound on how far the mixture is behind the best allowed one."""
+    gains: list[Interval]
+    """Over each baseline, with 95% intervals."""
+
+
+def assess(draws: Floats, baselines: int) -> Assessment:
+    """`draws` are responses at the chosen mixture, then at the baselines, and then at the `candidates`."""
+    gains = draws[:, :1] - draws[:, 1 : 1 + baselines]
+    intervals = np.vstack([np.median(gains, axis=0), np.quantile(gains, [RISK / 2, 1 - RISK / 2], axis=0)])
+    at_risk = float(np.quantile(draws.max(1) - draws[:, 0], 1 - RISK))
+    return Assessment(at_risk, [Interval(*each) for each in intervals.T.tolist()])
+
+
+def candidates(region: MixtureRegion, chosen: Floats, count: int = CANDIDATES) -> Floats:
+    """Allowed mixtures that stand for all of them. Half lie on the way to `chosen`, where most rivals are."""
+    random, sources = np.random.default_rng(0), len(region.sources)
+    weights = [*np.eye(sources), *random.dirichlet(np.full(sources, 0.7), count)]
+    spread = np.array([region.spread(each) for each in weights])
+    return np.vstack([spread, chosen + random.uniform(0.1, 0.6, (len(spread), 1)) * (spread - chosen)])
+
+
+class MixtureEstimate:
+    """What `runs` say about an objective: a weighted mean of sources, or without `weights` the worst source."""
+
+    def __init__(
+        self, runs: Sequence[ScoredRun], weights: Mapping[str, float] | None, region: MixtureRegion
+    ) -> None:
+        self.runs, self.region, self._weights = runs, region, weights
+        self._mixtures = np.array([run.shares for run in runs])
+        self.by_source = {source: self._fit({source: 1}) for source in runs[0].scores}
+        # A fit to the weighted sum knows how the sources' noise goes together.
+        self._whole = self._fit(weights) if weights else None
+        self._stretch = STRETCH if any(run.is_branch for run in runs) else None
+
+    @cached_property
+    def best(self) -> Floats:
+        return best_mixture(self.predict, self.region)
+
+    @property
+    def run_noise(self) -> float:
+        """How far one run's objective typically lies from what the other runs predict for it."""
+        return max(
+            fit.cross_validated_error for fit in ([self._whole] if self._whole else self.by_source.values())
+        )
+
+    def objective(self, run: ScoredRun) -> float:
+        means = {source: float(scores.mean()) for source, scores in run.scores.items()}
+        return (
+            sum(w * means[name] for name, w in self._weights.items())
+            if self._weights
+            else min(means.values())
+        )
+
+    def predict(self, mixtures: Floats) -> Floats:
+        """The objective that a branch on each of these mixtures is expected to score."""
+        if self._whole:
+            return self._whole.predict(mixtures)
+        return np.asarray(np.min([each.predict(mixtures) for each in self.by_source.values()], axis=0))
+
+    def assess(self, chosen: Floats, baselines: Sequence[Floats] = (), data: float = 1) -> Assessment:
+        """What a full run on `chosen` can expect, on scenes and seeds that were not tried.
+
+        With `data` above 1, this forecasts the assessment after that many times the repeats.
+        """
+        points = np.vstack([chosen, *baselines, candidates(self.region, chosen)])
+        return assess(self._sample(points, data), len(baselines))
+
+    def _sample(self, points: Floats, data: float) -> Floats:
+        random = np.random.default_rng(0)
+        changes = self._changes_in_full_runs(points, random)
+
+        def draw(fit: Response) -> Floats:
+            expected = fit.predict(points)
+            return np.asarray(expected + (fit.sample(points, DRAWS, random) - expected) / np.sqrt(data))
+
+        if self._whole and self._weights:
+            changed = sum(weight * changes[source] for source, weight in self._weights.items())
+            return draw(self._whole) + changed
+        draws = [draw(fit) + changes[name] for name, fit in self.by_source.items()]
+        return np.asarray(np.min(draws, axis=0))
+
+    def _changes_in_full_runs(self, points: Floats, random: np.random.Generator) -> dict[str, Floats]:
+        """Draws of what training from scratch would add to each source's response."""
+        if self._stretch is None:
+            return dict.fromkeys(self.by_source, np.zeros(len(points)))
+        trunk = self.region.nearest(np.ones(points.shape[1]))[None]
+        common = np.log(self._stretch) + COMMON_SPREAD * random.standard_normal((DRAWS, 1))
+        shapes = np.linalg.cholesky(KERNELS[0](points, points) + 1e-9 * np.eye(len(points)))
+        changes = {}
+        for source, fit in self.by_source.items():
+            # On the trunk's own mixture, a branch is a full run.
+            effect = fit.predict(points) - fit.predict(trunk)
+            stretch = np.exp(common + SOURCE_SPREAD * random.standard_normal((DRAWS, 1)))
+            reshaping = random.standard_normal((DRAWS, len(points))) @ shapes.T
+            reshaping -= reshaping[:, :1]
+            changes[source] = (stretch - 1) * effect + RESHAPING * np.ptp(effect) * reshaping
+        return changes
+
+    def _fit(self, weights: Mapping[str, float]) -> Response:
+        scores = np.array(
+            [sum(w * run.scores[name].mean() for name, w in weights.items()) for run in self.runs]
+        )
+        repeats = [run.repeat for run in self.runs]
+        together = np.array([[one == other for other in repeats] for one in repeats])
+        influences = self._scene_influences(weights)
+        # How hard a scene is for all the runs of a repeat cancels in their differences.
+        influences -= together @ influences / together.sum(1, keepdims=True)
+        from_scenes = influences @ influences.T
+        centred = scores - together @ scores / together.sum(1)
+        scenes = np.count_nonzero(influences.any(0))
+        one_scene = np.sqrt(np.diag(from_scenes).mean() * np.count_nonzero(influences, axis=1).mean())
+        unit = max(one_scene, 0.1 * centred.std(), 1e-9)
+        # A seed moves near mixtures alike, through the trunk that they share, and also each run on its own.
+        similarity = KERNELS[0](self._mixtures, self._mixtures)
+        spread = (np.diag(similarity) - (together * similarity).sum(1) / together.sum(1)).mean()
+        from_seed = (together * similarity / max(spread, 1e-9) + np.eye(len(scores))) / 2
+        noises = [from_scenes + (size * unit) ** 2 * from_seed for size in SEED_NOISES]
+        return Response(self._mixtures, scores, repeats, noises, freedom=max(2, scenes - len(weights)))
+
+    def _scene_influences(self, weights: Mapping[str, float]) -> Floats:
+        """Runs x scenes: how far each scene pulls each run's score. A scene counts once, however it is used."""
+        places: dict[str, int] = {}
+        for run in self.runs:
+            for scene in (scene for name in weights for scene in run.scenes[name]):
+                places.setdefault(scene, len(places))
+        influences = np.zeros((len(self.runs), len(places)))
+        for row, run in zip(influences, self.runs, strict=True):
+            for name, weight in weights.items():
+                scores, count = run.scores[name], len(set(run.scenes[name]))
+                pulls = weight * (scores - scores.mean()) / len(scores) * np.sqrt(count / max(1, count - 1))
+                np.add.at(row, [places[scene] for scene in run.scenes[name]], pulls)
+        return influences
