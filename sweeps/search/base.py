@@ -79,6 +79,12 @@ class Search(ABC):
         """
 
 
+def have_ended(record: Record, requests: list[Request]) -> bool:
+    """Whether none of these trials has anything left to run. Use it after yielding them, to wait for them."""
+    trials = (record.find_trial(each.key, each.seed, each.purpose) for each in requests)
+    return not any(trial and trial.key in record.open_trials for trial in trials)
+
+
 def distinct_steps(configurations: list[Configuration], seeds: list[int]) -> int:
     """The steps that these configurations take on these seeds. A job that they share counts once."""
     jobs = {

@@ -1,4 +1,6 @@
-"""A branch: a trunk trained on the middle mixture at a constant rate, finished on another mixture."""
+"""Branches: one trunk trains on equal weights at a constant learning rate, and each branch finishes it."""
+
+import functools
 
 import numpy as np
 
@@ -19,12 +21,14 @@ def only_simplex(space: Space) -> tuple[str, MixtureRegion]:
     return found
 
 
+@functools.lru_cache(maxsize=8)
 def middle(region: MixtureRegion) -> str:
+    """Equal weights, or the nearest mixture that the bounds allow."""
     return region.whole_ratio(region.nearest(np.ones(len(region.sources))), tolerance=0.005)
 
 
 def design(region: MixtureRegion) -> list[str]:
-    """The fit's landmarks, each moved within the bounds. Those that then coincide are listed once."""
+    """The distinct mixtures to branch on: equal, single-source and leave-one-out, moved within bounds."""
     return list(dict.fromkeys([middle(region), *_within(region, landmarks(len(region.sources))[1:])]))
 
 
@@ -49,7 +53,7 @@ def branch(space: Space, point: Options) -> Configuration:
         raise InputError(
             "there are too few steps after the warm-up to branch. Add steps.", ("trial", "steps")
         )
-    # Under a cosine, the last quarter holds too little of the summed rate for a mixture to show.
+    # Under a cosine schedule, the last quarter's learning rate is too low for a mixture to have an effect.
     decaying = {"schedule": "final_quarter"}
     stages = [*trunk.stages[:-1], last.model_copy(update=decaying)]
     settings = trunk.model_copy(

@@ -6,7 +6,7 @@ from sweeps.analysis.certainty import gaps_to_first
 from sweeps.analysis.objective import row_score, sign
 from sweeps.record.entries import Entry, Finalists
 from sweeps.record.record import Record
-from sweeps.search.base import Request
+from sweeps.search.base import Request, have_ended
 
 MAX_FINALISTS = 3
 
@@ -20,10 +20,11 @@ def confirm_and_test(record: Record, seeds: list[int]) -> Iterator[list[Request]
         yield finalists
     chosen = {number: record.configurations[number].configuration for number in finalists.numbers}
     trained = {number: each for number, each in chosen.items() if not each.is_external}
-    yield [Request(each, seed, "confirm") for each in trained.values() for seed in seeds]
+    repeats = [Request(each, seed, "confirm") for each in trained.values() for seed in seeds]
+    yield repeats
     # The test split must choose nothing, so it waits until the order of the finalists is fixed.
-    repeats = (record.trials[number][seed] for number in trained for seed in seeds)
-    if record.header.has_test_split and all(record.trial_status(each) == "finished" for each in repeats):
+    crashed = any(trial.purpose == "confirm" for number in trained for trial in record.crashes(number))
+    if record.header.has_test_split and have_ended(record, repeats) and not crashed:
         yield [
             Request(each, seed, "test") for n, each in trained.items() for seed in record.ranked_results(n)
         ]
