@@ -1,4 +1,4 @@
-"""A trial with every shorthand written out, and the chain of jobs that trains it."""
+"""A configuration: one set of settings with every shorthand expanded, and the jobs that train it."""
 
 import hashlib
 import itertools
@@ -17,13 +17,13 @@ RENAMED_FIELDS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
 
 class Settings(BaseModel):
-    """What a configuration means. Two that are equal are trained once."""
+    """Everything that decides a configuration's results. Equal settings are trained only once."""
 
     model: Options
     weights_sha256: str | None = None
     stages: list[StageSettings]
     branch: StageSettings | None = None
-    """Takes over from the last stage for its final quarter."""
+    """Replaces the last stage for its final quarter, in a branch of the mixture search."""
 
     @property
     def steps(self) -> int:
@@ -34,9 +34,10 @@ class Settings(BaseModel):
         return self.jobs(seed=0)[-1].id
 
     def jobs(self, seed: int, weights: Path | None = None, rungs: Sequence[int] = ()) -> list[Job]:
-        """One per stage, cut at the rungs. An id depends only on what has happened by the job's end.
+        """The jobs that train these settings on `seed`, starting from `weights`: one per stage and rung.
 
-        So equal beginnings are shared, and pausing at rungs does not change a trial's last id.
+        A job's id is a hash of all the training up to its end. Trials that begin alike therefore share
+        those jobs, and pausing at `rungs` does not change the id of a trial's last job.
         """
         if not self.stages:
             # Without training there is nothing for a seed to change.
@@ -81,7 +82,7 @@ class Settings(BaseModel):
         return jobs
 
     def test_job(self, seed: int) -> Job:
-        """Scores the finished trial on the test split."""
+        """The job that scores the finished trial on the test split."""
         parent = self.jobs(seed)[-1].id
         return Job(
             id=_name([parent, "test"]), model=self.model, stage=None, seed=seed, parent=parent, split="test"
@@ -98,18 +99,18 @@ def _name(history: Sequence[object]) -> str:
 
 
 class Configuration(BaseModel):
-    """One row of a leaderboard."""
+    """One set of settings, and where it came from. It is one row of the leaderboard."""
 
     model_config = RENAMED_FIELDS
 
     origin: Literal["search", "branch", "mixture", "train", "external"] = "search"
-    """`mixture` rows are the mixture search's full runs. `external` rows were scored by `evaluate`."""
+    """What added it: a search of the space, the mixture search, `train`, or `evaluate --add`."""
     reasons: list[str] = Field(default=[], validation_alias="roles", serialization_alias="roles")
-    """To the mixture search: `proposal`, `refitted`, `equal`, `natural` or `best single`."""
+    """Why the mixture search trains it: `proposal`, `refitted`, `equal`, `natural` or `best single`."""
     rungs: list[int] = []
-    """Steps at which it may be stopped early."""
+    """The steps at which it may be pruned."""
     rows: list[str] = []
-    """The named rows that it stands for."""
+    """The names of the sweep file's `rows` that it stands for."""
     point: Options = {}
     """What the search chose, by dotted path."""
     params: Options = {}

@@ -1,4 +1,4 @@
-"""Whether a run folder is this sweep's. More of the same continues; a change of meaning is refused."""
+"""Checks that a sweep may continue in a run folder. It may add trials, but not change recorded ones."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -43,13 +43,13 @@ def earlier_record(plan: Plan) -> Record | None:
 
 
 def _refuse_changed_code(plan: Plan, record: Record) -> None:
-    """Comments may change, and so may code that has nothing to show yet, such as code that crashed."""
+    """Refuse a plugin that changed after it produced results. Changes to comments are allowed."""
     code, copy = plan.file.code, run_code(record)
     users = dict.fromkeys(plugin_metrics(record), "its scores")
-    for number, row in record.configurations.items():
-        references = references_of(row.configuration.settings)
-        if references and not row.configuration.is_external and _has_progress(record, number):
-            users = dict.fromkeys(references, row.label) | users
+    for number, entry in record.configurations.items():
+        references = references_of(entry.configuration.settings)
+        if references and not entry.configuration.is_external and _has_progress(record, number):
+            users = dict.fromkeys(references, entry.label) | users
     for reference in sorted(users.keys() & code.names):
         before = copy.meanings([reference])
         for place, meaning in code.meanings([reference]).items():
@@ -84,8 +84,8 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
     is_single = plan.search.examples[0].origin == "train"
-    for number, row in record.configurations.items():
-        point, origin = row.configuration.point, row.configuration.origin
+    for number, entry in record.configurations.items():
+        point, origin = entry.configuration.point, entry.configuration.origin
         if origin == "external":
             continue
         if (origin == "train") != is_single and (point or plan.search.space.dimensions):
@@ -95,31 +95,31 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
                 else "it holds a search, and this is `train`"
             )
         if record.status(number) == "pruned" and not plan.search.prunes:
-            yield f"{row.label} was stopped early, and now every trial is to be trained in full"
-        if origin != "train" and (path := plan.search.space.excludes(row.configuration)) is not None:
+            yield f"{entry.label} was stopped early, and now every trial is to be trained in full"
+        if origin != "train" and (path := plan.search.space.excludes(entry.configuration)) is not None:
             was = (
                 f"with {path} = {point[path]}, which is no longer"
                 if path in point
                 else f"without {path}, which is now"
             )
-            yield f"{row.label} was run {was} in the sweep"
+            yield f"{entry.label} was run {was} in the sweep"
         with plan.file.located():
             now = (
                 branch(plan.search.space, point)
                 if origin == "branch"
                 else plan.search.space.configuration(point)
             ).settings
-        if now.weights_sha256 != row.configuration.settings.weights_sha256:
-            copy = weights_copy(plan.out, row.configuration.settings.weights_sha256)
+        if now.weights_sha256 != entry.configuration.settings.weights_sha256:
+            copy = weights_copy(plan.out, entry.configuration.settings.weights_sha256)
             kept = f" (the run keeps a copy of the earlier ones in {copy})" if copy else ""
-            yield f"in {row.label}, the starting `weights` have changed{kept}"
-        for change in _changes("", row.configuration.settings.model_dump(), now.model_dump()):
-            yield f"in {row.label}, {change}"
+            yield f"in {entry.label}, the starting `weights` have changed{kept}"
+        for change in _changes("", entry.configuration.settings.model_dump(), now.model_dump()):
+            yield f"in {entry.label}, {change}"
         if dropped := {seed for seed, trial in record.trials[number].items() if trial.purpose == "search"} - {
             sweep.trial.seed,
             *sweep.seeds,
         }:
-            yield f"{row.label} was run on seed {min(dropped)}, which is no longer in the sweep"
+            yield f"{entry.label} was run on seed {min(dropped)}, which is no longer in the sweep"
 
 
 def _changes(path: str, before: Any, now: Any) -> Iterator[str]:

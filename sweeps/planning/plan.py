@@ -1,4 +1,4 @@
-"""Everything that is settled, and can be refused, before a trial starts."""
+"""The plan: everything that is decided and checked before the first trial starts."""
 
 import logging
 import os
@@ -55,7 +55,7 @@ class Plan:
     allocation: Allocation
     runtime: RuntimeConfig
     cluster: Sequence[Node] | None
-    """The nodes that it is made for, unless that is this machine."""
+    """The nodes that will run the trials, or None for this machine."""
     shards_in_use: ShardsInUse | None
 
     @property
@@ -71,7 +71,11 @@ def make_plan(
     cluster: Sequence[Node] | None = None,
     shards: Path | None = None,
 ) -> Plan:
-    """The plan for the sweep or, if `single`, for one run of its `trial` section."""
+    """Check the sweep `file`, open its sources and plan a run in the folder `out`.
+
+    With `single`, the plan trains only the `trial` section. `cluster` lists the nodes, if the trials run
+    elsewhere. Raw datasets are sharded into `shards`, or else into the cache, and `progress` follows that.
+    """
     sweep, out = file.sweep, Path(out or file.default_run_folder(single))
     resources = sweep.resources.in_one_process() if single else sweep.resources
     weights = StartingWeights(file, out)
@@ -125,16 +129,16 @@ def make_plan(
 
 
 def count_trials(file: SweepFile, cluster: Sequence[Node]) -> int:
-    """After all the checks that need neither the data nor a download."""
+    """Count the planned trials, after all the checks that need neither the data nor a download."""
     warn_of_unseen_paths(file)
     with file.located(), using(file.code), fetching_nothing():
-        resolver = partial(_FarResolver, locate=file.locate)
+        resolver = partial(_RemoteResolver, locate=file.locate)
         search = _check_without_data(file, file.sweep.resources, cluster, False, resolver)
     return search.planned * len(file.sweep.seeds)
 
 
-class _FarResolver(Resolver):
-    """For a sweep whose files only the cluster may be able to see."""
+class _RemoteResolver(Resolver):
+    """Resolves a sweep whose starting weights may be visible only to the cluster."""
 
     def _check_weights(self, model: Options, path: Path | None) -> str | None:
         if path is None or os.access(path, os.F_OK):

@@ -1,1 +1,1 @@
-"""The run folder. Reading it needs no torch or Ray."""
+"""The record: the run folder's log, the state that it replays to, and the files beside it."""

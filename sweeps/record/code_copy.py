@@ -1,4 +1,4 @@
-"""The copy of the user's own code that a run folder keeps. Reading it here runs none of it."""
+"""The copy of the user's plugins that a run folder keeps. Reading it here runs none of them."""
 
 from pathlib import Path
 
@@ -24,10 +24,9 @@ def run_code(record: Record) -> Code:
 
 
 def checkpoint_code(record: Record, checkpoint: Path) -> Code:
-    """The code that the record says made this checkpoint. The checkpoint itself has no say."""
-    row = record.configurations.get(record.numbers.get(checkpoint.stem, -1))
-    if row is None or not row.configuration.is_external:
+    """The plugins behind this checkpoint. The record names them, so a checkpoint cannot choose code."""
+    entry = record.configurations.get(record.numbers.get(checkpoint.stem, -1))
+    if entry is None or not entry.configuration.is_external:
         return run_code(record)
-    return Code.from_copy(
-        references_of(row.configuration.settings), record.folder / ADDED_CODE_NAME / row.key
-    )
+    references = references_of(entry.configuration.settings)
+    return Code.from_copy(references, record.folder / ADDED_CODE_NAME / entry.key)

@@ -38,7 +38,7 @@ class DetectionRecord(BaseModel):
     classes: dict[str, str]
     photos: dict[str, int]
     checksum: str
-    """Of the photos, their boxes and their splits."""
+    """The checksum covers the photos, their boxes and their splits."""
     groups: list[list[str]]
     """The validation photos behind each stored value, by the start of their SHA-256."""
 
@@ -66,9 +66,9 @@ class Header(BaseModel):
     sources: dict[str, SourceRecord]
     protocol: Protocol
     hazy: ImageScores
-    """What the untouched input scores."""
+    """The scores of the hazy input itself."""
     code: dict[str, str] = {}
-    """A fingerprint of each piece of own code that the sweep names."""
+    """A fingerprint of each plugin that the sweep names."""
 
     @property
     def has_test_split(self) -> bool:
@@ -86,7 +86,7 @@ class Launched(BaseModel):
     cards: int | None = None
     """The GPUs that the trials spread over."""
     planned: int
-    """Configurations that the search means to train."""
+    """How many configurations the search expects to train."""
     retried: list[str]
     """Jobs that crashed earlier and get another try."""
 
@@ -98,6 +98,8 @@ class Launched(BaseModel):
 
 
 class ConfigurationEntry(BaseModel):
+    """A configuration, with the number and label that it has in this run."""
+
     entry: Literal["proposed"] = "proposed"
     number: int
     key: str
@@ -168,7 +170,7 @@ class Alive(BaseModel):
 
 
 class PruningDecision(BaseModel):
-    """Whether a row may go on from a rung."""
+    """Whether a configuration goes on from a rung, or is pruned there."""
 
     entry: Literal["judged"] = "judged"
     number: int
@@ -210,7 +212,7 @@ class Completed(BaseModel):
     entry: Literal["completed"] = "completed"
     time: float
     entries: int | None = None
-    """How many came before this one. If the log has fewer, a damaged line was deleted."""
+    """How many entries came before this one. If the log has fewer, a damaged line was deleted."""
 
 
 Entry = (

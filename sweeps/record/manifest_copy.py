@@ -15,7 +15,7 @@ MANIFESTS_NAME = "manifests"
 
 
 def keep_manifests(run: Path, manifests: Iterable[Manifest]) -> None:
-    """Write those that the run folder, which the caller has locked, does not have yet."""
+    """Copy the manifests that the run folder lacks. The caller must hold the folder's lock."""
     (run / MANIFESTS_NAME).mkdir(exist_ok=True)
     for manifest in manifests:
         if not (path := _path(run, manifest.checksum)).exists():

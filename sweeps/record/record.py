@@ -23,23 +23,23 @@ from sweeps.record import entries
 from sweeps.record.entries import ENTRY, Entry, Header, Purpose, Trial, TrialKey
 
 CRASHED = ("out_of_memory", "failed")
-"""Unlike diverging, these are no verdict on a configuration, and the next launch tries again."""
+"""Unlike diverging, these say nothing about a configuration, so the next launch tries again."""
 BROKEN = ("diverged", *CRASHED)
 OPEN = ("running", "waiting", "held")
-"""A trial is `held` at a rung until the row's other seeds get there."""
+"""A trial is `held` at a rung until its configuration's other seeds get there."""
 _GRAVEST_FIRST = (*BROKEN, "pruned", *OPEN, "finished")
 
 
 @dataclass
 class Spent:
-    """By every attempt, those that were killed included."""
+    """What the run has used, over all attempts, including those that were killed."""
 
     steps: int = 0
     device_seconds: float = 0
     """Seconds times the GPUs that held a trial. A trial on the CPU counts as one device."""
     gpu_seconds: float = 0
     idle_gpu_seconds: float = 0
-    """Of the launch's other GPUs, meanwhile."""
+    """The time for which the launch's other GPUs held no trial."""
     job_seconds: float = 0
 
 
@@ -270,7 +270,7 @@ class Record:
         return [*self.trials[number].values(), *self.tests[number].values()]
 
     def current_job(self, trial: Trial) -> str:
-        """The trial's first job that it has not got past, or else its last."""
+        """The first job that the trial has not yet passed, or else its last job."""
         for job, end in zip(trial.jobs[:-1], trial.ends, strict=False):
             finished = job in self.outcomes and self.outcomes[job].status == "finished"
             # Losing a checkpoint sets back only the trials that still needed it.
@@ -305,28 +305,28 @@ class Record:
         return self.outcomes[job].status
 
     def status(self, number: int) -> str:
-        """A row has finished when all the search's seeds have. One that diverges on any seed has diverged."""
+        """The worst status among the configuration's search trials. Diverging on any seed counts too."""
         statuses = ((trial.purpose, self.trial_status(trial)) for trial in self.trials[number].values())
         counted = (status for role, status in statuses if role == "search" or status == "diverged")
         return min(counted, key=_GRAVEST_FIRST.index, default="waiting")
 
     def crashed(self) -> list[str]:
-        """The labels of the rows of which a trial crashed: in the search, on a fresh seed or on test."""
+        """The labels of the configurations with a crashed trial, whatever the trial's purpose."""
         if not any(outcome.status in CRASHED for outcome in self.outcomes.values()):
             return []
-        return [row.label for number, row in self.configurations.items() if self.crashes(number)]
+        return [each.label for number, each in self.configurations.items() if self.crashes(number)]
 
     def crashes(self, number: int) -> list[Trial]:
-        """The row's trials that crashed, unless the row diverged and so needs none of them."""
+        """The configuration's crashed trials, unless it diverged and so needs none of them."""
         found = [trial for trial in self.all_trials(number) if self.trial_status(trial) in CRASHED]
         return [] if found and self.status(number) == "diverged" else found
 
     def is_ranked(self, number: int) -> bool:
-        """Pruned trials and branches never are."""
+        """Whether the configuration gets a rank. Pruned configurations and branches never do."""
         return not self.configurations[number].configuration.is_branch and self.status(number) == "finished"
 
     def results(self, number: int) -> dict[int, Outcome]:
-        """The row's latest outcome on each of the search's seeds that has one."""
+        """The configuration's latest outcome on each of the search's seeds that has one."""
         jobs = {
             seed: self.current_job(trial)
             for seed, trial in self.trials[number].items()
@@ -335,7 +335,7 @@ class Record:
         return {seed: self.outcomes[job] for seed, job in jobs.items() if job in self.outcomes}
 
     def ranked_results(self, number: int) -> dict[int, Outcome]:
-        """Those and, for a finalist, the fresh seeds that all finalists have finished."""
+        """`results` and, for a finalist, the fresh seeds that all finalists have finished."""
         results = self.results(number)
         repeated = [
             each for each in self.finalists.numbers if not self.configurations[each].configuration.is_external
@@ -347,7 +347,7 @@ class Record:
         return results
 
     def test_results(self, number: int) -> dict[int, Outcome]:
-        """The row's scores on the test split, by seed."""
+        """The configuration's scores on the test split, by seed."""
         finished = (trial for trial in self.tests[number].values() if self.trial_status(trial) == "finished")
         return {trial.seed: self.outcomes[trial.jobs[-1]] for trial in finished}
 
@@ -362,18 +362,19 @@ class Record:
 
 
 def is_free(folder: Path) -> bool:
-    """Whether a new run may go there. `check` may have left its picture."""
+    """Whether a new run may use this folder. It may hold only the picture that `check` draws."""
     return not folder.is_file() and all(path.name == BATCHES_PICTURE for path in folder.glob("[!.]*"))
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:
+    """Replay the log of the run folder `run`."""
     reader = RecordReader(run)
     deque(reader.catch_up(), maxlen=0)
     return reader.record
 
 
 class RecordReader:
-    """Follows a log that may still be growing."""
+    """Reads a log that may still be growing."""
 
     def __init__(self, run: str | os.PathLike[str]) -> None:
         folder = Path(run)

@@ -1,4 +1,4 @@
-"""The one process that may write a run folder."""
+"""Writes the record. A lock ensures that only one process writes to a run folder."""
 
 import os
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ class RecordWriter:
         self.record.apply(entry)
 
     def show_steps(self, steps: dict[str, int]) -> None:
-        """For `status`. This changes every second, so it is kept out of the log."""
+        """Publish each running job's step for `status`. It changes too often to go in the log."""
         with replacing(self.record.folder / STEPS_NAME, durable=False) as file:
             file.write(_STEPS.dump_json(steps))
 
@@ -81,7 +81,7 @@ def writing(folder: Path, header: Header) -> Iterator[RecordWriter]:
     with (folder / LOG_NAME).open("a+b") as log:
         log.seek(0)
         log.truncate(sum(len(line) for line in log if line.endswith(b"\n")))
-    # Unbuffered, so that no rest of a failed write is left to follow later.
+    # Without a buffer, the remainder of a failed write cannot reach the file later.
     with (folder / LOG_NAME).open("ab", buffering=0) as unbuffered:
         writer = RecordWriter(read_record(folder), unbuffered)
         writer.show_steps({})

@@ -1,1 +1,1 @@
-"""From a plan to finished jobs: what runs next, and what its results mean."""
+"""Runs a plan: `scheduler` decides what happens next, and `driver` and `job_queue` carry that out."""

@@ -1,4 +1,4 @@
-"""Carrying out a plan: begin or continue the record, and work until no job is left."""
+"""The driver: the process that opens the record, starts the workers and runs a plan to its end."""
 
 import logging
 import math
@@ -78,7 +78,7 @@ def on_joined_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
     if plan.allocation.gpus:
         check_gpu_nodes(gpu_node_problem)
     logger.info("Every node sees the storage. Caching decoded images on each.")
-    # Tune's own folder must be shared too.
+    # Every node must also see Tune's own folder.
     scratch = plan.out.resolve() / ".tune"
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(exist_ok=True)
@@ -99,8 +99,11 @@ def _tune(plan: Plan, queue: JobQueue, job_work: Work, scratch: Path) -> None:
 
 
 def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
-    """Once jobs have saved, raises `Paused` after SIGTERM or SIGUSR1, or `SweepStoppedError`."""
-    earlier_record(plan)  # A folder that is someone else's gets not even a lock file.
+    """Run the plan's jobs in `pool`, or resume them, and return the record. `progress` gets the steps.
+
+    After the running jobs have saved, SIGTERM or SIGUSR1 raises `Paused`, and a fault `SweepStoppedError`.
+    """
+    earlier_record(plan)  # Refuse another sweep's folder before writing a lock file into it.
     with ExitStack() as stack:
         stack.enter_context(using(plan.file.code))
         stack.enter_context(stopping_on_signals())
@@ -124,7 +127,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         if queue.has_work:
             if cause := writer.record.stop_cause:
                 raise SweepStoppedError(cause)
-            logger.warning("The budget ran out with trials unfinished. Raise it, and the sweep continues.")
+            logger.warning("The budget ran out before all trials finished. Raise it and run the sweep again.")
         else:
             writer.append(Completed(time=time.time(), entries=writer.record.entries))
         picture_plugin_model(writer.record, progress)
@@ -178,7 +181,7 @@ def _launch(plan: Plan, record: Record) -> Launched:
 
 
 def installed_versions(plan: Plan) -> dict[str, str]:
-    """`train` also runs where Ray and Optuna are not installed."""
+    """The versions to record. Missing packages are skipped, because `train` needs no Ray or Optuna."""
     found = {}
     for package in (*RECORDED_PACKAGES, *(EXTRA_PACKAGES if plan.detection else ())):
         with suppress(PackageNotFoundError):

@@ -44,7 +44,7 @@ def reason_to_stop(record: Record, job: str, outcome: Outcome) -> str | None:
             f"{record.job_checkpoint(lost)} was damaged or missing {record.losses[lost]} times, although it "
             "was written again each time. Check the disk, and that nothing else changes the run folder."
         )
-    if len(labels := _failing_alike(record, job)) >= FAILURES_IN_A_ROW:
+    if len(labels := _same_failures(record, job)) >= FAILURES_IN_A_ROW:
         return (
             f"{len(labels)} trials in a row ({', '.join(labels)}) failed with the same error: "
             f"{error_line(outcome.message).rstrip('.')}. "
@@ -61,7 +61,7 @@ def error_line(message: str) -> str:
     return next(after, lines[-1])
 
 
-def _failing_alike(record: Record, job: str) -> list[str]:
+def _same_failures(record: Record, job: str) -> list[str]:
     """The labels of the configurations whose jobs started next to `job` and failed as it did.
 
     The order of starting is used because crashes end sooner than healthy jobs, and so end in a row anyway.

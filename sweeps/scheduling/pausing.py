@@ -1,4 +1,4 @@
-"""A warning signal, or Ctrl-C, makes the running jobs save and stop."""
+"""Signal handling: SIGTERM, SIGUSR1 and Ctrl-C make the running jobs save a checkpoint and stop."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
-# A job on a lost node never answers.
+# The wait for jobs to save is limited, because a job on a lost node never answers.
 GRACE_SECONDS = 60
 EXIT_STATUS = os.EX_TEMPFAIL
 
@@ -30,13 +30,13 @@ def _handle(handler: Callable[[int, object], None]) -> None:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """While there is nothing to save, a signal raises at once."""
+    """Make a signal raise at once. This is for the times when no job has anything to save."""
     before = {number: signal.getsignal(number) for number in SIGNALS}
     _handle(_stop)
     try:
         yield
     except SystemExit as exiting:
-        # How the handler that Ray installs as it starts answers SIGTERM.
+        # Ray installs a handler that turns SIGTERM into this exit.
         if exiting.code == signal.SIGTERM:
             raise Paused from None
         raise
@@ -47,7 +47,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 class Pause:
-    """Reaches jobs on any node through a file. They read its content, since NFS caches a file's absence."""
+    """Tells jobs on any node to pause, by lengthening a file. NFS could hide a newly created one."""
 
     def __init__(self, marker: Path) -> None:
         self._marker = marker
@@ -67,12 +67,12 @@ class Pause:
             os.truncate(self._marker, 1)
 
     def listen(self) -> None:
-        """Call before a job starts, which is after Ray has put in handlers of its own."""
+        """Install the signal handlers. Call this before each job, because Ray replaces them as it starts."""
         _handle(self._on_signal)
 
     def _on_signal(self, number: int, _: object) -> None:
         if os.getpid() != self._process:
-            return  # A forked loader.
+            return  # A forked DataLoader worker inherited this handler.
         if self._signal is None:
             self._signal = number
             self.tell_jobs()
@@ -91,6 +91,6 @@ class Pause:
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self._timer.cancel()
         self._marker.unlink(missing_ok=True)
-        # A scheduler that is ending the job may take Ray away first.
+        # Slurm or Kubernetes may stop Ray first, and the resulting error is only a symptom.
         if self._signal is not None and (error is None or isinstance(error, Exception)):
             _stop(self._signal)

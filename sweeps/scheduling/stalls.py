@@ -1,4 +1,4 @@
-"""Noticing that a running job makes no progress, by limits that follow its own step and validation times."""
+"""Detects a running job that makes no progress. The limit follows the job's own step and scoring times."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from lightning_modules.jobs.heartbeat import Heartbeat
 MIN_SECONDS = 90.0
 TIMES_EXPECTED = 10
 UNTIMED_SECONDS = 1800.0
-"""For what nothing predicts: imports, compiling, waiting for another worker to decode a dataset, saving."""
+"""The limit for work of unknown length: importing, compiling, saving, or waiting for a dataset to decode."""
 
 
 def silence_limit(expected_seconds: float | None, earlier_stalls: int) -> float:
@@ -29,7 +29,7 @@ class Silence:
     latest: dict[int, Heartbeat] = field(
         default_factory=lambda: {0: Heartbeat(activity="waiting for a worker")}
     )
-    """By rank."""
+    """The latest heartbeat of each rank."""
 
     def end(self, heartbeat: Heartbeat) -> None:
         self.latest[heartbeat.rank] = heartbeat
@@ -45,7 +45,7 @@ class Silence:
 
     @property
     def _slowest(self) -> Heartbeat:
-        """The other ranks may be waiting for this one."""
+        """The heartbeat with the longest limit, because the other ranks may be waiting for its rank."""
         return max(self.latest.values(), key=self._limit)
 
     def _limit(self, heartbeat: Heartbeat) -> float:

@@ -8,11 +8,11 @@ from sweeps.search.finalists import MAX_FINALISTS
 
 
 def seconds_left(record: Record, live: Mapping[str, int]) -> float | None:
-    """If no trial stops early. `live` holds each running job's step. None until a speed is known."""
+    """Assumes that no trial is pruned. `live` holds each running job's step. None until a speed is known."""
     trials = [trial for seeds in record.trials.values() for trial in seeds.values()]
     if not (live and trials and record.spent.steps):
         return None
-    # By job, since trials may share their beginnings.
+    # Steps are counted by job, because trials may share jobs.
     waiting = {
         job: end - min(end, max(start, live.get(job, 0)))
         for trial in trials

@@ -1,4 +1,4 @@
-"""What a worker does with a job."""
+"""The function that a worker process calls for each job."""
 
 from collections.abc import Callable
 
