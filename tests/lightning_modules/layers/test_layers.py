@@ -10,16 +10,15 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import deform_conv2d
 
-from lightning_modules.layers.deformable_convolution import DeformableDepthwise
-from lightning_modules.layers.detail_convolution import DetailConvolution
 from lightning_modules.layers.haze_physics import airlight, box_mean, dark_channel, guided_filter, recover
 from lightning_modules.layers.inward_clamp import inward_clamp
-from lightning_modules.layers.multi_scale import DynamicFilter
 from lightning_modules.layers.padding import mirror
 from lightning_modules.layers.regions import Regions
 from lightning_modules.layers.selective_fusion import SelectiveFusion
-from lightning_modules.layers.taylor_attention import TaylorAttention, taylor_attention
-from lightning_modules.layers.window_attention import WindowAttention
+from lightning_modules.networks.convir import DynamicFilter
+from lightning_modules.networks.dea_net import DetailConvolution
+from lightning_modules.networks.dehazeformer import WindowAttention
+from lightning_modules.networks.mb_taylorformer import DeformableDepthwise, TaylorAttention, taylor_attention
 
 
 @pytest.fixture(autouse=True)
