@@ -42,7 +42,8 @@ def test_a_quarter_of_a_card_means_four_trials_each_capped_at_a_quarter_of_its_m
     assert (plan.allocation.slots, plan.allocation.cpus) == (4, 2)
     with (
         mock.patch("torch.cuda.current_device", return_value=0),
+        mock.patch("torch.cuda.mem_get_info", return_value=(0, 16 * 2**30)),
         mock.patch("torch.cuda.set_per_process_memory_fraction") as cap,
         claim_device(plan.runtime) as device,
     ):
-        cap.assert_called_once_with(0.25, device)
+        cap.assert_called_once_with((4 - 0.75) / 16, device)  # Less 768 MiB for the CUDA context.

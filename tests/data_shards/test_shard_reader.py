@@ -131,5 +131,5 @@ from data_shards.storage.shard_reader import open_manifest
 open_manifest("{bucket}")
 """
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
-    assert "InputError" in error.splitlines()[-1]
+    assert "StorageError" in error.splitlines()[-1]
     assert "`s3` extra" in error.splitlines()[-1]
