@@ -18,7 +18,7 @@ from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.record import CRASHED, OPEN, Record
 from sweeps.search import SEARCHES
-from sweeps.search.base import Expense, Request, Search, distinct_steps
+from sweeps.search.base import Expense, Request, Search, distinct_steps, have_ended
 from sweeps.search.branches import branch, check_branches, design, middle, only_simplex
 from sweeps.search.budget import Budget
 from sweeps.search.finalists import best_first
@@ -146,11 +146,10 @@ class MixtureSearch(Search):
 
     def _have_ended(self, record: Record, requested: list[Request]) -> bool:
         """A crashed branch has not. The next launch retries it, and its score may change the answer."""
-        for request in requested:
-            trial = record.find_trial(request.key, request.seed, "search")
-            if trial is None or trial.key in record.open_trials or record.trial_status(trial) in CRASHED:
-                return False
-        return True
+        trials = (record.find_trial(each.key, each.seed, "search") for each in requested)
+        return have_ended(record, requested) and not any(
+            trial and record.trial_status(trial) in CRASHED for trial in trials
+        )
 
     def _answer(self, record: Record) -> BranchAnswer | None:
         """The scheduler asks many times between two results, so the fit is kept until the next one."""
