@@ -1,147 +1,161 @@
-"""Regret of the mixture search beside the alternatives, judged on seeds that a search never saw.
+"""The mixture search beside the alternatives, judged on scenes and seeds that no search saw.
 
 python -m benchmarks.mixtures --data FOLDER --network antn --sources 3
 
-Every method sees one seed's runs and picks from one pool of 28 mixtures, all trained in full. Its pick is
-judged on the other seeds, for 100 random weightings of the sources. Regret is the PSNR lost against the
-pool's best on those seeds. Costs are in full training runs.
+It replays the runs of benchmarks.mixture_tables for 100 random weightings of the sources. Ours goes through
+the product's own search and `recommend`, with their defaults. Every pick is moved to the nearest mixture
+of the pool. Regret is the PSNR that it loses against the pool's best, on the judging scenes and on a seed
+that no method used. The bounds are checked on the three seeds that our search did not use. Intervals are
+over the twelve pairs of outer split and seed.
 """
 
-import argparse
-from pathlib import Path
+from collections import defaultdict
 
 import numpy as np
 import optuna
 from scipy import stats
 
-from benchmarks.mixture_tables import NETWORKS, SEEDS, Table, train_table
-from sweeps.analysis.response import Response
-from sweeps.config.configuration import BRANCH_SHARE
-from sweeps.config.model import SearchSection
-from sweeps.search.finalists import MAX_FINALISTS
-from sweeps.search.mixture import BASELINES
+from benchmarks.mixture_tables import POOL_SEEDS, TRIAL, load_table, table_arguments
+from sweeps.config.simplex import ratio_shares
+from tests.sweeps.mixture_worlds import MixtureSimulator
 
 OBJECTIVES = 100
-RUNG_COSTS = (0.25, 0.25, 0.5)
+GRID_SCENES = 5
+FINALISTS = 3
 RANDOM_REPEATS = 20
+RUNG_COSTS = {"quarter": 0.25, "half": 0.25, "whole": 0.5}
 
 
-def nearest(table: Table, shares: np.ndarray) -> int:
-    return int(np.square(table.pool - shares).sum(1).argmin())
+class Split:
+    """One outer split's runs. `means[kind]` is pool seeds x mixtures x sources."""
+
+    def __init__(self, runs: dict[tuple[int, int], dict]) -> None:
+        self.first = [each for (fold, _), each in runs.items() if fold == 0]
+        self.further = [each for (fold, _), each in runs.items() if fold]
+        self.ratios, self.sources = list(self.first[0]["pool"]), list(self.first[0]["scenes"])
+        self.pool = np.array(list(map(ratio_shares, self.ratios)))
+        self.means = {kind: self._means(kind) for kind in (*RUNG_COSTS, "judged")}
+
+    def nearest(self, shares: np.ndarray) -> int:
+        return int(np.square(self.pool - shares).sum(1).argmin())
+
+    def on_five_scenes(self, half: int) -> np.ndarray:
+        scenes = self.first[0]["scenes"]
+        chosen = {
+            name: sorted(set(each))[half * GRID_SCENES :][:GRID_SCENES] for name, each in scenes.items()
+        }
+        return self._means("whole", {name: np.isin(scenes[name], chosen[name]) for name in scenes})
+
+    def _means(self, kind: str, images: dict | None = None) -> np.ndarray:
+        def means(run: dict) -> list[float]:
+            return [
+                np.mean(np.array(run[kind][name])[images[name] if images else ...]) for name in self.sources
+            ]
+
+        return np.array([[means(seed["pool"][ratio]) for ratio in self.ratios] for seed in self.first])
 
 
-def by_branches(table: Table, seed: int, weights: np.ndarray) -> list[int]:
-    return [int((Response(table.design, table.branches[seed]).predict(table.pool) @ weights).argmax())]
+def our_search(split: Split, seed: int, weights: np.ndarray):
+    repeats = [split.first[seed], split.further[seed % len(split.further)]]
+
+    def scores_of(job, shares, fold):
+        if job.is_branch or job.last_step < job.stage.steps:  # A trunk's own scores are not used.
+            branches = repeats[fold]["branches"]
+            return branches[
+                min(branches, key=lambda ratio: np.abs(ratio_shares(ratio) - shares).sum())
+            ].values()
+        return repeats[0]["pool"][split.ratios[split.nearest(shares)]]["whole"].values()
+
+    objective = {"across": dict(zip(split.sources, weights.tolist(), strict=True))}
+    scenes = [each["scenes"] for each in repeats]
+    return MixtureSimulator(scenes, scores_of, TRIAL["steps"], objective=objective).recommendation()
 
 
-def by_chance(runs: int):
-    def pick(table: Table, seed: int, weights: np.ndarray) -> list[int]:
-        random, values = np.random.default_rng(weights.view(np.uint32)), table.scores[seed, :, -1] @ weights
-        tried = [random.choice(len(values), runs, replace=False) for _ in range(RANDOM_REPEATS)]
-        return [int(each[values[each].argmax()]) for each in tried]
-
-    return pick
+def by_grid(values: np.ndarray, seed: int) -> int:
+    """The best three on one seed are repeated on two more, all on the same five scenes."""
+    finalists = np.argsort(-values[seed])[:FINALISTS]
+    return int(finalists[values[np.arange(seed, seed + 3) % POOL_SEEDS][:, finalists].mean(0).argmax()])
 
 
-def by_tpe_with_halving(budget: float):
-    """Optuna's own sampler and pruner. A mixture that it has tried before costs it nothing."""
-
-    def pick(table: Table, seed: int, weights: np.ndarray) -> list[int]:
-        values, paid, finished = table.scores[seed] @ weights, {}, {}
-        study = optuna.create_study(
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(seed=int(weights.view(np.uint32)[0])),
-            pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
-        )
-        while sum(paid.values()) < budget and len(study.trials) < 3 * budget:
-            trial = study.ask()
-            draws = -np.log(
-                [trial.suggest_float(str(source), 1e-6, 1 - 1e-6) for source in range(len(weights))]
-            )
-            index = nearest(table, draws / draws.sum())
-            for rung, cost in enumerate(RUNG_COSTS):
-                paid[index, rung] = cost
-                trial.report(values[index, rung], 2**rung)
-                if rung < len(RUNG_COSTS) - 1 and trial.should_prune():
-                    study.tell(trial, state=optuna.trial.TrialState.PRUNED)
-                    break
-            else:
-                finished[index] = values[index, -1]
-                study.tell(trial, finished[index])
-        return [max(finished, key=finished.get)]
-
-    return pick
+def by_chance(values: np.ndarray, runs: int, random: np.random.Generator) -> list[int]:
+    tried = [random.choice(len(values), runs, replace=False) for _ in range(RANDOM_REPEATS)]
+    return [int(each[values[each].argmax()]) for each in tried]
 
 
-def regrets(table: Table, pick) -> np.ndarray:
-    """The mean regret for each seed that did the choosing."""
-    objectives = np.random.default_rng(0).dirichlet(np.ones(table.pool.shape[1]), OBJECTIVES)
-    means = []
-    for seed in range(SEEDS):
-        truth = np.delete(table.scores[:, :, -1], seed, axis=0).mean(0) @ objectives.T
-        means.append(
-            np.mean(
-                [
-                    each.max() - each[pick(table, seed, w)].mean()
-                    for each, w in zip(truth.T, objectives, strict=True)
-                ]
-            )
-        )
-    return np.array(means)
+def by_tpe(split: Split, seed: int, weights: np.ndarray, budget: float, random: np.random.Generator) -> int:
+    """Optuna's own sampler and successive halving. A mixture that it has tried before costs it nothing."""
+    paid, finished = {}, {}
+    study = optuna.create_study(
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=int(random.integers(2**31))),
+        pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
+    )
+    while sum(paid.values()) < budget and len(study.trials) < 4 * budget:
+        trial = study.ask()
+        draws = -np.log([trial.suggest_float(source, 1e-6, 1 - 1e-6) for source in split.sources])
+        index = split.nearest(draws / draws.sum())
+        for rung, (kind, cost) in enumerate(RUNG_COSTS.items()):
+            paid[index, kind], value = cost, split.means[kind][seed, index] @ weights
+            trial.report(value, 2**rung)
+            if kind != "whole" and trial.should_prune():
+                study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+                break
+        else:
+            finished[index] = value
+            study.tell(trial, value)
+    return max(finished, key=finished.get)
+
+
+def replay(split: Split, seed: int) -> tuple[dict[str, float], dict[str, list[float]]]:
+    """Each method's mean regret over the objectives, and what ours claimed for each objective."""
+    count, random = len(split.sources), np.random.default_rng(seed)
+    regrets, claims, equal = defaultdict(list), defaultdict(list), split.nearest(np.full(count, 1 / count))
+    five_scenes = split.on_five_scenes(seed % 2)
+    for weights in np.random.default_rng(0).dirichlet(np.ones(count), OBJECTIVES):
+        answer, seen = our_search(split, seed, weights), split.means["whole"][seed] @ weights
+        pick = split.nearest(np.array(list(answer.mixture.values())))
+        picks = {
+            "Ours": pick,
+            "The grid, with confirmation (34 runs)": by_grid(five_scenes @ weights, seed),
+            "TPE with halving (5 runs)": by_tpe(split, seed, weights, 5, random),
+            "Random (5 runs)": by_chance(seen, 5, random),
+            "Random (26 runs)": by_chance(seen, 26, random),
+            "The objective's own weights (1 run)": split.nearest(weights),
+            "Equal weights (1 run)": equal,
+        }
+        judged = split.means["judged"] @ weights
+        for name, picked in picks.items():
+            regrets[name].append(judged[seed - 1].max() - judged[seed - 1, picked].mean())
+        truth, gain = np.delete(judged, seed, axis=0).mean(0), answer.margins["equal"]
+        claims["runs"].append(answer.runs)
+        claims["at_risk"].append(answer.at_risk)
+        claims["at_risk holds"].append(truth.max() - truth[pick] <= answer.at_risk)
+        claims["decided"].append(answer.decided)
+        claims["the gain's interval covers"].append(gain.low <= truth[pick] - truth[equal] <= gain.high)
+        claims["its width"].append(gain.high - gain.low)
+        claims["contradicted"].append(any("contradicts" in note for note in answer.notes))
+    return {name: np.mean(each) for name, each in regrets.items()}, claims
 
 
 def with_interval(values: np.ndarray) -> str:
-    return f"{values.mean():.3f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.3f}"
+    return f"{values.mean():z.3f} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.3f}"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="holds SOTS, NH-HAZE and Dense_Haze_NTIRE19")
-    parser.add_argument("--out", type=Path, default=Path("runs/mixture-benchmark"))
-    parser.add_argument("--network", choices=NETWORKS, default="antn")
-    parser.add_argument("--sources", type=int, choices=(3, 6), default=3)
-    parser.add_argument("--steps", type=int, default=600)
-    parser.add_argument("--schedule", default="final_quarter")
-    arguments = parser.parse_args()
+    arguments = table_arguments(__doc__)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    table = train_table(
-        arguments.data.resolve(),
-        arguments.out,
-        arguments.network,
-        arguments.sources,
-        arguments.steps,
-        arguments.schedule,
+    splits = map(Split, load_table(arguments.data, arguments.out, arguments.network, arguments.sources))
+    regrets, claims = zip(
+        *(replay(split, seed) for split in splits for seed in range(POOL_SEEDS)), strict=True
     )
-    cost, confirming = (
-        BRANCH_SHARE + len(table.design) * (1 - BRANCH_SHARE),
-        MAX_FINALISTS * SearchSection().confirm,
-    )
-    methods = [
-        ("Branches and fit", cost, 1 + len(BASELINES) + confirming, by_branches),
-        ("The whole pool", len(table.pool), confirming, by_chance(len(table.pool))),
-        ("TPE with successive halving", 5 * cost, confirming, by_tpe_with_halving(5 * cost)),
-        *(
-            (f"Random, {runs} runs", runs, confirming, by_chance(runs))
-            for runs in (round(cost + 0.1), round(5 * cost))
-        ),
-        ("The objective's own weights", 0, 1, lambda table, _, weights: [nearest(table, weights)]),
-        (
-            "Equal weights",
-            0,
-            1,
-            lambda table, _, weights: [nearest(table, np.full_like(weights, 1 / len(weights)))],
-        ),
-    ]
-    ours = regrets(table, by_branches)
-    print(
-        "| Method | Search cost | With confirming runs | Regret, dB | Less that of branches |\n"
-        + "| --- " * 5
-        + "|"
-    )
-    for name, spent, after, pick in methods:
-        found = regrets(table, pick)
-        cells = [name, f"{spent:g}", f"{spent + after:g}", with_interval(found), with_interval(found - ours)]
-        print(f"| {' | '.join(cells)} |")
+    ours = np.array([each["Ours"] for each in regrets])
+    print("| Method | Regret, dB | Less ours |\n| --- | --- | --- |")
+    for name in regrets[0]:
+        found = np.array([each[name] for each in regrets])
+        print(f"| {name} | {with_interval(found)} | {with_interval(found - ours)} |")
+    for name in claims[0]:
+        values = np.concatenate([each[name] for each in claims]).astype(float)
+        print(f"{name}: mean {values.mean():.3f}, median {np.median(values):.3f}")
 
 
 if __name__ == "__main__":

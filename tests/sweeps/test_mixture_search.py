@@ -2,96 +2,130 @@ import numpy as np
 import pytest
 
 import sweeps
-from sweeps.analysis.response import Response, best_mixture, shares_of
+from data_shards.errors import InputError
+from sweeps.analysis.optimum import best_mixture
+from sweeps.analysis.response import Response
 from sweeps.config.model import Bounds
-from sweeps.config.simplex import MixtureRegion
+from sweeps.config.simplex import MixtureRegion, ratio_shares
 from sweeps.record.record import read_record
 from sweeps.search.branches import design
+from tests.sweeps.mixture_worlds import STEPS, World, random_truth
 
-pytestmark = pytest.mark.usefixtures("inline")
-MIXTURE = "space: {mixture: simplex}\nsearch: {method: mixture}"
-
-
-def by_role(folder="runs/tiny"):
-    rows = read_record(folder).configurations.values()
-    return {role: row.configuration for row in rows for role in row.configuration.reasons}
+MIXTURE = "space: {mixture: simplex}\nsearch: {method: mixture, confirm: 1}"
+EQUAL = np.full(3, 1 / 3)
 
 
-def test_branches_cost_a_quarter_each_and_are_never_ranked(sweep_file):
-    board = sweeps.run(sweep_file(f"{MIXTURE}\nobjective: {{across: {{b: 1}}}}", steps=40))
-    record = read_record("runs/tiny")
-    branches = [row for row in board.rows if row.status == "branch"]
-    assert sorted(row.params["mixture"] for row in branches) == [
-        "0:0:1",
-        "0:1:0",
-        "0:1:1",
-        "1:0:0",
-        "1:0:1",
-        "1:1:0",
-        "1:1:1",
-    ]
+def curved(shares):
+    """Its best mixture is 0.55, 0.29 and 0.16, where the three slopes are equal."""
+    return np.array([5, 3, 2]) * np.log(shares + 0.1)
+
+
+def shares_of(answer):
+    return np.array(list(answer.mixture.values()))
+
+
+def test_two_trunks_their_branches_and_the_answer_cost_five_real_runs(sweep_file, inline):
+    board = sweeps.run(sweep_file(f"{MIXTURE}\nobjective: {{across: {{b: 1}}}}", steps=36))
+    record, branches = read_record("runs/tiny"), [row for row in board.rows if row.status == "branch"]
+    assert sorted(row.params["mixture"] for row in branches) == sorted(design(MixtureRegion("abc")))
     assert all(row.score is None for row in branches)
+    # Five sixths of the 216 crops are the trunk's.
     assert next(row for row in branches if row.params["mixture"] == "0:1:0").delivered == {
         "a": 60,
-        "b": 120,
+        "b": 96,
         "c": 60,
     }
-    assert record.spent.steps == 30 + 7 * 10 + 40 * (len(board.rows) - 7)
-    assert by_role()["best single"].params == {"mixture": "0:1:0"}
-    assert by_role()["equal"] == by_role()["natural"], "the sources are of one size"
-    assert shares_of(by_role()["proposal"].settings, list("abc"))[1] > 0.5
-
-
-def test_the_middle_branch_goes_on_exactly_as_its_trunk_would(sweep_file):
-    rows = sweeps.run(sweep_file(MIXTURE, steps=8, schedule="final_quarter")).rows
-    middle, full = (
-        [row for row in rows if row.params["mixture"] == "1:1:1" and row.status == status]
-        for status in ("branch", "finished")
+    assert record.spent.steps == 5 * 36
+    answer = sweeps.recommend("runs/tiny")
+    assert (answer.runs, answer.model, answer.mixture["b"] > 0.5) == (5, board.rows[0].checkpoint, True)
+    assert record.configurations[board.rows[0].number].configuration.settings.stages[0].schedule == "cosine"
+    assert sweeps.evaluate(answer.model, "runs/tiny").psnr == pytest.approx(
+        np.mean([each["psnr"] for each in board.rows[0].test.values()])
     )
-    assert middle[0].metrics == full[0].metrics
 
 
-def test_the_proposal_is_the_optimum_and_baselines_take_the_winners_other_settings(sweep_file, landscape):
-    landscape(lambda job, shares: np.array([6, 3, 1]) * np.log(shares + 0.1) - abs(job.stage.lr - 0.2))
+def test_the_middle_branch_goes_on_exactly_as_its_trunk_would(sweep_file, inline):
+    rows = sweeps.run(sweep_file(MIXTURE.replace("confirm: 1", "confirm: 0"), steps=12)).rows
+    [full] = sweeps.train(sweep_file(steps=12, schedule="final_sixth"), "alone").rows
+    assert next(row for row in rows if row.params["mixture"] == "1:1:1").metrics == full.metrics
+
+
+def test_the_answer_is_the_optimum_on_the_best_of_the_other_settings(sweep_file, inline, landscape):
+    landscape(lambda job, shares: curved(shares) - abs(job.stage.lr - 0.2))
     sweeps.run(
-        sweep_file("space: {mixture: simplex, lr: [0.1, 0.2, 0.3]}\nsearch: {method: mixture}", steps=8)
+        sweep_file("space: {mixture: simplex, lr: [0.1, 0.2, 0.3]}\nsearch: {method: mixture}", steps=12)
     )
-    # Where the slopes of 6 log(a + 0.1) + 3 log(b + 0.1) + log(c + 0.1) are equal.
-    assert shares_of(by_role()["proposal"].settings, list("abc")) == pytest.approx(
-        [0.68, 0.29, 0.03], abs=0.04
-    )
-    assert {role: each.params["lr"] for role, each in by_role().items()} == dict.fromkeys(
-        ["equal", "natural", "best single", "proposal"], 0.2
-    )
+    answer = sweeps.recommend("runs/tiny")
+    assert shares_of(answer) == pytest.approx([0.55, 0.29, 0.16], abs=0.04)
+    assert answer.params == {"mixture": answer.ratio, "lr": 0.2}
 
 
-def test_full_runs_that_contradict_the_fit_are_reported_and_the_search_goes_on(
-    sweep_file, landscape, hazesweep
-):
-    landscape(lambda job, shares: np.array([6, 1, 1] if job.is_branch else [1, 4, 4]) * np.log(shares + 0.1))
-    result = hazesweep("run", sweep_file(MIXTURE, steps=8))
-    assert "contradict the fit" in result.err
-    assert (
-        shares_of(by_role()["refitted"].settings, list("abc"))[0]
-        < shares_of(by_role()["proposal"].settings, list("abc"))[0]
+@pytest.mark.parametrize(("sources", "runs"), [("ab", 13 / 3), ("abc", 5), ("abcdef", 7)])
+def test_the_cost_grows_linearly_with_the_sources_and_is_the_planned_one(sources, runs):
+    run = World(random_truth(np.random.default_rng(0), 2, len(sources)), sources=sources).simulator()
+    answer = run.recommendation()
+    assert run.steps == sum(each.steps for each in run.search.expenses) == round(runs * STEPS)
+    assert answer.scenes == dict.fromkeys(sources, 20)
+
+
+def test_a_larger_budget_is_spent_only_until_the_answer_is_decided():
+    steady, unsteady = (
+        World(curved, seed_noise=noise).simulator(search={"steps": 9 * STEPS}) for noise in (0.02, 2)
     )
-    rows = len(read_record("runs/tiny").configurations)
-    sweeps.run(sweep_file(MIXTURE, steps=8))
-    assert len(read_record("runs/tiny").configurations) == rows <= 7 + 3 + 2
+    assert (steady.recommendation().decided, steady.steps) == (True, 5 * STEPS)
+    assert (unsteady.recommendation().decided, unsteady.steps) == (False, 9 * STEPS)
+
+
+def test_a_full_run_that_contradicts_the_branches_widens_the_bound():
+    honest, contradicted = (
+        World(curved, of_full_runs=full).simulator().recommendation()
+        for full in (curved, lambda shares: curved(shares) - 2)
+    )
+    assert (honest.decided, honest.notes, contradicted.decided) == (True, [], False)
+    assert contradicted.at_risk - honest.at_risk == pytest.approx(2, abs=0.3)
+    assert contradicted.margins["equal"].low < 0 < contradicted.margins["equal"].margin
+    assert "contradicts the branches" in contradicted.notes[0]
+
+
+def test_mixtures_added_to_a_finished_search_cost_only_their_branches():
+    run = World(curved, seed_noise=0.02, scene_noise=0.1).simulator()
+    before = run.recommendation()
+    after = run.change(mixtures=["5:3:2", {"a": 1, "b": 1, "c": 1}]).recommendation()
+    assert run.steps == 5 * STEPS + 2 * STEPS // 6
+    assert (after.model, "5:3:2" in after.as_good) == (before.model, True)
+
+
+def test_a_mixture_outside_the_bounds_is_refused():
+    bounded = {"mixture": {"simplex": {"a": {"high": 0.5}}}}
+    with pytest.raises(InputError, match="outside the simplex's bounds"):
+        World(curved).simulator(space=bounded, search={"mixtures": ["9:1:1"]})
+
+
+def test_following_the_advice_decides_the_answer():
+    followed = []
+    for seed in range(12):
+        run = World(random_truth(np.random.default_rng(seed), 2), seed, seed_noise=0.8).simulator()
+        if "search.confirm=" in (advice := run.recommendation().to_decide):
+            confirm = int(advice.partition("search.confirm=")[2].split()[0].rstrip("."))
+            followed.append(run.change(confirm=confirm).recommendation().decided)
+    assert len(followed) >= 4
+    assert np.mean(followed) >= 0.75
+
+
+def test_among_equal_mixtures_no_gain_is_claimed():
+    gains = [World(lambda s: 0 * s, seed).simulator().recommendation().margins["equal"] for seed in range(20)]
+    assert sum(gain.low > 0 for gain in gains) <= 2
+    # Taking the best branch at its face value gains 0.2 dB here.
+    assert np.mean([gain.margin for gain in gains]) < 0.07
 
 
 @pytest.mark.parametrize("method", ["mixture", "random"])
-def test_nothing_is_trained_outside_the_bounds(sweep_file, landscape, method):
+def test_nothing_is_trained_outside_the_bounds(sweep_file, inline, landscape, method):
     landscape(lambda job, shares: shares * [9, 0, 0])
     bounds = "{a: {high: 0.5}, c: [0.1, 0.2]}"
-    sweeps.run(
-        sweep_file(f"space: {{mixture: {{simplex: {bounds}}}}}\nsearch: {{method: {method}}}", steps=8)
-    )
+    text = f"space: {{mixture: {{simplex: {bounds}}}}}\nsearch: {{method: {method}}}"
     shares = np.array(
-        [
-            shares_of(row.configuration.settings, list("abc"))
-            for row in read_record("runs/tiny").configurations.values()
-        ]
+        [ratio_shares(row.params["mixture"]) for row in sweeps.run(sweep_file(text, steps=12)).rows]
     )
     assert shares[:, 0].max() == pytest.approx(0.5, abs=0.02)
     assert (shares[:, 0] <= 0.5).all()
@@ -109,20 +143,41 @@ def test_the_design_pins_down_the_response_for_any_number_of_sources(count):
 
     points = np.array([ratio.split(":") for ratio in design(region)], float)
     points /= points.sum(1, keepdims=True)
-    response = Response(points, truth(points)[:, None])
-    best = best_mixture(lambda shares: response.predict(shares)[:, 0], region)
+    response = Response(points, truth(points))
+    best = best_mixture(response.predict, region)
     others = np.array([region.spread(each) for each in random.dirichlet(np.ones(count), 2000)])
     assert len(points) == 2 * count + 1
     assert truth(best) >= truth(others).max() - 0.02
 
 
-def test_the_best_single_source_is_a_single_source_when_bounds_merge_branches(sweep_file, landscape):
+def test_the_best_single_source_is_a_single_source_when_bounds_merge_branches():
     # With `a` at a third or less, its own branch is the middle one. The best branch leaves out `a`.
-    landscape(lambda job, shares: np.array([0, 3, 2]) * np.log(shares + 0.1))
-    bounded = "space: {mixture: {simplex: {a: {high: 0.3334}}}}\nsearch: {method: mixture}"
-    rows = sweeps.run(sweep_file(bounded, steps=8)).rows
-    singles = ["1:1:1", "0:1:0", "0:0:1"]
-    branches = {row.params["mixture"]: row for row in rows if row.status == "branch"}
-    assert len(branches) < 7
-    best = max(singles, key=lambda ratio: sum(each["psnr"] for each in branches[ratio].metrics.values()))
-    assert by_role()["best single"].params == {"mixture": best}
+    world = World(
+        lambda shares: np.array([0, 3, 0.5]) * np.log(shares + 0.1), seed_noise=0.01, scene_noise=0.01
+    )
+    answer = world.simulator(space={"mixture": {"simplex": {"a": {"high": 0.3334}}}}).recommendation()
+    assert answer.margins["best single"].ratio == "0:1:0"
+
+
+def test_the_response_is_an_ordinary_gaussian_process(monkeypatch):
+    """With one kernel and one signal size, scikit-learn's process is an independent reference."""
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    from sweeps.analysis import response
+
+    random = np.random.default_rng(0)
+    mixtures, others = random.dirichlet(np.ones(3), 12), random.dirichlet(np.ones(3), 5)
+    scores, kernel = curved(mixtures).mean(1) + random.normal(0, 0.2, 12), response.Kernel(0.1, 2)
+    monkeypatch.setattr(response, "KERNELS", [kernel])
+    monkeypatch.setattr(response, "SIGNAL_TO_NOISE", np.array([10.0]))
+    fit = Response(mixtures, scores, noises=[0.04 * np.eye(12)], freedom=1e9)
+    gram = kernel(mixtures, mixtures)
+    signal = 10 * 0.04 * 11 / (np.trace(gram) - gram.sum() / 12)
+    prior = signal * kernels.Matern(2, nu=2.5) + kernels.ConstantKernel(1e6)
+    inputs = [np.log1p(each / 0.1) / np.log(11) for each in (mixtures, others)]
+    reference = GaussianProcessRegressor(prior, alpha=0.04, optimizer=None).fit(inputs[0], scores)
+    mean, covariance = reference.predict(inputs[1], return_cov=True)
+    assert fit.predict(others) == pytest.approx(mean, abs=1e-3)
+    draws = fit.sample(others, 20_000, random)
+    spread = np.sqrt(covariance[0, 0] + np.diag(covariance)[1:] - 2 * covariance[0, 1:])
+    assert (draws[:, 1:] - draws[:, :1]).std(0) == pytest.approx(spread, rel=0.03)

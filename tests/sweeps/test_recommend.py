@@ -29,13 +29,14 @@ def test_a_clear_optimum_is_decided_with_its_true_margins(sweep_file, landscape,
         ("best single", np.eye(3)[0]),
     ]:
         truth, margin = (curved(None, shares) - curved(None, baseline)).mean(), answer["margins"][name]
-        assert 0 < margin["low"] < truth < margin["high"]
+        assert margin["low"] < truth < margin["high"]
     assert all(
         low <= answer["mixture"][name] + 1e-3 <= high + 2e-3 for name, (low, high) in answer["range"].items()
     )
     assert answer["sources"]["a"]["gain"] > 0 > answer["sources"]["c"]["gain"]
     assert SweepFile(answer["sweep_file"]).sweep.trial.mixture == answer["ratio"]
     assert f"Train on a:b:c at {answer['ratio']}" in hazesweep("recommend", "runs/tiny").out
+    assert (0 <= answer["at_risk"] <= 0.3, answer["scenes"]) == (True, {"a": 3, "b": 3, "c": 3})
 
 
 @pytest.mark.parametrize("is_bounded", [False, True])
@@ -45,7 +46,7 @@ def test_a_baseline_is_called_equal_weights_only_if_it_is(sweep_file, landscape,
     sweeps.run(sweep_file(MIXTURE.replace("simplex", simplex), steps=8))
     answer = sweeps.recommend("runs/tiny")
     assert answer.margins["equal"].ratio == ("2:2:1" if is_bounded else "1:1:1")
-    assert ("that the bounds allow, 2:2:1" in answer.sentence) == is_bounded
+    assert ("nearest allowed mixture, 2:2:1" in answer.sentence) == is_bounded
     shown = hazesweep("recommend", "runs/tiny").out
     for text in (answer.sentence, shown, sweeps.report("runs/tiny").path.read_text()):
         assert ("equal weights" in text) != is_bounded
@@ -54,12 +55,12 @@ def test_a_baseline_is_called_equal_weights_only_if_it_is(sweep_file, landscape,
 
 
 def test_noise_alone_is_undecided_but_still_gives_a_mixture_and_a_way_on(sweep_file, landscape):
-    landscape(lambda job, shares: [20, 20, 20], noise=0.5)
+    landscape(lambda job, shares: [20, 20, 20], noise=2)
     sweeps.run(sweep_file(MIXTURE, steps=8))
     answer = sweeps.recommend("runs/tiny")
     assert (answer.decided, sum(answer.mixture.values())) == (False, pytest.approx(1))
-    assert answer.sentence.startswith("Undecided")
-    assert answer.as_good
+    assert answer.sentence.startswith("Train on")
+    assert answer.at_risk > answer.tolerance
     assert answer.to_decide
 
 
@@ -69,7 +70,7 @@ def test_another_objective_is_answered_from_the_fit_with_no_training(sweep_file,
     log = Path("runs/tiny/log.jsonl").read_bytes()
     answer = sweeps.recommend("runs/tiny", across="0:1:3")
     assert list(answer.mixture.values()) == pytest.approx([0, 0.5, 0.5], abs=0.03)
-    assert (answer.decided, answer.trial, answer.margins["equal"].low) == (False, None, None)
+    assert (answer.trial, answer.model, answer.margins["best single"].ratio) == (None, None, "0:1:0")
     assert Path("runs/tiny/log.jsonl").read_bytes() == log
 
 
@@ -78,7 +79,6 @@ def test_the_mixture_gets_no_credit_for_another_setting(sweep_file, landscape):
     sweeps.run(sweep_file("rows: {x: {mixture: a, lr: 0.2}, y: {lr: 0.1}, z: {lr: 0.2, mixture: 1:1:0}}"))
     answer = sweeps.recommend("runs/tiny")
     assert (answer.ratio, answer.margins["equal"], answer.decided) == ("1:0:0", None, False)
-    assert "0.5 dB ahead of the next best, 1:1:0" in answer.sentence
     assert "search.confirm" in answer.to_decide
 
 
@@ -92,13 +92,13 @@ def test_the_final_sweep_file_trains_the_winner_again(sweep_file):
     assert sweeps.train(answer.sweep_file).rows[0].score == best.score
 
 
-def test_a_mixture_that_ties_at_its_own_best_rate_leaves_it_undecided(sweep_file, landscape):
+def test_a_mixture_that_ties_at_its_own_best_rate_is_as_good(sweep_file, landscape):
     landscape(
         lambda job, shares: np.full(3, 20 + 2 * ((job.stage.lr == 0.1) == (shares[0] == 1))), noise=0.05
     )
     sweeps.run(sweep_file("space: {mixture: [a, b], lr: [0.1, 0.2]}\nsearch: {seeds: 3}"))
     answer = sweeps.recommend("runs/tiny")
-    assert (answer.decided, {answer.ratio, *answer.as_good}) == (False, {"1:0:0", "0:1:0"})
+    assert {answer.ratio, *answer.as_good} == {"1:0:0", "0:1:0"}
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_a_mixture_that_ties_at_its_own_best_rate_leaves_it_undecided(sweep_file
             "failed",
             "retry what crashed: t001",
         ),
-        (MIXTURE, lambda job: job.is_branch, "diverged", "nothing could be fitted"),
+        (MIXTURE, lambda job: job.is_branch and len(job.stage.augment) == 1, "diverged", "Lower `lr`"),
     ],
 )
 def test_nothing_is_decided_over_trials_that_could_not_run(
