@@ -9,9 +9,10 @@ from pydantic import BaseModel, Field
 
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
 from lightning_modules.jobs.schema import ImageScores, Means, Options, Tiles, describe_size
+from sweeps.analysis.advice import advice
 from sweeps.analysis.certainty import Gap, at_risk
 from sweeps.analysis.comparability import common_header
-from sweeps.analysis.contenders import Contender, gaps, line_up
+from sweeps.analysis.contenders import Contender, gaps, line_up, rivals
 from sweeps.analysis.objective import (
     describe_objective,
     objective_scenes,
@@ -47,7 +48,7 @@ class Row(BaseModel):
     split: Split
     """The split that `score` and `metrics` were measured on."""
     score: float | None
-    """The objective, averaged over the seeds."""
+    """The objective, averaged over the seeds. Scores on other folds are first moved to fold 0's level."""
     metrics: Means
     validation_score: float | None
     gap: Gap | None = None
@@ -140,7 +141,11 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     if split == "test":
         hazy = _show_test(header, records, rows)
     crashed = [label for each in records for label in each.crashed()]
-    decided, sentence = verdict(ranked, behind, not all(each.complete for each in records), crashed)
+    unfinished = not all(each.complete for each in records)
+    risk, next_step = None, ""
+    if len(ranked) > 1 and not (unfinished or crashed):
+        risk, next_step = at_risk([gap for _, gap in rivals(ranked, behind)]), advice(ranked, behind)
+    decided, sentence = verdict(ranked, others, behind, unfinished, crashed, risk, next_step)
     return Leaderboard(
         name=", ".join(dict.fromkeys(each.header.name for each in records)),
         folder=str(records[0].folder),
@@ -154,7 +159,8 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
         hazy_metrics=_means(header, hazy),
         decided=decided,
         verdict=sentence,
-        at_risk=at_risk(behind[1:]),
+        at_risk=risk,
+        advice=next_step,
         crashed=crashed,
     )
 
@@ -188,7 +194,7 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         params=contender.configuration.params,
         split="val",
         score=contender.score,
-        metrics=_means(header, [each.scores for each in results if finished or contender.status == "branch"]),
+        metrics=_means(header, list(contender.scores.values())),
         validation_score=contender.score,
         finalist=contender.finalist,
         test=_means(header, tests),

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from statistics import fmean
 
+from sweeps.analysis.repeats import MAX_FINALISTS
 from sweeps.record.record import OPEN, Record
-from sweeps.search.finalists import MAX_FINALISTS
 
 
 def seconds_left(record: Record, live: Mapping[str, int]) -> float | None:

@@ -1,43 +1,112 @@
-"""The last step of a search: repeat the best configurations on fresh seeds, then score them on test."""
+"""The last step of a search: repeat the rows that could still win, then score the best of them on test."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sweeps.analysis.certainty import gaps_to_first
-from sweeps.analysis.objective import row_score, sign
+from sweeps.analysis.contenders import Contender, are_near_identical, can_repeat, gaps, line_up, rivals
+from sweeps.analysis.objective import row_score, sign, tolerance
+from sweeps.analysis.repeats import FIRST_REPEATS, MAX_FINALISTS, repeats_vary, runs_spent, stops
 from sweeps.record.entries import Entry, Finalists
 from sweeps.record.record import Record
-from sweeps.search.base import Request, have_ended
+from sweeps.search.base import Request
 
-MAX_FINALISTS = 3
+Repeat = tuple[int, int]
+"""A configuration's number, and a fresh seed."""
 
 
 def confirm_and_test(record: Record, seeds: list[int]) -> Iterator[list[Request] | Entry]:
     """Yield from this in `Search.ask` once the search's own trials have ended. No `seeds` turns it off."""
     if not seeds:
         return
-    finalists = Finalists(numbers=choose_finalists(record), seeds=seeds)
-    if finalists != record.finalists and (finalists.numbers or record.finalists.numbers):
-        yield finalists
-    chosen = {number: record.configurations[number].configuration for number in finalists.numbers}
-    trained = {number: each for number, each in chosen.items() if not each.is_external}
-    repeats = [Request(each, seed, "confirm") for each in trained.values() for seed in seeds]
-    yield repeats
+
+    def requests(repeats: Iterable[Repeat]) -> list[Request]:
+        return [
+            Request(record.configurations[number].configuration, seed, "confirm", 1 + seeds.index(seed))
+            for number, seed in repeats
+        ]
+
+    first = Finalists(numbers=choose_finalists(record), seeds=seeds)
+    opening = _missing(record, first.numbers, seeds[:FIRST_REPEATS] if repeats_vary(record) else seeds)
+    is_new = opening or not (first.numbers and record.finalists.numbers) or record.finalists.seeds != seeds
+    if is_new and first != record.finalists and (first.numbers or record.finalists.numbers):
+        yield first
+        return
+    unfinished = [
+        (number, seed)
+        for number in filter(record.is_ranked, record.configurations)
+        for seed, trial in record.trials[number].items()
+        if trial.purpose == "confirm" and seed in seeds and record.trial_status(trial) != "finished"
+    ]
+    if opening or unfinished or not first.numbers:
+        yield requests(unfinished + opening)
+        return
+    ranked = line_up([record])[0]
+    if repeats_vary(record) and (more := _next_repeats(record, ranked, seeds)):
+        yield requests(more)
+        return
     # The test split must choose nothing, so it waits until the order of the finalists is fixed.
-    crashed = any(trial.purpose == "confirm" for number in trained for trial in record.crashes(number))
-    if record.header.has_test_split and have_ended(record, repeats) and not crashed:
+    best = [each for each in ranked if each.finalist][:MAX_FINALISTS]
+    if (numbers := {each.number for each in best}) != set(record.finalists.numbers):
+        yield Finalists(numbers=sorted(numbers), seeds=seeds)
+    elif record.header.has_test_split:
         yield [
-            Request(each, seed, "test") for n, each in trained.items() for seed in record.ranked_results(n)
+            Request(each.configuration, seed, "test", record.folds[seed])
+            for each in best
+            if not each.configuration.is_external
+            for seed in record.ranked_results(each.number)
         ]
 
 
 def choose_finalists(record: Record) -> list[int]:
-    """The best two configurations, and the third unless it is clearly behind. Fresh seeds do not count."""
+    """The best two configurations, and the third unless it is clearly behind. Fresh seeds do not count.
+
+    A mixture that is near-identical to a better one is passed over, unless no other rival is left.
+    """
     ranked = best_first(record, filter(record.is_ranked, record.configurations))
-    if len(best := ranked[:MAX_FINALISTS]) < 2:
+    if len(ranked) < 2:
         return []
-    scores = [{seed: outcome.scores for seed, outcome in record.results(number).items()} for number in best]
-    gaps = gaps_to_first(record.header, scores, contenders=len(ranked))
-    return best[:2] + [number for number, gap in zip(best[2:], gaps[2:], strict=True) if not gap.is_clear]
+    settings = {number: record.configurations[number].configuration.settings for number in ranked}
+    best: list[int] = []
+    for number in ranked:
+        if len(best) < MAX_FINALISTS and not any(
+            are_near_identical(settings[number], settings[better]) for better in best
+        ):
+            best.append(number)
+    if len(best) < MAX_FINALISTS:
+        return best if len(best) > 1 else ranked[:2]
+    first, third = (
+        {seed: outcome.scores for seed, outcome in record.results(number).items()} for number in best[::2]
+    )
+    headers = {seed: record.header_for(seed) for seed in first}
+    is_paired = not first.keys().isdisjoint(third)
+    is_clear = is_paired and gaps_to_first(record.header, [first, third], len(ranked), headers)[1].is_clear
+    return best[:2] if is_clear else best
+
+
+def _next_repeats(record: Record, ranked: Sequence[Contender], seeds: list[int]) -> list[Repeat]:
+    """Double the repeats of each rival that could be ahead by more than the tolerance, while runs are left.
+
+    The rival that could be furthest ahead goes first. The leader gets every seed that a rival gets.
+    """
+    leader, wanted = ranked[0], tolerance(record.header)
+    risks = [
+        (-gap.low, row.number)
+        for row, gap in rivals(ranked, gaps(record.header, ranked))
+        if gap.low is not None and -gap.low > wanted and can_repeat(leader, row)
+    ]
+    left = MAX_FINALISTS * len(seeds) - runs_spent(record)
+    chosen: dict[Repeat, None] = {}
+    for _, number in sorted(risks, reverse=True):
+        lacking = (_missing(record, [leader.number, number], seeds[:count]) for count in stops(len(seeds)))
+        if len(more := chosen | dict.fromkeys(next(filter(None, lacking), []))) <= left:
+            chosen = more
+    return list(chosen)
+
+
+def _missing(record: Record, numbers: Iterable[int], seeds: list[int]) -> list[Repeat]:
+    """The trials of these configurations on these seeds that the record lacks. An added model needs none."""
+    trained = (number for number in numbers if not record.configurations[number].configuration.is_external)
+    return [(number, seed) for number in trained for seed in seeds if seed not in record.trials[number]]
 
 
 def best_first(record: Record, numbers: Iterable[int]) -> list[int]:

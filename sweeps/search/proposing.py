@@ -8,13 +8,14 @@ from itertools import islice
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
+from sweeps.analysis.repeats import MAX_FINALISTS
 from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.entries import Entry, Trial
 from sweeps.record.record import Record
 from sweeps.search.base import Expense, Request, Search
 from sweeps.search.budget import Budget
-from sweeps.search.finalists import MAX_FINALISTS, confirm_and_test
+from sweeps.search.finalists import confirm_and_test
 from sweeps.search.pruning import rungs
 
 DEFAULT_TRIALS = 20

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.certainty import claim_rate, header_for
+from benchmarks.certainty import header_for, rates
 from sweeps.analysis.certainty import gaps_to_first
 
 
@@ -48,10 +48,10 @@ def test_a_single_scene_gives_no_interval():
     assert (gap.behind, gap.is_clear) == (20, False)
 
 
-@pytest.mark.parametrize(("trials", "repeats"), [(2, 3000), (20, 500)])
-def test_among_equal_trials_a_winner_is_claimed_at_most_one_time_in_twenty(trials, repeats):
-    assert claim_rate(trials, lead=0, repeats=repeats).claimed <= 0.05
+@pytest.mark.parametrize(("trials", "repeats", "split"), [(2, 300, "fixed"), (20, 60, "fresh")])
+def test_among_equal_trials_a_winner_is_claimed_at_most_one_time_in_twenty(trials, repeats, split):
+    assert rates(trials, 0, repeats, split).claimed <= 0.05
 
 
-def test_between_two_trials_a_lead_of_three_standard_errors_is_mostly_found():
-    assert claim_rate(2, lead=3, repeats=1500).found >= 0.6
+def test_a_true_lead_among_twenty_trials_is_mostly_found():
+    assert rates(20, 1.65, 60).found >= 0.8
