@@ -100,7 +100,7 @@ def train_runs(plan, seed: int, with_pool: bool) -> dict:
             done[job.id] = {source: metrics["psnr"] for source, metrics in outcome.scores.items()}
         return done[job.id]
 
-    table = {"scenes": {name: source.record().scenes for name, source in plan.sources.items()}}
+    table = {"scenes": {name: source.fold_record().scenes for name, source in plan.sources.items()}}
     table["branches"] = {
         ratio: [scores(job) for job in branch(plan.search.space, {"mixture": ratio}).settings.jobs(seed)][-1]
         for ratio in design(plan.search.space.regions["mixture"])

@@ -25,3 +25,5 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     splits_from: str = ""
     """The CSV that states the splits, if one does."""
+    val_is_default: bool = False
+    """Whether the validation scenes were chosen unasked, by a hash or by a known dataset's numbering."""

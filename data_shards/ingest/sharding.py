@@ -67,7 +67,12 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
     def write(folder: Path) -> Manifest:
         shards, pairs = pack(files, samples, folder, progress)
         return Manifest(
-            shards=shards, pairs=pairs, notes=layout.notes, origin=origin, masks_scenes=bool(scenes.note)
+            shards=shards,
+            pairs=pairs,
+            notes=layout.notes,
+            origin=origin,
+            masks_scenes=bool(scenes.note),
+            val_is_default=layout.val_is_default,
         )
 
     return write_once(out, origin, write)

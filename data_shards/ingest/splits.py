@@ -49,6 +49,7 @@ def assign_splits(
     has_own = len(regular) > 1 or bool(layout.splits_from)
     chooses_test = bool(options.test) or (options.test is None and not has_own)
     chooses_val = options.val != 0 and not (has_own and "val" in given)
+    layout.val_is_default = chooses_val and options.val is None
     if found.doubt and (chooses_test or chooses_val):
         raise InputError(
             f"{found.doubt}, so held-out images could have their neighbours in training. Give the scenes "

@@ -1,7 +1,8 @@
 """The manifest of a folder of shards: each image's position, size and hashes, and each pair's split."""
 
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Final, Literal, get_args
 
@@ -15,6 +16,7 @@ MANIFEST_NAME = "manifest.json"
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
+_SWAPPED = {"train": "val", "val": "train", "test": "test"}
 
 
 class StoredImage(BaseModel):
@@ -59,9 +61,27 @@ class Manifest(BaseModel):
     """A fingerprint of the files and options that the shards were made from."""
     masks_scenes: bool = False
     """Whether a scene may hold different pictures (frames or tiles), so that masking must follow scenes."""
+    val_is_default: bool | None = None
+    """Whether sharding chose the validation scenes unasked. None in the shards of version 0.1.0."""
 
-    def split(self, split: Split | Literal["all"]) -> list[Pair]:
-        return [pair for pair in self.pairs if split in (pair.split, "all")]
+    def split(self, split: Split | Literal["all"], swapped: Collection[str] = ()) -> list[Pair]:
+        """The pairs of `split`, after those with `swapped` keys change sides between `train` and `val`."""
+        swapped = frozenset(swapped)
+        return [
+            pair
+            for pair in self.pairs
+            if split in (_SWAPPED[pair.split] if pair.key in swapped else pair.split, "all")
+        ]
+
+    @property
+    def has_default_val(self) -> bool:
+        """Whether neither the dataset nor the user chose the validation split. Older shards say in a note."""
+        if self.val_is_default is not None:
+            return self.val_is_default
+        notes = "\n".join(self.notes)
+        if carved := re.search(r"^Held out (\d+) of (\d+) scenes as val", notes, re.MULTILINE):
+            return int(carved[1]) == max(1, round(0.1 * int(carved[2])))
+        return bool(re.search(r"so by custom \d+-\d+ are val", notes))
 
     @cached_property
     def checksum(self) -> str:

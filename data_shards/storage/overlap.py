@@ -81,6 +81,32 @@ def masked_keys(training: Mapping[str, Sequence[Pair]], held_out: Sequence[Pair]
     }
 
 
+def photo_groups(sources: Mapping[str, Sequence[Pair]]) -> dict[str, dict[str, str]]:
+    """Name the group of each pair, by source and key. A shared scene, file or photo joins two pairs.
+
+    A group is named by its content, so the order and the names of the sources do not matter.
+    """
+    parents: dict[str, str] = {}
+
+    def root(node: str) -> str:
+        while (parent := parents.setdefault(node, node)) != node:
+            parents[node] = node = parents[parent]
+        return node
+
+    def join(*nodes: str) -> None:
+        roots = set(map(root, nodes))
+        parents.update(dict.fromkeys(roots, min(roots)))
+
+    for name, pairs in sources.items():
+        for pair in pairs:
+            join(
+                pair.hazy.sha256, pair.clear.sha256, pair.clear.perceptual_hash, f"scene {name} {pair.scene}"
+            )
+    for match in same_photos([pair.clear.perceptual_hash for pairs in sources.values() for pair in pairs]):
+        join(*match)
+    return {name: {pair.key: root(pair.clear.sha256) for pair in pairs} for name, pairs in sources.items()}
+
+
 def _bucket_mates(buckets: NDArray[np.uint16]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """Yield every pair of indices that share a bucket, in batches."""
     order = np.argsort(buckets, kind="stable")

@@ -8,7 +8,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Collection, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -86,23 +86,28 @@ class _Layout:
         return hits / (2 * len(self.pairs)) if self.pairs else 1.0
 
 
-def _kept_pairs(location: str, split: Split | Literal["all"], masked: frozenset[str]) -> list[Pair]:
-    return [pair for pair in open_manifest(location).split(split) if pair.key not in masked]
+class _Selection(NamedTuple):
+    split: Split | Literal["all"]
+    masked: frozenset[str]
+    swapped: frozenset[str]
+
+    def pairs(self, location: str) -> list[Pair]:
+        pairs = open_manifest(location).split(self.split, self.swapped)
+        return [pair for pair in pairs if pair.key not in self.masked]
 
 
 @functools.lru_cache(maxsize=64)
-def _split_layout(
-    location: str, version: str, split: Split | Literal["all"], masked: frozenset[str], resize: int | None
-) -> _Layout:
-    return _Layout(_kept_pairs(location, split, masked), resize)
+def _split_layout(location: str, version: str, selection: _Selection, resize: int | None) -> _Layout:
+    return _Layout(selection.pairs(location), resize)
 
 
 class PairReader:
     """`reader[i]` is a hazy image and its clear one, centre-cropped to match. Do not write to them.
 
     `location` is a folder or URL of shards. `resize` shrinks images whose longer side exceeds it. `masked`
-    holds the keys of pairs to leave out. Making a reader decodes as many of its images into `cache` as fit,
-    and reports that to `progress`. They stay cached for as long as the reader exists.
+    holds the keys of pairs to leave out, and `swapped` those that a fold moves between training and
+    validation. Making a reader decodes as many of its images into `cache` as fit, and reports that to
+    `progress`. They stay cached for as long as the reader exists.
     """
 
     def __init__(
@@ -112,17 +117,19 @@ class PairReader:
         *,
         resize: int | None = None,
         masked: Collection[str] = (),
+        swapped: Collection[str] = (),
         cache: ImageCache | None = None,
         progress: Progress = silent,
     ) -> None:
         self.location = absolute(location)
         self.resize = resize
         self._shards_in_use = ShardsInUse() if is_made_on_first_use(location) else None
-        manifest, masked = open_manifest(location), frozenset(masked)
-        self.pairs = _kept_pairs(location, split, masked)
-        self._layout = _split_layout(
-            self.location, manifest.checksum + manifest.origin, split, masked, resize
+        manifest, selection = (
+            open_manifest(location),
+            _Selection(split, frozenset(masked), frozenset(swapped)),
         )
+        self.pairs = selection.pairs(location)
+        self._layout = _split_layout(self.location, manifest.checksum + manifest.origin, selection, resize)
         self._cache = cache or ImageCache()
         self._places = self._cache.find_or_add(
             self._layout.keys, self._layout.sizes, lambda rows: self._decode_rows(rows, progress)

@@ -105,6 +105,8 @@ class Job(BaseModel):
     is_branch: bool = False
     """Whether the job's mixture starts at `first_step` instead of at the start of the stage."""
     split: Literal["val", "test"] = "val"
+    fold: int = 0
+    """Which of the run's folds it trains and is validated on."""
     tiles: Tiles = {}
     """Sources that other jobs of the run had to score in tiles, so that this one scores them alike."""
     allowed_steps: int | None = None
@@ -121,12 +123,16 @@ class SourceData(BaseModel):
     scored: Literal["val", "all"]
     masked: list[str] = []
     """Keys of the pairs that would leak a photo from one split into another."""
+    swapped: list[str] = []
+    """Keys of the pairs that this fold moves between training and validation."""
 
 
 class RuntimeConfig(BaseModel):
     """The settings that all the jobs of a run share: data, metrics, folders and resources."""
 
     sources: dict[str, SourceData]
+    folds: list[dict[str, SourceData]] = []
+    """The sources on folds 1 and up. `sources` is fold 0."""
     metrics: list[str]
     detection: DetectionTask | None = None
     resize: int | None = None
@@ -143,6 +149,11 @@ class RuntimeConfig(BaseModel):
     code: Code = Code()
     """The snapshot of the plugins' source."""
     compile: bool = False
+
+    def on_fold(self, fold: int) -> "RuntimeConfig":
+        """These settings with that fold's `sources`. The folds repeat in a cycle."""
+        folds = [self.sources, *self.folds]
+        return self.model_copy(update={"sources": folds[fold % len(folds)], "folds": []})
 
     def checkpoint(self, job: str) -> Path:
         return self.checkpoints / f"{job}.pt"

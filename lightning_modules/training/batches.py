@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from data_shards.common.progress import Progress, silent
+from data_shards.storage.manifest import Split
 from data_shards.storage.pairs import PairReader
 from data_shards.stream.batch import Batch
 from data_shards.stream.mixed_stream import MixedStream
@@ -17,29 +18,36 @@ from lightning_modules.jobs.schema import RuntimeConfig, StageSettings
 
 
 def training_reader(source: str, runtime: RuntimeConfig, progress: Progress = silent) -> PairReader:
-    data = runtime.sources[source]
-    return PairReader(data.location, "train", resize=runtime.resize, masked=data.masked, progress=progress)
+    return _reader(source, "train", runtime, progress)
 
 
 def scored_readers(runtime: RuntimeConfig, progress: Progress = silent) -> dict[str, PairReader]:
-    return {
-        name: PairReader(
-            data.location, data.scored, resize=runtime.resize, masked=data.masked, progress=progress
-        )
-        for name, data in runtime.sources.items()
-    }
+    """Open the scored images of each source that has some."""
+    readers = {name: _reader(name, data.scored, runtime, progress) for name, data in runtime.sources.items()}
+    return {name: reader for name, reader in readers.items() if len(reader)}
 
 
 def validation_readers(
     runtime: RuntimeConfig, split: Literal["val", "test"] = "val", progress: Progress = silent
 ) -> dict[str, PairReader]:
     """Open one `split` of each training source that has it. Sources used only for testing are left out."""
-    readers = {
-        name: PairReader(data.location, split, resize=runtime.resize, masked=data.masked, progress=progress)
-        for name, data in runtime.sources.items()
-        if data.scored == "val"
-    }
+    names = [name for name, data in runtime.sources.items() if data.scored == "val"]
+    readers = {name: _reader(name, split, runtime, progress) for name in names}
     return {name: reader for name, reader in readers.items() if len(reader)}
+
+
+def _reader(
+    source: str, split: Split | Literal["all"], runtime: RuntimeConfig, progress: Progress
+) -> PairReader:
+    data = runtime.sources[source]
+    return PairReader(
+        data.location,
+        split,
+        resize=runtime.resize,
+        masked=data.masked,
+        swapped=data.swapped,
+        progress=progress,
+    )
 
 
 def open_stream(

@@ -55,7 +55,7 @@ def run_job(
     `runtime` holds the run's data and resources. `report` gets the step and the loss about once a second, and
     `pulse` times the heartbeats. In a torch process group, every rank calls this function.
     """
-    run = _JobRun(job, runtime, report, pulse or Pulse())
+    run = _JobRun(job, runtime.on_fold(job.fold), report, pulse or Pulse())
     try:
         with claim_device(runtime) as device:
             return run.complete(device)

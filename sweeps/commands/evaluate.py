@@ -116,7 +116,11 @@ def _on_pairs(
         check_addition(run, add, settings := external_settings(add, found))
     if resize is None:
         resize = run.header.protocol.resize if run else found.resize if found else None
-    readers = _readers(run or str(data), found.run if found else None, split, resize or None, progress)
+    trained_in = found.run if found else None
+    # A model is validated on its own fold of its own run. Any other model, and any new row, gets fold 0.
+    is_own = add is None and trained_in and (run or trained_in).header.id == trained_in.header.id
+    fold = (found.fold or 0) if found and is_own else 0
+    readers = _readers(run or str(data), trained_in, fold, split, resize or None, progress)
     check_sizes(readers, metrics)
     notes = _cautions(found, readers, resize or None, ranked=add is not None) if found else []
     about: dict[str, Any] = {}
@@ -158,24 +162,32 @@ def _model_or_outputs(
 
 
 def _readers(
-    data: Record | str, trained_in: Record | None, split: Split, resize: int | None, progress: Progress
+    data: Record | str,
+    trained_in: Record | None,
+    fold: int,
+    split: Split,
+    resize: int | None,
+    progress: Progress,
 ) -> dict[str, PairReader]:
     if isinstance(data, Record):
-        locations = run_shards(data, progress)
-        whole = {name for name, source in data.header.sources.items() if source.role == "test"}
-        unscored = {name: source.unscored for name, source in data.header.sources.items() if split == "val"}
+        locations, recorded = run_shards(data, progress), data.header.on_fold(fold).sources
     else:
-        locations, whole, unscored = dataset_shards(data, trained_in, progress), set(), {}
-    splits: dict[str, Split] = {name: "all" if name in whole else split for name in locations}
+        locations = dataset_shards(data, trained_in, progress)
+        known = trained_in.header.on_fold(fold).sources.values() if trained_in else ()
+        by_checksum = {source.checksum: source for source in known if source.swapped}
+        checksums = {name: open_manifest(location).checksum for name, location in locations.items()}
+        recorded = {name: by_checksum[each] for name, each in checksums.items() if each in by_checksum}
+    readers = {}
     for name, location in locations.items():
-        if not open_manifest(location).split(splits[name]):
+        source = recorded.get(name)
+        part: Split = "all" if source and source.role == "test" else split
+        masked, swapped = (source.unscored, source.swapped) if source and part == "val" else ([], [])
+        if not open_manifest(location).split(part, swapped):
             raise InputError(f"{name} has no {split} pairs. Choose another --split, such as all.")
-    return {
-        name: PairReader(
-            location, splits[name], resize=resize, masked=unscored.get(name, ()), progress=progress
+        readers[name] = PairReader(
+            location, part, resize=resize, masked=masked, swapped=swapped, progress=progress
         )
-        for name, location in locations.items()
-    }
+    return readers
 
 
 def _cautions(
@@ -195,7 +207,7 @@ def _cautions(
             now = f"but is scored {scored}"
         notes.append(f"The model was trained on images {trained}, {now}.")
     try:
-        seen = count_seen(model.run, readers)
+        seen = count_seen(model.run, model.fold, readers)
     except InputError as error:
         unchecked = f"Whether {model.run.folder} trained on the scored photos cannot be checked: {error}"
         if ranked:

@@ -34,17 +34,21 @@ class Settings(BaseModel):
     def key(self) -> str:
         return self.jobs(seed=0)[-1].id
 
-    def jobs(self, seed: int, weights: Path | None = None, rungs: Sequence[int] = ()) -> list[Job]:
+    def jobs(
+        self, seed: int, weights: Path | None = None, rungs: Sequence[int] = (), held_out: str = ""
+    ) -> list[Job]:
         """The jobs that train these settings on `seed`, starting from `weights`: one per stage and rung.
 
         A job's id is a hash of all the training up to its end. Trials that begin alike therefore share
         those jobs, and pausing at `rungs` does not change the id of a trial's last job.
+        `held_out` identifies the fold, as `Header.held_out` does, so that two folds never share a job.
         """
+        start = [self.model, self.weights_sha256, *([held_out] if held_out else [])]
         if not self.stages:
             # Without training there is nothing for a seed to change.
-            name = _name([self.model, self.weights_sha256])
+            name = _name(start)
             return [Job(id=name, model=self.model, stage=None, seed=0, weights=weights)]
-        history: list[object] = [self.model, self.weights_sha256, seed]
+        history: list[object] = [*start, seed]
         jobs: list[Job] = []
 
         def add(stage: StageSettings, earlier: int, first: int, last: int, is_branch: bool = False) -> None:
@@ -83,9 +87,9 @@ class Settings(BaseModel):
             earlier += stage.steps
         return jobs
 
-    def test_job(self, seed: int) -> Job:
+    def test_job(self, seed: int, held_out: str = "") -> Job:
         """The job that scores the finished trial on the test split."""
-        parent = self.jobs(seed)[-1].id
+        parent = self.jobs(seed, held_out=held_out)[-1].id
         return Job(
             id=_name([parent, "test"]), model=self.model, stage=None, seed=seed, parent=parent, split="test"
         )

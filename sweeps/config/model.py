@@ -183,6 +183,9 @@ class SearchSection(Strict):
     scoring. The mixture search takes 1 by default, or up to 7 if `steps` or `gpu_hours` pays for them."""
     mixtures: Annotated[list[str | dict[str, NonNegativeFloat]], Field(max_length=100)] = []
     """Your own mixtures for the mixture search to branch on too. They can be added to a finished search."""
+    folds: Annotated[int, Field(gt=0, le=100)] | None = None
+    """The folds of a source with under 20 validation scenes: each fresh seed validates on another. By
+    default a fold has about ten scenes. 1 keeps the fixed split."""
     seed: Seed = 0
     """The seed for the search's own random choices."""
 
@@ -279,6 +282,8 @@ class Sweep(Strict):
     """Names the run folder and the W&B group. By default the file's name."""
     sources: Annotated[dict[str, Source], Field(min_length=1)]
     """Datasets by name: a path, or a mapping that holds one."""
+    train_on: Literal["train", "all"] = "train"
+    """`all` trains a final model on every scene that is not a test scene, so it has no validation scores."""
     trial: TrialSection = TrialSection()
     """The settings that all trials share."""
     space: dict[str, Dimension] = {}
@@ -343,6 +348,16 @@ class Sweep(Strict):
             )
         if search.method == "mixture" and "confirm" not in search.model_fields_set:
             self.search = search.model_copy(update={"confirm": 7 if search.steps or search.gpu_hours else 1})
+        return self
+
+    @model_validator(mode="after")
+    def _search_has_validation_scenes(self) -> Self:
+        if self.train_on == "all" and (self.space or self.rows):
+            raise InputError(
+                "`all` leaves no validation scenes to compare configurations on. Remove it, or remove "
+                "`space` and `rows`.",
+                ("train_on",),
+            )
         return self
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from data_shards.ingest.destination import holds_shards
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.storage.cache_folder import cache_root
-from data_shards.storage.manifest import Pair
+from data_shards.storage.manifest import SPLITS, Pair
 from data_shards.storage.overlap import masked_keys
 from data_shards.storage.pairs import PairReader
 from data_shards.storage.shard_reader import open_manifest
@@ -55,27 +55,32 @@ def _source_shards(run: Record, name: str, progress: Progress) -> str:
     return location
 
 
-def count_seen(run: Record, readers: Mapping[str, PairReader]) -> int:
-    """How many of these pairs show a photo that the run could train on.
+def photos_seen(run: Record, fold: int) -> tuple[list[Pair], list[Pair]]:
+    """The pairs on the training side of one of the run's folds, and the pairs that the fold holds out.
 
     Raises `InputError` if the run folder has no copy of a manifest, and its shards and dataset are gone too.
     """
-    manifests = [
-        (
-            source.role,
-            kept_manifest(run.folder, source.checksum) or open_manifest(_source_shards(run, name, silent)),
-        )
-        for name, source in run.header.sources.items()
-    ]
     training: list[Pair] = []
     held_out: list[Pair] = []
-    for role, manifest in manifests:
-        for pair in manifest.pairs:
-            (training if (role, pair.split) == ("train", "train") else held_out).append(pair)
+    for name, source in run.header.on_fold(fold).sources.items():
+        manifest = kept_manifest(run.folder, source.checksum) or open_manifest(
+            _source_shards(run, name, silent)
+        )
+        for split in SPLITS:
+            side = training if (source.role, split) == ("train", "train") else held_out
+            side += manifest.split(split, source.swapped)
+    return training, held_out
+
+
+def count_seen(run: Record, fold: int | None, readers: Mapping[str, PairReader]) -> int:
+    """How many of these pairs show a photo that the run could train on: on `fold`, or if None on any."""
     scored = {name: reader.pairs for name, reader in readers.items()}
-    # A photo that any source held out was masked in training.
-    seen, masked = masked_keys(scored, training), masked_keys(scored, held_out)
-    return sum(len(seen[name] - masked[name]) for name in scored)
+    found: set[tuple[str, str]] = set()
+    for each in range(1 + len(run.header.folds)) if fold is None else [fold]:
+        seen, masked = (masked_keys(scored, pairs) for pairs in photos_seen(run, each))
+        # A photo that any source held out was masked in training.
+        found |= {(name, key) for name in scored for key in seen[name] - masked[name]}
+    return len(found)
 
 
 def _shard_as_in_run(run: Record, source: str, progress: Progress) -> str:

@@ -13,7 +13,7 @@ from sweeps.common.paths import ADDED_CODE_NAME, CHECKPOINTS_NAME
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.measurement import check_metric_conventions
-from sweeps.record.entries import ConfigurationEntry, Ended, Trial
+from sweeps.record.entries import ConfigurationEntry, Ended
 from sweeps.record.record import Record, read_record
 from sweeps.record.writer import locked, writing
 
@@ -45,22 +45,25 @@ def check_addition(run: Record, name: str, settings: Settings) -> None:
 
 def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | None, scored: Scored) -> None:
     with locked(folder), writing(folder, read_record(folder).header) as writer:
-        record, job = writer.record, settings.key
+        record, key = writer.record, settings.key
+        job = settings.jobs(0, held_out=record.header.held_out)[-1].id
         check_addition(record, name, settings)
         if model is not None:
             if any(plugin_models(model.description)):
-                model.code.copy_to(folder / ADDED_CODE_NAME / job)
+                model.code.copy_to(folder / ADDED_CODE_NAME / key)
             weights = model.dehazer.cpu().state_dict()
             save_checkpoint(
                 {"model": model.description, "weights": weights, "step": 0, "seconds": 0, "delivered": {}},
                 folder / CHECKPOINTS_NAME / f"{job}.pt",
             )
-        number = record.numbers.get(job) or next(record.free_numbers())
-        # Rows are compared on shared seeds. This score does not depend on the seed, so it gets them all.
+        number = record.numbers.get(key) or next(record.free_numbers())
+        # Rows are compared on shared seeds. No seed changes this score, so it gets all of fold 0's.
         trials = (trial for row in record.trials.values() for trial in row.values())
-        seeds = sorted({trial.seed for trial in trials if trial.purpose == "search"}) or [0]
+        seeds = sorted({trial.seed for trial in trials if trial.purpose == "search" and not trial.fold}) or [
+            0
+        ]
         configuration = Configuration(origin="external", rows=[name], settings=settings)
-        writer.append(ConfigurationEntry(number=number, key=job, label=name, configuration=configuration))
+        writer.append(ConfigurationEntry(number=number, key=key, label=name, configuration=configuration))
         for seed in seeds:
-            writer.append(Trial.of(number, seed, "search", configuration))
+            writer.append(record.new_trial(number, seed, "search", configuration))
         writer.append(Ended(job=job, time=time.time(), outcome=Outcome(status="finished", **vars(scored))))

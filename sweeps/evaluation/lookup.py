@@ -53,6 +53,11 @@ class FoundModel:
         """The longest side that its run shrank images to."""
         return self.run.header.protocol.resize if self.run else None
 
+    @property
+    def fold(self) -> int | None:
+        """The fold of its run that it was trained on, if that is known."""
+        return self.run.fold_of(self.weights) if self.run and self.weights else None
+
 
 def is_run(path: PathLike) -> bool:
     return Path(path, HEADER_NAME).is_file()
@@ -99,7 +104,7 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
         written = {**written, "name": model}
     if checkpoint and "training" in checkpoint:
         notes.append(f"{path} is from step {checkpoint['step']} of a stage that has not finished.")
-    run = _run_holding(path) if path else None
+    run = run_holding(path) if path else None
     written, values = _overridden(written, overrides)
     typed = references_in([model if is_name(model) else None, values])
     # --set may have written an enhancer as only its name.
@@ -180,6 +185,7 @@ def _built(written: Options) -> tuple[Options, Dehazer]:
         raise InputError(f"--set {'.'.join(map(str, error.field))}: {error}") from None
 
 
-def _run_holding(checkpoint: Path) -> Record | None:
+def run_holding(checkpoint: Path) -> Record | None:
+    """The run in whose folder the checkpoint lies, if any."""
     folder = checkpoint.resolve().parent
     return read_record(folder.parent) if folder.name == CHECKPOINTS_NAME and is_run(folder.parent) else None

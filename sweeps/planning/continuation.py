@@ -79,6 +79,11 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         yield from _changes(f"sources.{name}.role", header.sources[name].role, source.role)
         if header.sources[name].checksum != source.manifest.checksum:
             yield f"the images or splits of sources.{name} have changed"
+    yield from _changes("train_on", header.sweep.get("train_on", "train"), sweep.train_on)
+    if header.folds or sweep.search.folds not in (None, 1):
+        yield from _changes(
+            "search.folds", header.sweep["search"].get("folds") or "unset", sweep.search.folds or "unset"
+        )
     yield from _changes(
         "objective", *(each.model_dump(exclude={"tolerance"}) for each in (header.objective, sweep.objective))
     )

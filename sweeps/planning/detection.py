@@ -3,12 +3,13 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 
 from data_shards.common.progress import Progress
 from data_shards.errors import InputError, inside
+from data_shards.storage.manifest import Pair, StoredImage
 from data_shards.storage.overlap import same_photos
 from lightning_modules.detection.scoring import detect, score_detection
 from lightning_modules.hardware.devices import best_device
@@ -64,21 +65,35 @@ def _device(runtime: RuntimeConfig) -> torch.device:
     return best_device() if runtime.gpu_share else torch.device("cpu")
 
 
-def _refuse_trained_photos(opened: DetectionSet, sources: Mapping[str, OpenSource]) -> None:
-    scored = {
-        photo.perceptual_hash: photo.path for split in ("val", "test") for photo in opened.photos(split)
-    }
-    trained = {
-        image.perceptual_hash: f"{image.path} of {name}"
+def detected_keys(opened: DetectionSet, sources: Mapping[str, OpenSource]) -> dict[str, set[str]]:
+    """By source, the keys of the pairs that show a photo which the detector is scored on."""
+    return {
+        name: {pair.key for _, pair, _ in _shared_photos(opened, source.manifest.pairs)}
         for name, source in sources.items()
-        for pair in source.training_pairs
-        for image in (pair.hazy, pair.clear)
     }
-    near = [*same_photos([*scored, *trained])]
-    for ours, theirs in [*zip(scored, scored, strict=True), *near, *(pair[::-1] for pair in near)]:
-        if ours in scored and theirs in trained:
+
+
+def _refuse_trained_photos(opened: DetectionSet, sources: Mapping[str, OpenSource]) -> None:
+    for name, source in sources.items():
+        for photo, _, image in _shared_photos(opened, source.training_pairs):
             raise InputError(
-                f"{scored[ours]} is the same photo as {trained[theirs]}, which is trained on. "
+                f"{photo} is the same photo as {image.path} of {name}, which is trained on. "
                 "Remove the photos that the two share from one of them.",
                 ("path",),
             )
+
+
+def _shared_photos(opened: DetectionSet, pairs: Sequence[Pair]) -> Iterator[tuple[str, Pair, StoredImage]]:
+    """Each image of `pairs` that is a scored detection photo, after that photo's path and its own pair."""
+    scored = {
+        photo.perceptual_hash: photo.path for split in ("val", "test") for photo in opened.photos(split)
+    }
+    images = [(pair, image) for pair in pairs for image in (pair.hazy, pair.clear)]
+    near = [*same_photos([*scored, *(image.perceptual_hash for _, image in images)])]
+    both_ways = [*near, *(match[::-1] for match in near)]
+    paths = {theirs: scored[ours] for ours, theirs in both_ways if ours in scored} | scored
+    return (
+        (paths[image.perceptual_hash], pair, image)
+        for pair, image in images
+        if image.perceptual_hash in paths
+    )

@@ -28,6 +28,8 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.planning.allocation import Allocation, allocate, check_resources
 from sweeps.planning.detection import plan_detection
+from sweeps.planning.fold_choice import plan_folds
+from sweeps.planning.folds import Sources
 from sweeps.planning.gpus import check_local_gpus, may_use_local_gpu
 from sweeps.planning.plugin_check import check_plugins
 from sweeps.planning.pretrained import fetching_nothing
@@ -48,7 +50,10 @@ _MakeResolver = Callable[[Mapping[str, TrainingSet]], Resolver]
 class Plan:
     file: SweepFile
     out: Path
-    sources: dict[str, OpenSource]
+    fixed: Sources
+    """The sources with their fixed split."""
+    folds: list[Sources]
+    """The sources on each fold. Without cross-validation there is one fold."""
     detection: DetectionSet | None
     weights: StartingWeights
     search: Search
@@ -57,6 +62,11 @@ class Plan:
     cluster: Sequence[Node] | None
     """The nodes that will run the trials, or None for this machine."""
     shards_in_use: ShardsInUse | None
+
+    @property
+    def sources(self) -> Sources:
+        """The sources on fold 0, where the search's own trials run."""
+        return self.folds[0]
 
     @property
     def expenses(self) -> list[Expense]:
@@ -87,18 +97,26 @@ def make_plan(
         _check_without_data(file, resources, cluster, single, resolver)
         sources = open_sources(file, progress, shards, out)
         _check_image_sizes(sweep, sources)
-        sets = {name: sources[name].training_set(sweep.resize) for name in sweep.training_sources}
+        sets = _training_sets(sweep, sources, [sources])
         search = _make_search(file, sets, single, resolver)
         _check_steps(search)
         detection = plan_detection(file, sources, progress)
+        folds = plan_folds(sweep, out, sources, search, weights.paths, detection)
+        if (on_folds := _training_sets(sweep, sources, folds)) != sets:
+            search = _make_search(file, on_folds, single, resolver)
     allocation = allocate(resources, search.planned * len(search.seeds), cluster)
     if file.code.names:
-        sizes = {read_size(pair, sweep.resize) for source in sources.values() for pair in source.scored_pairs}
+        scored = (
+            pair for fold in (sources, *folds) for source in fold.values() for pair in source.scored_pairs
+        )
+        sizes = {read_size(pair, sweep.resize) for pair in scored}
         device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
         with file.located(), using(file.code):
             check_plugins(sweep, search.examples, sizes, device)
+    data = [{name: source.data for name, source in fold.items()} for fold in folds]
     runtime = RuntimeConfig(
-        sources={name: source.data for name, source in sources.items()},
+        sources=data[0],
+        folds=data[1:],
         metrics=sweep.metric_names,
         detection=detection.task if detection else None,
         resize=sweep.resize,
@@ -117,7 +135,8 @@ def make_plan(
     return Plan(
         file=file,
         out=out,
-        sources=sources,
+        fixed=sources,
+        folds=folds,
         detection=detection,
         weights=weights,
         search=search,
@@ -160,6 +179,21 @@ def _check_without_data(
     search = _make_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
     check_ranks(file.sweep, search, resources.workers)
     return search
+
+
+def _training_sets(sweep: Sweep, fixed: Sources, folds: Sequence[Sources]) -> dict[str, TrainingSet]:
+    """The counts are those of the fixed split, so that `natural` is one mixture on every fold."""
+    return {
+        name: TrainingSet(
+            len(fixed[name].training_pairs),
+            frozenset(
+                read_size(pair, sweep.resize)
+                for fold in (fixed, *folds)
+                for pair in fold[name].training_pairs
+            ),
+        )
+        for name in sweep.training_sources
+    }
 
 
 def _make_search(

@@ -38,7 +38,7 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
     plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
     for name, source in plan.sources.items():
         repeats = [crops[name] / max(1, len(source.training_pairs)) for crops in drawn]
-        record = source.record()
+        record = plan.fixed[name].record(source)
         plans[name] = SourcePlan(
             role=source.role,
             splits=record.splits,

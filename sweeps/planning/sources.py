@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,13 +13,11 @@ from data_shards.ingest.options import ShardOptions
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Manifest, Pair, Split
 from data_shards.storage.overlap import masked_keys
-from data_shards.storage.pairs import read_size
 from data_shards.storage.shard_reader import open_manifest
 from lightning_modules.jobs.schema import SourceData
 from sweeps.common.paths import HEADER_NAME
-from sweeps.config.resolver import TrainingSet
 from sweeps.config.sweep_file import SweepFile
-from sweeps.record.entries import SourceRecord
+from sweeps.record.entries import FoldSource, SourceRecord
 from sweeps.record.record import RecordReader
 
 logger = logging.getLogger(__name__)
@@ -34,29 +32,38 @@ class OpenSource:
     """Keys of training pairs whose photo is held out somewhere."""
     unscored: set[str]
     """Keys of validation pairs whose photo is in a test set somewhere."""
+    swapped: set[str] = field(default_factory=set)
+    """Keys of the pairs that this fold moves between training and validation."""
 
     @property
     def data(self) -> SourceData:
         scored: Literal["val", "all"] = "val" if self.role == "train" else "all"
-        return SourceData(location=self.location, scored=scored, masked=sorted(self.masked | self.unscored))
+        masked = sorted(self.masked | self.unscored)
+        return SourceData(location=self.location, scored=scored, masked=masked, swapped=sorted(self.swapped))
 
     @property
     def scored_pairs(self) -> list[Pair]:
-        return [pair for pair in self.manifest.split(self.data.scored) if pair.key not in self.unscored]
+        pairs = self.manifest.split(self.data.scored, self.swapped)
+        return [pair for pair in pairs if pair.key not in self.unscored]
 
     @property
     def training_pairs(self) -> list[Pair]:
-        pairs = self.manifest.split("train") if self.role == "train" else []
+        pairs = self.manifest.split("train", self.swapped) if self.role == "train" else []
         return [pair for pair in pairs if pair.key not in self.masked]
 
-    def training_set(self, resize: int | None) -> TrainingSet:
-        pairs = self.training_pairs
-        return TrainingSet(len(pairs), frozenset(read_size(pair, resize) for pair in pairs))
-
-    def record(self) -> SourceRecord:
+    def fold_record(self) -> FoldSource:
         scenes: dict[str, str] = {}
         for pair in sorted(self.scored_pairs, key=lambda pair: pair.clear.sha256):
             scenes.setdefault(pair.scene, pair.clear.sha256[:12])
+        return FoldSource(
+            images=[pair.hazy.path for pair in self.scored_pairs],
+            scenes=[scenes[pair.scene] for pair in self.scored_pairs],
+            swapped=sorted(self.swapped),
+            trained=len(self.training_pairs),
+        )
+
+    def record(self, first_fold: "OpenSource") -> SourceRecord:
+        """What the header stores about this source's fixed split, and about its fold 0."""
         return SourceRecord(
             location=self.location,
             checksum=self.manifest.checksum,
@@ -64,8 +71,7 @@ class OpenSource:
             splits={split: len(self.manifest.split(split)) for split in SPLITS},
             masked=len(self.masked),
             unscored=sorted(self.unscored),
-            images=[pair.hazy.path for pair in self.scored_pairs],
-            scenes=[scenes[pair.scene] for pair in self.scored_pairs],
+            **dict(first_fold.fold_record()),
         )
 
 
@@ -104,7 +110,7 @@ def open_sources(
     sources, storage = {}, shards or cache_root() / "shards"
     sharded_before = set(map(str, storage.glob("*")))
     for name, source in file.sweep.sources.items():
-        options = ShardOptions(**{field: getattr(source, field) for field in ShardOptions.model_fields})
+        options = ShardOptions(**{option: getattr(source, option) for option in ShardOptions.model_fields})
         if options.splits is not None:
             options = options.model_copy(update={"splits": file.locate(options.splits)})
         with inside("sources", name):
@@ -118,7 +124,7 @@ def open_sources(
                 logger.info("%s: %s", name, note)
     _mask_leaks(sources)
     for name in sources:
-        if not sources[name].scored_pairs:
+        if not sources[name].scored_pairs and file.sweep.train_on != "all":
             raise InputError(
                 "it has no validation pairs to rank trials on, apart from any that are also test photos. "
                 "Set `val` to a number of scenes.",

@@ -39,6 +39,11 @@ class StartingWeights:
         self._paths: dict[str, Path] = {}
         self._identities: dict[Path, _Identity] = {}
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files that the configurations resolved so far start from."""
+        return list(self._paths.values())
+
     def locate(self, written: str) -> Path:
         """The file to read for a value of `weights`: the user's own or a run folder's copy.
 

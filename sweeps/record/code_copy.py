@@ -25,7 +25,8 @@ def run_code(record: Record) -> Code:
 
 def checkpoint_code(record: Record, checkpoint: Path) -> Code:
     """The plugins behind this checkpoint. The record names them, so a checkpoint cannot choose code."""
-    entry = record.configurations.get(record.numbers.get(checkpoint.stem, -1))
+    trials = record.trials_by_job.get(checkpoint.stem)
+    entry = record.configurations[trials[0].number] if trials else None
     if entry is None or not entry.configuration.is_external:
         return run_code(record)
     references = references_of(entry.configuration.settings)

@@ -1,5 +1,7 @@
 """What a run folder stores: one header, and a log of entries."""
 
+import hashlib
+import json
 from typing import Annotated, Final, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -16,14 +18,23 @@ class SourceRecord(BaseModel):
     checksum: str
     role: Literal["train", "test"]
     splits: dict[str, int]
+    """The pairs in each part of the fixed split, whatever the fold."""
     masked: int
-    """Training pairs left out because their photo is held out somewhere."""
+    """Training pairs of the fixed split that are left out because their photo is held out somewhere."""
     unscored: list[str] = []
     """Keys of validation pairs left out because their photo is in a test set."""
     images: list[str]
     """The scored hazy images, in the order of their scores."""
     scenes: list[str]
     """Each scored image's scene. Sources that share a clear image share its scene."""
+    swapped: list[str] = []
+    """Keys of the pairs that this fold moves between training and validation."""
+    trained: int | None = None
+    """The pairs that this fold trains on. Read it as `training_pairs`, since older runs lack it."""
+
+    @property
+    def training_pairs(self) -> int:
+        return self.splits["train"] - self.masked if self.trained is None else self.trained
 
 
 class MetricRecord(BaseModel):
@@ -61,6 +72,8 @@ class FoldSource(BaseModel):
 
     images: list[str]
     scenes: list[str]
+    swapped: list[str] = []
+    trained: int | None = None
 
 
 class Fold(BaseModel):
@@ -96,6 +109,14 @@ class Header(BaseModel):
             name: self.sources[name].model_copy(update=dict(each)) for name, each in other.sources.items()
         }
         return self.model_copy(update={"sources": self.sources | changed, "hazy": self.hazy | other.hazy})
+
+    @property
+    def held_out(self) -> str:
+        """Identifies this fold's validation scenes in job ids. It is empty for the fixed split."""
+        swaps = sorted(
+            (each.checksum, name, each.swapped) for name, each in self.sources.items() if each.swapped
+        )
+        return hashlib.sha256(json.dumps(swaps).encode()).hexdigest()[:16] if swaps else ""
 
     @property
     def has_test_split(self) -> bool:
@@ -157,10 +178,20 @@ class Trial(BaseModel):
 
     @classmethod
     def of(
-        cls, number: int, seed: int, purpose: Purpose, configuration: Configuration, fold: int = 0
+        cls,
+        number: int,
+        seed: int,
+        purpose: Purpose,
+        configuration: Configuration,
+        fold: int = 0,
+        held_out: str = "",
     ) -> "Trial":
         rungs, settings = configuration.rungs if purpose == "search" else [], configuration.settings
-        jobs = [settings.test_job(seed)] if purpose == "test" else settings.jobs(seed, rungs=rungs)
+        jobs = (
+            [settings.test_job(seed, held_out)]
+            if purpose == "test"
+            else settings.jobs(seed, None, rungs, held_out)
+        )
         ends = [job.earlier_steps + job.last_step for job in jobs]
         return cls(
             number=number,

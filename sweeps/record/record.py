@@ -257,6 +257,17 @@ class Record:
         """The header with the validation images, scenes and hazy scores of this seed's trials."""
         return self.header.on_fold(self.folds.get(seed, 0))
 
+    def new_trial(
+        self, number: int, seed: int, purpose: Purpose, configuration: Configuration, fold: int = 0
+    ) -> Trial:
+        """A trial to append to the log. It runs on `fold`, unless its seed already has a fold."""
+        fold = self.folds.get(seed, fold)
+        return Trial.of(number, seed, purpose, configuration, fold, self.header.on_fold(fold).held_out)
+
+    def fold_of(self, checkpoint: Path) -> int | None:
+        """The fold that one of this run's checkpoints was trained on, or None if the log does not say."""
+        return next((trial.fold for trial in self.trials_by_job.get(checkpoint.resolve().stem, ())), None)
+
     def free_numbers(self) -> Iterator[int]:
         """The numbers that no configuration has, lowest first. A deleted line may have left a gap."""
         return (number for number in count(1) if number not in self.configurations)

@@ -14,7 +14,7 @@ from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.evaluation.datasets import run_shards
 from sweeps.evaluation.detection_set import run_detection
 from sweeps.evaluation.measurement import check_metric_conventions
-from sweeps.record.entries import Ended, Trial
+from sweeps.record.entries import Ended
 from sweeps.record.record import Record
 from sweeps.record.writer import RecordWriter
 
@@ -32,9 +32,10 @@ def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress:
         progress("Scoring on the test split", done, len(trials))
         row = record.configurations[number]
         if seed not in record.tests[number]:
-            writer.append(Trial.of(number, seed, "test", row.configuration))
+            writer.append(record.new_trial(number, seed, "test", row.configuration))
         if seed not in record.test_results(number):
-            _score(writer, row.configuration.settings.test_job(seed), runtime, row.label)
+            job = row.configuration.settings.test_job(seed, record.header_for(seed).held_out)
+            _score(writer, job, runtime, row.label)
     progress("Scoring on the test split", len(trials), len(trials))
 
 

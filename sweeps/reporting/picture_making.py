@@ -25,10 +25,13 @@ def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example],
     """The model sees each image at the size at which it was scored. Only the pictures are shrunk."""
     locations, device = run_shards(record, progress), best_device()
     dehazer = load_dehazer(checkpoint).to(device)
+    header = record.header.on_fold(record.fold_of(checkpoint) or 0)
     for done, example in enumerate(examples):
         progress("Making pictures", done, len(examples))
-        unscored, resize = record.header.sources[example.source].unscored, record.header.protocol.resize
-        reader = PairReader(locations[example.source], "val", resize=resize, masked=unscored)
+        source, resize = header.sources[example.source], header.protocol.resize
+        reader = PairReader(
+            locations[example.source], "val", resize=resize, masked=source.unscored, swapped=source.swapped
+        )
         hazy, clear = reader[example.index]
         try:
             with evaluating(dehazer):

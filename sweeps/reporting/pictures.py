@@ -63,13 +63,14 @@ def before_and_after(
         return Pictures(reason="no model has finished.")
     checkpoint, scores = Path(str(row.checkpoint)), record.outcomes[Path(str(row.checkpoint)).stem].scores
     examples, metric = [], pair_metric(record.header)
+    header = record.header.on_fold(record.fold_of(checkpoint) or 0)
     for place, source in enumerate(row.delivered):
-        after, before = scores[source][metric], record.header.hazy[source][metric]
+        after, before = scores[source][metric], header.hazy[source][metric]
         worst_first = sorted(range(len(after)), key=lambda index: sign(record.header) * after[index])
         for index, kind in {worst_first[len(after) // 2]: "typical", worst_first[0]: "worst"}.items():
             stem = record.folder / PICTURES_NAME / f"{checkpoint.stem}-{place}-{index}"
             files = {side: Path(f"{stem}-{side}.jpg") for side in SIDES}
-            image = record.header.sources[source].images[index]
+            image = header.sources[source].images[index]
             examples.append(Example(kind, source, index, image, before[index], after[index], files))
     if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
         configuration = record.configurations[row.number].configuration

@@ -20,7 +20,7 @@ from cluster.ray.local import local_ray
 from data_shards.common.plugins.code import using
 from data_shards.common.progress import Progress
 from lightning_modules.detection.detectors import EXTRA_PACKAGES
-from lightning_modules.jobs.schema import ImageScores, Options
+from lightning_modules.jobs.schema import ImageScores, Options, RuntimeConfig
 from lightning_modules.networks.building import build_model
 from lightning_modules.scoring.sources import score_sources
 from lightning_modules.training.batches import scored_readers
@@ -29,9 +29,10 @@ from sweeps.errors import SweepStoppedError
 from sweeps.planning.caching import caching_order, fill_cache
 from sweeps.planning.continuation import earlier_record, scoring_protocol
 from sweeps.planning.detection import hazy_detection
+from sweeps.planning.folds import Sources
 from sweeps.planning.gpus import gpu_node_problem
 from sweeps.planning.plan import Plan
-from sweeps.record.entries import Completed, Header, Launched
+from sweeps.record.entries import Completed, Fold, Header, Launched
 from sweeps.record.manifest_copy import keep_manifests
 from sweeps.record.record import CRASHED, Record
 from sweeps.record.writer import locked, writing
@@ -140,9 +141,12 @@ def _header(plan: Plan, earlier: Record | None, progress: Progress) -> Header:
         name=plan.file.sweep.name,
         sweep=_resolved_sweep(plan),
         objective=plan.file.sweep.objective,
-        sources={name: source.record() for name, source in plan.sources.items()},
+        sources={name: source.record(plan.sources[name]) for name, source in plan.fixed.items()},
         protocol=scoring_protocol(plan),
-        hazy=earlier.header.hazy if earlier else _hazy_scores(plan, progress),
+        hazy=earlier.header.hazy
+        if earlier
+        else _hazy_scores(plan.runtime, progress) | hazy_detection(plan.runtime, progress),
+        folds=earlier.header.folds if earlier else [_fold(plan, fold, progress) for fold in plan.folds[1:]],
         code={name: plan.file.code.fingerprint(name) for name in plan.file.code.names},
     )
 
@@ -159,11 +163,20 @@ def _resolved_sweep(plan: Plan) -> Options:
     return resolved
 
 
-def _hazy_scores(plan: Plan, progress: Progress) -> ImageScores:
-    readers = scored_readers(plan.runtime, progress)
+def _fold(plan: Plan, sources: Sources, progress: Progress) -> Fold:
+    other_images = {
+        name: source.data for name, source in sources.items() if source.swapped != plan.sources[name].swapped
+    }
+    return Fold(
+        sources={name: sources[name].fold_record() for name in plan.file.sweep.training_sources},
+        hazy=_hazy_scores(plan.runtime.model_copy(update={"sources": other_images}), progress),
+    )
+
+
+def _hazy_scores(runtime: RuntimeConfig, progress: Progress) -> ImageScores:
+    readers = scored_readers(runtime, progress)
     identity = build_model({"name": "identity"})
-    scores = score_sources(identity, readers, plan.runtime.metrics, torch.device("cpu"), progress).scores
-    return scores | hazy_detection(plan.runtime, progress)
+    return score_sources(identity, readers, runtime.metrics, torch.device("cpu"), progress).scores
 
 
 def _launch(plan: Plan, record: Record) -> Launched:

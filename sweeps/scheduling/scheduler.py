@@ -82,8 +82,8 @@ def _unrecorded(search: Search, record: Record, requests: list[Request]) -> list
             )
         entry = configurations.get(key) or record.configurations[record.numbers[key]]
         if not record.find_trial(key, seed, purpose) and record.status(entry.number) != "pruned":
-            trials[key, seed, purpose == "test"] = Trial.of(
-                entry.number, seed, purpose, entry.configuration, record.folds.get(seed, request.fold)
+            trials[key, seed, purpose == "test"] = record.new_trial(
+                entry.number, seed, purpose, entry.configuration, request.fold
             )
     return [*configurations.values(), *trials.values()]
 
@@ -100,16 +100,17 @@ def _label(number: int, configuration: Configuration, has_space: bool) -> str:
 
 def _next_job(search: Search, record: Record, trial: Trial) -> Job:
     configuration = record.configurations[trial.number].configuration
+    held_out = record.header.on_fold(trial.fold).held_out
     if trial.purpose == "test":
-        job = configuration.settings.test_job(trial.seed)
+        job = configuration.settings.test_job(trial.seed, held_out)
     else:
         # The file of starting weights may have moved since the configuration was recorded.
         weights = configuration.weights and search.space.configuration(configuration.point).weights
-        jobs = configuration.settings.jobs(trial.seed, weights, trial.rungs)
+        jobs = configuration.settings.jobs(trial.seed, weights, trial.rungs, held_out)
         index = trial.jobs.index(record.current_job(trial))
         job = jobs[index]
         while job.parent in record.discarded:
             # The parent checkpoint was deleted, so retrain from the nearest surviving ancestor.
             index -= 1
             job = job.model_copy(update={"parent": jobs[index].parent, "first_step": jobs[index].first_step})
-    return job.model_copy(update={"tiles": record.tiles})
+    return job.model_copy(update={"tiles": record.tiles, "fold": trial.fold})

@@ -67,6 +67,11 @@ class Search(ABC):
         # `ask` reaches the same conclusion many times, and the user should read it once.
         self.log_once = functools.cache(logging.getLogger(__name__).log)
 
+    @property
+    def uses_fresh_seeds(self) -> bool:
+        """Whether it will repeat trials on other folds. If not, fold 0 is the fixed split."""
+        return bool(self.fresh_seeds) and self.planned > 1
+
     @abstractmethod
     def ask(self, record: Record, slots: int) -> Iterator[list[Request] | Entry]:
         """Yield the trials that should run now, in groups, with the most urgent first.
