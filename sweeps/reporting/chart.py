@@ -1,14 +1,16 @@
 """The data and layout of the report's plots. templates/charts.html draws them as SVG."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 WIDTH, HEIGHT = 340, 220
 LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 178
-LETTER_WIDTH, LINE_HEIGHT = 6.4, 15
+LETTER_WIDTH, LINE_HEIGHT = 6.4, 14
+_DIRECTIONS = ((0, -1), (0, 1), (1, 0), (-1, 0), (1, -1), (-1, -1), (1, 1), (-1, 1))
 
 
 @dataclass
@@ -35,6 +37,22 @@ class Scale:
         return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+    def overlaps(self, other: "Box") -> bool:
+        return -other.width < other.x - self.x < self.width and -other.height < other.y - self.y < self.height
+
+
+class Label(NamedTuple):
+    box: Box
+    lines: list[str]
+    dot: tuple[float, float]
+
+
 @dataclass
 class Dot:
     x: float
@@ -42,7 +60,6 @@ class Dot:
     style: str
     hint: str
     label: str = ""
-    reach: tuple[float, float] | None = None
     colour: str = ""
 
 
@@ -59,18 +76,19 @@ class Chart:
     lines: list[Line]
     dots: list[Dot]
     """The dots in order of importance, which decides whose labels are placed."""
-    band: tuple[float, float] | None = None
-    """A range of x to shade."""
+    bands: list[tuple[float, float]] = field(default_factory=list)
+    """The ranges of x to shade."""
     rules: list[float] = field(default_factory=list)
     """The x positions of dashed vertical lines."""
     caption: str = ""
 
     def __post_init__(self) -> None:
         points = [point for line in self.lines for point in line.points]
-        points += [(dot.x, y) for dot in self.dots for y in dot.reach or [dot.y]]
-        self.x = Scale.around([*(x for x, _ in points), *(self.band or ())], LEFT, RIGHT)
+        points += [(dot.x, dot.y) for dot in self.dots]
+        self.x = Scale.around((x for x, _ in points), LEFT, RIGHT)
         self.y = Scale.around((y for _, y in points), BOTTOM, TOP)
-        self.labels = placed_labels([(self.x(d.x), self.y(d.y), d.label) for d in self.dots], WIDTH)
+        places = [(self.x(dot.x), self.y(dot.y), dot.label) for dot in self.dots]
+        self.labels = placed_labels(places, Box(LEFT, 0, WIDTH - LEFT, BOTTOM))
 
 
 def round_step(least: float) -> float:
@@ -79,20 +97,25 @@ def round_step(least: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))
 
 
-def placed_labels(dots: Sequence[tuple[float, float, str]], width: float) -> list[tuple[float, float, str]]:
-    """Place each label above its dot, or else below. Drop it if both would cover a label or its dot."""
-    placed = []
-    taken = [(x, y + 4, 5.0) for x, y, text in dots if text]
-    for x, y, text in dots:
-        half = len(text) * LETTER_WIDTH / 2
-        x = min(max(x, half), width - half)
-        for height in (y - 12, y + 21) if text else ():
-            near = (
-                abs(x - across) - reach for across, down, reach in taken if abs(height - down) < LINE_HEIGHT
-            )
-            if height > LINE_HEIGHT / 2 and min(near, default=half) >= half:
-                placed.append((round(x, 1), round(height, 1), text))
-                taken.append((x, height, half))
+def placed_labels(
+    dots: Sequence[tuple[float, float, str]], bounds: Box, taken: Sequence[Box] = ()
+) -> list[Label]:
+    """Place each label beside its dot, within `bounds`. Drop it if it would cover something wherever it went.
+
+    A label may not cover `taken`, an earlier label or a labelled dot.
+    """
+    placed, taken = [], [*taken, *(Box(x - 6, y - 6, 12, 12) for x, y, text in dots if text)]
+    for x, y, text in (dot for dot in dots if dot[2]):
+        lines = text.split("\n")
+        width, height = (max(map(len, lines)) + 1) * LETTER_WIDTH, len(lines) * LINE_HEIGHT
+        for reach, (across, down) in itertools.product((10, 24, 44), _DIRECTIONS):
+            left = x - width / 2 + across * (width / 2 + reach * (0.6 if down else 1))
+            top = y - height / 2 + down * (height / 2 + reach * (0.7 if across else 1))
+            left = min(max(left, bounds.x), bounds.x + bounds.width - width)
+            box = Box(round(left, 1), round(top, 1), round(width, 1), height)
+            if bounds.y <= top <= bounds.y + bounds.height - height and not any(map(box.overlaps, taken)):
+                placed.append(Label(box, lines, (x, y)))
+                taken.append(box)
                 break
     return placed
 

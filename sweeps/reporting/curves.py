@@ -53,7 +53,7 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
                 found.warnings.append(warning)
                 dots.insert(0, Dot(*peak, "peak", warning, "peak"))
         hazy = f"hazy input: {number(board.hazy_metrics[source][metric], digits)}"
-        found.charts.append(Chart(f"{metric} on {source}", "step", lines, dots, None, boundaries, hazy))
+        found.charts.append(Chart(f"{metric} on {source}", "step", lines, dots, [], boundaries, hazy))
     return found
 
 

@@ -26,11 +26,13 @@ MAX_ROWS = 1000
 
 def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str, str]:
     """Return the page's HTML and its opening sentence."""
-    peers = Peers(record) if any(row.rank and row.steps for row in board.rows) else None
-    answer = recommend_run(peers) if peers and (peers.branches or peers.rivals) else None
-    # A curve through rows that differ in more than their mixture would mislead.
-    has_peers = peers and (peers.branches or len(peers.numbers) > 1)
-    plots = peers and mixture_plots(peers, board, answer if has_peers else None)
+    has_trained = any(row.rank and row.steps for row in board.rows)
+    has_branches = any(each.configuration.is_branch for each in record.configurations.values())
+    peers = Peers(record) if has_trained or has_branches else None
+    # An answer or a curve from rows that differ in more than their mixture would mislead.
+    has_peers = peers and (peers.estimate or (peers.rivals and len(peers.numbers) > 1))
+    answer = recommend_run(peers) if peers and has_peers else None
+    plots = mixture_plots(peers, board, answer) if peers and (answer or has_trained) else None
     answer = answer if plots else None
     sentence, rows = _sentence(board, answer), board.rows[:MAX_ROWS]
     digits = table.decimals(board, board.metric)

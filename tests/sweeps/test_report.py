@@ -11,10 +11,11 @@ from skimage.measure import points_in_poly
 
 import sweeps
 from data_shards.images.decoding import decode
-from sweeps.analysis.recommendation import recommend_run
+from sweeps.analysis.peers import Peers
+from sweeps.analysis.recommending import recommend_run
 from sweeps.record.record import read_record
 from sweeps.reporting.effects import setting_effects
-from sweeps.reporting.ternary import CORNERS, ternary
+from sweeps.reporting.ternary import CORNERS, Surface, ternary
 from tests.sweeps.simulated_runs import SimulatedRun
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -133,7 +134,7 @@ def test_the_leaderboard_sorts_by_number_and_keeps_blanks_last(tmp_path, show):
 def test_a_real_mixture_sweep_opens_with_its_recommendation_and_has_working_sliders(sweep_file, show):
     sweeps.run(sweep_file("space: {mixture: simplex}\nsearch: {method: mixture}\nvalidate_every: 4", steps=8))
     page = show("runs/tiny")
-    assert page.inner_text("h1") == recommend_run(read_record("runs/tiny")).sentence
+    assert page.inner_text("h1") == recommend_run(Peers(read_record("runs/tiny"))).sentence
     assert (page.locator("#mixture .branch").count(), page.locator("#curves svg").count()) == (7, 3)
     assert "within one crop" in page.inner_text("#delivery")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [48] * 18
@@ -209,7 +210,7 @@ def test_the_map_paints_each_mixture_in_the_colour_of_its_score(direction):
         return direction * np.log(shares + 0.1) @ [3, 1, 2]
 
     drawn = ternary(
-        ["a", "b", "c"], [], np.empty((0, 3)), (score, np.zeros(3), np.ones(3)), direction > 0, None
+        ["a", "b", "c"], [], np.empty((0, 3)), Surface(score, np.zeros(3), np.ones(3), 0), direction, None
     )
     shares = np.random.default_rng(0).dirichlet([2, 2, 2], 300)
     painted = np.full(len(shares), "", object)
