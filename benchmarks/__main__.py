@@ -20,7 +20,16 @@ def commands(data: Path) -> dict[str, list[list[object]]]:
         "commands": [["--data", small]],
         "dehazing": [[large / "hazy", small, "--train"]],
         "throughput": [[]],
-        "mixtures": [["--data", data, *each] for each in ([], ["--network=aod_net"], ["--sources=6"])],
+        "mixtures": [
+            ["--data", data, *each]
+            for each in (
+                ["--network=aod_net"],
+                ["--network=antn"],
+                ["--network=dncnn_vi"],
+                ["--network=aod_net", "--sources=6"],
+            )
+        ],
+        "mixture_certainty": [[]],
     }
 
 

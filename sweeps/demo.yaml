@@ -14,6 +14,6 @@ trial:
   steps: 240
 space:
   mixture: simplex
-search: {method: mixture, confirm: 3}
+search: {method: mixture}
 objective: {across: {patchy: 1, dense: 1}}
 validate_every: 60

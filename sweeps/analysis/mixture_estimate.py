@@ -22,7 +22,7 @@ SEED_NOISES = 2.0 ** np.arange(-4, 3)
 """How far a seed may move a difference between two mixtures, in units of how far one scene does."""
 # How a full run's response compares with its branches': the median ratio, that ratio's spread in logarithms
 # for all sources together and for each alone, and any other change of shape as a share of the response.
-STRETCH, COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 1.0, 0.2, 0.15, 0.05
+STRETCH, COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 1.3, 0.2, 0.25, 0.1
 
 
 class ScoredRun(NamedTuple):

@@ -107,7 +107,7 @@ def test_a_finished_sweep_starts_no_job(hazesweep):
 
 
 @pytest.mark.usefixtures("unpacked")
-@pytest.mark.parametrize("name", ["grid", "tpe", "mixture"])
+@pytest.mark.parametrize("name", ["grid", "tpe"])
 def test_a_killed_sweep_continues_to_the_result_of_an_undisturbed_one(hazesweep, name):
     killed, finished = f"killed/{name}", f"finished/{name}"
     log = Path(killed, "log.jsonl").read_bytes()
@@ -123,6 +123,24 @@ def test_a_killed_sweep_continues_to_the_result_of_an_undisturbed_one(hazesweep,
     assert saved_steps == (3 if name == "grid" else 0)
     assert_same([end["outcome"] for end in now], [end["outcome"] for end in before], 1e-3)
     assert_same(printed_now(hazesweep, f"leaderboard {killed}"), printed(name), 1e-3)
+
+
+@pytest.mark.usefixtures("unpacked")
+def test_a_killed_mixture_search_keeps_its_jobs_and_split_and_the_new_search_plans_the_rest(hazesweep):
+    kept = {end["job"] for end in entries("killed/mixture", "ended")}
+    started = len(entries("killed/mixture", "started"))
+    assert hazesweep("run", "mixture.yaml", "--out", "killed/mixture").status == 0
+    assert kept.isdisjoint(each["job"] for each in entries("killed/mixture", "started")[started:])
+    now, before = (
+        {end["job"]: end["outcome"]["scores"] for end in entries(f"{folder}/mixture", "ended")}
+        for folder in ("killed", "finished")
+    )
+    shared = now.keys() & before.keys()
+    assert len(shared) > len(kept)
+    assert_same([now[job] for job in shared], [before[job] for job in shared], 1e-3)
+    for folder in ("killed", "finished"):
+        assert printed_now(hazesweep, f"recommend {folder}/mixture")["at_risk"] >= 0
+    assert Path(printed_now(hazesweep, "recommend killed/mixture")["model"]).exists()
 
 
 @pytest.mark.parametrize("name", DOCUMENTED_NAMES)

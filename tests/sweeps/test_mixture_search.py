@@ -90,7 +90,7 @@ def test_a_full_run_that_contradicts_the_branches_widens_the_bound():
 def test_mixtures_added_to_a_finished_search_cost_only_their_branches():
     run = World(curved, seed_noise=0.02, scene_noise=0.1).simulator()
     before = run.recommendation()
-    after = run.change(mixtures=["5:3:2", {"a": 1, "b": 1, "c": 1}]).recommendation()
+    after = run.change(mixtures=["5:3:2", "equal"]).recommendation()
     assert run.steps == 5 * STEPS + 2 * STEPS // 6
     assert (after.model, "5:3:2" in after.as_good) == (before.model, True)
 

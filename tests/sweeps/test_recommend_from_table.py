@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 import sweeps
 from data_shards.errors import InputError
 from sweeps.analysis import results_table
-from sweeps.analysis.response import best_mixture
+from sweeps.analysis.optimum import best_mixture
 from sweeps.analysis.results_table import read_results
 from sweeps.config.simplex import MixtureRegion
 
@@ -104,6 +104,32 @@ def test_regmix_pile_cc_is_predicted_with_a_spearman_of_099(real_data, tmp_path,
         json.loads(result.out)["predicted"], [float(row[column]) for row in truth]
     ).statistic
     assert correlation >= 0.99
+
+
+def test_small_tables_rank_unseen_mixtures_no_worse_than_ridge(real_data):
+    """Twelve draws of 19 of RegMix's runs, with its 17 sources merged into five."""
+    from sklearn.linear_model import RidgeCV
+
+    from sweeps.analysis.response import Response
+
+    def load(name):
+        return np.loadtxt(real_data / "regmix" / f"train_{name}_1m.csv", delimiter=",", skiprows=1)[:, 1:]
+
+    mixtures, losses = np.add.reduceat(load("mixture"), [0, 3, 6, 10, 13], axis=1), load("pile_loss").mean(1)
+    features, differences = np.hstack([mixtures, np.log(mixtures + 0.01)]), []
+    for seen in np.random.default_rng(0).permutation(len(losses))[: 12 * 19].reshape(12, 19):
+        ours = Response(mixtures[seen], losses[seen]).predict(mixtures)
+        ridge = RidgeCV(np.logspace(-3, 2, 11)).fit(features[seen], losses[seen]).predict(features)
+        differences.append(
+            np.subtract(
+                *(
+                    spearmanr(np.delete(each, seen), np.delete(losses, seen)).statistic
+                    for each in (ours, ridge)
+                )
+            )
+        )
+    print(np.mean(differences))
+    assert np.mean(differences) >= 0
 
 
 def read(tmp_path, text, weights="w_*", scores="s"):
@@ -243,9 +269,9 @@ def test_the_row_limit_counts_results_and_is_checked_before_loading(tmp_path, mo
         read(tmp_path, "w_a,w_b,s\n" + "1,2,3\n" * 10_000)
 
 
-def test_a_flat_table_recommends_equal_weights_undecided(tmp_path):
+def test_a_flat_table_recommends_equal_weights_at_no_risk(tmp_path):
     answer = answer_for(tmp_path, table_text(80, noise=0, signal=0))
-    assert (answer.ratio, answer.decided, answer.margins["equal"].margin) == ("1:1:1", False, 0)
+    assert (answer.ratio, answer.decided, answer.margins["equal"].margin) == ("1:1:1", True, 0)
 
 
 @pytest.mark.parametrize("level", [0, np.nan])
