@@ -52,6 +52,10 @@ def line_up(records: Sequence[Record]) -> tuple[list[Contender], list[Contender]
         for record, prefix in zip(records, _prefixes(records), strict=True)
         for number in record.configurations
     ]
+    if not records[0].header.is_validated:
+        for each in everyone:
+            each.scores = {seed: one.scores for seed, one in each.results.items()}
+        return [], everyone
     finished = [each for each in everyone if each.status == "finished"]
     finished = _pooled(finished) if len(records) > 1 else finished
     header, direction = common_header(records), sign(records[0].header)

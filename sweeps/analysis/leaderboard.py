@@ -182,7 +182,7 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
     weights = (
         "last checkpoint, EMA weights" if settings.stages and settings.stages[-1].ema else "last checkpoint"
     )
-    finished = contender.score is not None
+    finished = contender.status == "finished"
     seeds = list(contender.results or trials)
     if not finished:
         seeds = [seed for seed in seeds if record.trial_status(trials[seed]) not in CRASHED]
@@ -216,7 +216,7 @@ def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> li
     """Put test scores in the rows, and return the hazy input's. `role: test` sources count as test."""
     whole = [name for name, source in header.sources.items() if source.role == "test"]
     for row in rows:
-        kept = {name: row.metrics[name] for name in whole if row.rank}
+        kept = {name: row.metrics[name] for name in whole if row.checkpoint}
         row.split, row.score, row.metrics = "test", row.test_score, row.test | kept
     hazy = (each.outcomes[HAZY_TEST_JOB].scores for each in records if HAZY_TEST_JOB in each.outcomes)
     return [next(hazy, {}) | {name: header.hazy[name] for name in whole}]

@@ -68,7 +68,7 @@ def tolerance(header: Header) -> float:
 
 def row_score(record: Record, number: int) -> float | None:
     """A configuration's objective averaged over the search's seeds, or None until all have finished."""
-    if record.status(number) != "finished":
+    if record.status(number) != "finished" or not record.header.is_validated:
         return None
     return fmean(
         objective_value(record.header, outcome.scores) for outcome in record.results(number).values()

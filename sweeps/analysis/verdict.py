@@ -22,6 +22,11 @@ def verdict(
 ) -> tuple[bool, str]:
     """Whether one row beats all the others, and the sentences that say so."""
     if len(ranked) < 2:
+        if any(not row.record.header.is_validated for row in unranked):
+            return False, (
+                "This run trains on every scene that is not a test scene, so it has no validation scores. "
+                "`hazesweep leaderboard RUN --split test` scores it on the test split."
+            )
         if any(row.status == "branch" for row in unranked):
             return (
                 False,

@@ -19,12 +19,22 @@ def print_plan(checked: "Checked") -> None:
     sources = checked.sources
     counts = ["train", "val", "test", "masked"]
     print_table(
-        ["source", "role", *counts, "weight in\nobjective", "draws of\neach image", "shards", "decoded"],
+        [
+            "source",
+            "role",
+            *counts,
+            "folds",
+            "weight in\nobjective",
+            "draws of\neach image",
+            "shards",
+            "decoded",
+        ],
         [
             [
                 name,
                 source.role,
                 *(f"{count:,}" for count in [*source.splits.values(), source.masked]),
+                str(len(source.fold_scenes)),
                 "if worst" if source.objective_weight is None else f"{source.objective_weight:.2f}",
                 " to ".join(dict.fromkeys(f"{count:,.{int(0 < count < 10)}f}" for count in source.repeats)),
                 decimal(source.shard_bytes),
@@ -34,6 +44,11 @@ def print_plan(checked: "Checked") -> None:
         ],
         text_columns=(0, 1),
     )
+    if folded := {name: each.fold_scenes for name, each in sources.items() if len(each.fold_scenes) > 1}:
+        sizes = ", ".join(f"{scenes[1]} of {name}" for name, scenes in folded.items())
+        print(
+            "\n" + printable(f"The table counts fold 0. Each fresh seed validates on other scenes: {sizes}.")
+        )
     if checked.decoding:
         _print_decoding(checked.decoding, checked.cache_budget)
     elif sum(source.decoded_bytes for source in sources.values()) > checked.cache_budget:

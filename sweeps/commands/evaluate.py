@@ -123,6 +123,13 @@ def _on_pairs(
     readers = _readers(run or str(data), trained_in, fold, split, resize or None, progress)
     check_sizes(readers, metrics)
     notes = _cautions(found, readers, resize or None, ranked=add is not None) if found else []
+    is_outside = not found or (bool(found.dehazer.parts()) and not trained_in)
+    if run and split == "val" and is_outside and run.header.held_out:
+        moved = sum(len(source.swapped) for source in run.header.sources.values())
+        notes.append(
+            f"{run.folder} is cross-validated, so {moved} of the scored pairs are from the datasets' usual "
+            "training splits. A model that was trained on those has optimistic scores here."
+        )
     about: dict[str, Any] = {}
     if found:
         scored, about = score_model(found, readers, metrics, progress, run.tiles if run else {})
@@ -207,7 +214,7 @@ def _cautions(
             now = f"but is scored {scored}"
         notes.append(f"The model was trained on images {trained}, {now}.")
     try:
-        seen = count_seen(model.run, model.fold, readers)
+        seen = count_seen(model.run, model.fold, {name: reader.pairs for name, reader in readers.items()})
     except InputError as error:
         unchecked = f"Whether {model.run.folder} trained on the scored photos cannot be checked: {error}"
         if ranked:
@@ -216,6 +223,9 @@ def _cautions(
     if seen:
         leak = f"{seen} of the scored pairs show a photo from the training split of {model.run.folder}"
         if ranked:
-            raise InputError(f"{leak}, so the comparison would be unfair. Train it with the same splits.")
+            raise InputError(
+                f"{leak}, so the comparison would be unfair. Train it with the same splits: make it a row of "
+                "that sweep, or give the sweep `search.folds: 1` to keep the split that `train` uses."
+            )
         notes.append(f"{leak}, so these scores may be optimistic.")
     return notes

@@ -68,7 +68,7 @@ def _unless_hidden(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def _winner(folder: Path) -> Path | None:
-    ranked = (row for row in rank(read_record(folder)).rows if row.score is not None and row.checkpoint)
+    ranked = (row for row in rank(read_record(folder)).rows if row.checkpoint)
     return next((path for row in ranked if (path := Path(str(row.checkpoint))).is_file()), None)
 
 

@@ -33,6 +33,8 @@ def recommend(
     and so does `tolerance`, the `at_risk` within which the answer is decided.
     """
     record = read_record(run)
+    if not record.header.is_validated:
+        raise InputError(f"{run} has `train_on: all`, so it has no validation scores. Name the search's run.")
     objective = _objective(record, metric, across)
     if (objective.metric, objective.across) != (
         record.header.objective.metric,
@@ -94,12 +96,14 @@ def _write_final_sweep(peers: Peers, recommendation: Recommendation) -> Path:
     )
     text = io.StringIO("# The recommended settings. `hazesweep train` on this file trains them once.\n")
     text.seek(0, io.SEEK_END)
+    text.write("# `train_on: all` trains on the validation scenes too. Remove it to get validation scores.\n")
     if record.header.code:
         text.write("# While this file is in the run folder, it uses the copy of your own code in code/.\n")
     YAML().dump(
         {
             "name": f"{sweep.name[:90]}-final",
             **final,
+            "train_on": "all",
             "trial": trial,
             "objective": record.header.objective.model_dump(),
         },

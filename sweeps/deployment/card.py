@@ -15,6 +15,7 @@ from sweeps.record.entries import Trial
 from sweeps.record.record import Record
 
 SIGNATURE = "exported by hazesweep"
+MAX_LISTED = 20
 
 
 class ExportedFile(BaseModel):
@@ -67,7 +68,7 @@ def _provenance(model: FoundModel) -> list[str]:
         return [
             "These are not a recorded trial's final weights, so their mixture, data and scores are unknown."
         ]
-    return [*_training(model.run, trial), *_data(model.run), *_scores(model, model.run, trial)]
+    return [*_training(model.run, trial), *_data(model.run, trial), *_scores(model, model.run, trial)]
 
 
 def _training(run: Record, trial: Trial) -> list[str]:
@@ -96,12 +97,24 @@ def _mixture(step: int, shares: Mapping[str, float]) -> str:
     return f"at step {step:,}: {listed}" if step else listed
 
 
-def _data(run: Record) -> list[str]:
+def _data(run: Record, trial: Trial) -> list[str]:
+    header = run.header.on_fold(trial.fold)
     rows = (
         [name, source.role, ", ".join(f"{n} {split}" for split, n in source.splits.items()), source.checksum]
-        for name, source in run.header.sources.items()
+        for name, source in header.sources.items()
     )
-    return ["## Data", _table(["Source", "Role", "Pairs", "Checksum"], rows)]
+    lines = ["## Data", _table(["Source", "Role", "Pairs", "Checksum"], rows)]
+    if not header.is_validated:
+        lines.append("It was also trained on the validation pairs, so it has no validation scores.")
+    elif header.held_out:
+        used = "; ".join(
+            f"{_text(name)}: trained on {source.training_pairs} pairs, and validated on "
+            + _text(", ".join(source.images[:MAX_LISTED]) + ", ..." * (len(source.images) > MAX_LISTED))
+            for name, source in header.sources.items()
+            if source.swapped
+        )
+        lines.append(f"It was cross-validated, so its split differs from that of the table. {used}.")
+    return lines
 
 
 def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from data_shards.common.progress import Progress, silent
@@ -13,7 +13,6 @@ from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Pair
 from data_shards.storage.overlap import masked_keys
-from data_shards.storage.pairs import PairReader
 from data_shards.storage.shard_reader import open_manifest
 from sweeps.record.manifest_copy import kept_manifest
 from sweeps.record.record import Record
@@ -55,7 +54,7 @@ def _source_shards(run: Record, name: str, progress: Progress) -> str:
     return location
 
 
-def photos_seen(run: Record, fold: int) -> tuple[list[Pair], list[Pair]]:
+def _sides(run: Record, fold: int) -> tuple[list[Pair], list[Pair]]:
     """The pairs on the training side of one of the run's folds, and the pairs that the fold holds out.
 
     Raises `InputError` if the run folder has no copy of a manifest, and its shards and dataset are gone too.
@@ -72,12 +71,11 @@ def photos_seen(run: Record, fold: int) -> tuple[list[Pair], list[Pair]]:
     return training, held_out
 
 
-def count_seen(run: Record, fold: int | None, readers: Mapping[str, PairReader]) -> int:
+def count_seen(run: Record, fold: int | None, scored: Mapping[str, Sequence[Pair]]) -> int:
     """How many of these pairs show a photo that the run could train on: on `fold`, or if None on any."""
-    scored = {name: reader.pairs for name, reader in readers.items()}
     found: set[tuple[str, str]] = set()
     for each in range(1 + len(run.header.folds)) if fold is None else [fold]:
-        seen, masked = (masked_keys(scored, pairs) for pairs in photos_seen(run, each))
+        seen, masked = (masked_keys(scored, pairs) for pairs in _sides(run, each))
         # A photo that any source held out was masked in training.
         found |= {(name, key) for name in scored for key in seen[name] - masked[name]}
     return len(found)

@@ -33,6 +33,10 @@ def check_addition(run: Record, name: str, settings: Settings) -> None:
         raise InputError(
             f"{run.folder} is scored by a detector, so a new row needs a model, not its outputs."
         )
+    if not run.header.is_validated:
+        raise InputError(
+            f"{run.folder} has `train_on: all`, so it has no validation scores to rank a row by."
+        )
     check_metric_conventions(run)
     for number, row in run.configurations.items():
         if row.key == settings.key and row.label == name and run.status(number) != "finished":

@@ -139,7 +139,11 @@ def _resolvable_margin(plan: Plan) -> float | None:
     sweep = plan.file.sweep
     if sweep.objective.metric != "psnr":
         return None
-    scenes = {name: len(set(plan.sources[name].fold_record().scenes)) for name in sweep.training_sources}
+    used = plan.folds[: 1 + len(plan.search.fresh_seeds)]
+    scenes = {
+        name: len({pair.scene for fold in used for pair in fold[name].scored_pairs})
+        for name in sweep.training_sources
+    }
     weights = source_weights(sweep.objective, scenes) or {min(scenes, key=scenes.__getitem__): 1.0}
     return resolvable_margin(
         scenes, weights, len(plan.search.seeds + plan.search.fresh_seeds), plan.search.planned

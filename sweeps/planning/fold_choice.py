@@ -1,17 +1,17 @@
 """Decides whether a run is cross-validated, and tells the user."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from data_shards.errors import InputError
 from data_shards.storage.manifest import Pair
-from data_shards.storage.overlap import masked_keys
 from data_shards.storage.pairs import read_size
 from lightning_modules.metrics import METRICS
 from sweeps.common.paths import HEADER_NAME
 from sweeps.config.model import Sweep
-from sweeps.evaluation.datasets import photos_seen
+from sweeps.evaluation.datasets import count_seen
 from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.evaluation.lookup import run_holding
 from sweeps.planning.detection import detected_keys
@@ -72,6 +72,19 @@ def plan_folds(
     return folds
 
 
+def warn_of_seen_scenes(weights: Collection[Path], sources: Sources) -> None:
+    """Warn if starting weights trained on validation scenes, as those of another fold or a final run have."""
+    scored = {name: source.scored_pairs for name, source in sources.items() if source.role == "train"}
+    for path in weights:
+        # If the other run's datasets are gone, nothing is known either way.
+        with suppress(InputError):
+            if (run := run_holding(path)) and (seen := count_seen(run, run.fold_of(path), scored)):
+                told = (
+                    "The starting weights %s were trained on %d validation pair(s), so scores are optimistic."
+                )
+                logger.warning(told, path, seen)
+
+
 def _why_weights_could_leak(weights: Collection[Path], sources: Sources) -> str | None:
     """Why the starting weights may have seen a scene that some fold would validate on, if they may."""
     candidates = {
@@ -79,20 +92,20 @@ def _why_weights_could_leak(weights: Collection[Path], sources: Sources) -> str 
         for name, source in sources.items()
     }
     for path in weights:
-        unknown = (
-            f"the starting weights {path} may have been trained on the scenes that a fold would hold out"
-        )
-        run = run_holding(path)
-        trials = run.trials_by_job.get(path.resolve().stem) if run else None
-        if not run or not trials:
-            return unknown
-        configuration = run.configurations[trials[0].number].configuration
-        if configuration.is_external or configuration.weights:
-            return unknown
-        try:
-            trained, _ = photos_seen(run, trials[0].fold)
-        except InputError:
-            return unknown
-        if any(masked_keys(candidates, trained).values()):
-            return f"the starting weights {path} were trained on scenes that a fold would hold out"
+        if (seen := _count_seen_by(path, candidates)) != 0:
+            verb = "may have been" if seen is None else "were"
+            return f"the starting weights {path} {verb} trained on scenes that a fold would hold out"
+    return None
+
+
+def _count_seen_by(weights: Path, pairs: Mapping[str, Sequence[Pair]]) -> int | None:
+    """How many of the pairs these weights trained on. None unless a run folder has their whole history."""
+    run = run_holding(weights)
+    if not run or not (trials := run.trials_by_job.get(weights.resolve().stem)):
+        return None
+    configuration = run.configurations[trials[0].number].configuration
+    if configuration.is_external or configuration.weights:
+        return None
+    with suppress(InputError):
+        return count_seen(run, trials[0].fold, pairs)
     return None

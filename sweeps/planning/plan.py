@@ -28,7 +28,7 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.evaluation.detection_set import DetectionSet
 from sweeps.planning.allocation import Allocation, allocate, check_resources
 from sweeps.planning.detection import plan_detection
-from sweeps.planning.fold_choice import plan_folds
+from sweeps.planning.fold_choice import plan_folds, warn_of_seen_scenes
 from sweeps.planning.folds import Sources
 from sweeps.planning.gpus import check_local_gpus, may_use_local_gpu
 from sweeps.planning.plugin_check import check_plugins
@@ -102,6 +102,7 @@ def make_plan(
         _check_steps(search)
         detection = plan_detection(file, sources, progress)
         folds = plan_folds(sweep, out, sources, search, weights.paths, detection)
+        warn_of_seen_scenes(weights.paths, folds[0])
         if (on_folds := _training_sets(sweep, sources, folds)) != sets:
             search = _make_search(file, on_folds, single, resolver)
     allocation = allocate(resources, search.planned * len(search.seeds), cluster)

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from data_shards.images.contact_sheet import write_contact_sheet
 from data_shards.images.decoding import Image
+from data_shards.storage.manifest import SPLITS
 from data_shards.storage.pairs import decoded_bytes
 from lightning_modules.jobs.schema import StageSettings
 from lightning_modules.training.batches import open_stream
@@ -21,8 +22,11 @@ MAX_POLICIES_ON_SHEET = 12
 class SourcePlan(BaseModel):
     role: str
     splits: dict[str, int]
+    """The pairs in each split on fold 0. The `masked` training pairs are included."""
     masked: int
     scored: int
+    fold_scenes: list[int]
+    """The validation scenes of each fold. It has one item unless the source is cross-validated."""
     objective_weight: float | None
     """None where the objective takes the worst source."""
     repeats: tuple[float, float]
@@ -38,12 +42,15 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
     plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
     for name, source in plan.sources.items():
         repeats = [crops[name] / max(1, len(source.training_pairs)) for crops in drawn]
-        record = plan.fixed[name].record(source)
+        varies = any(fold[name].swapped != source.swapped for fold in plan.folds)
         plans[name] = SourcePlan(
             role=source.role,
-            splits=record.splits,
-            masked=record.masked,
-            scored=len(record.images),
+            splits={split: len(source.manifest.split(split, source.swapped)) for split in SPLITS},
+            masked=len(source.masked),
+            scored=len(source.scored_pairs),
+            fold_scenes=[
+                len(set(fold[name].fold_record().scenes)) for fold in plan.folds[: None if varies else 1]
+            ],
             objective_weight=None
             if weights is None and name in sweep.training_sources
             else (weights or {}).get(name, 0) * (not is_detected),

@@ -123,8 +123,15 @@ def open_sources(
             if is_new or note.startswith(("Warning", "Skipped")):
                 logger.info("%s: %s", name, note)
     _mask_leaks(sources)
-    for name in sources:
-        if not sources[name].scored_pairs and file.sweep.train_on != "all":
+    # With no validation split, there is nothing to say about it.
+    for name, opened in sources.items() if file.sweep.train_on == "train" else ():
+        if opened.masked:
+            told = "%s: %d training pair(s) show a photo that is held out, and are not trained on."
+            logger.warning(told, name, len(opened.masked))
+        if opened.unscored:
+            told = "%s: %d validation pair(s) show a photo that is in a test set, and are not scored."
+            logger.warning(told, name, len(opened.unscored))
+        if not opened.scored_pairs:
             raise InputError(
                 "it has no validation pairs to rank trials on, apart from any that are also test photos. "
                 "Set `val` to a number of scenes.",
@@ -151,12 +158,6 @@ def _mask_leaks(sources: dict[str, OpenSource]) -> None:
                     "scenes, or shard with `scenes: image` if each image stands alone.",
                     ("sources", name),
                 )
-        if source.masked:
-            told = "%s: %d training pair(s) show a photo that is held out, and are not trained on."
-            logger.warning(told, name, len(source.masked))
-        if source.unscored:
-            told = "%s: %d validation pair(s) show a photo that is in a test set, and are not scored."
-            logger.warning(told, name, len(source.unscored))
 
 
 def _with_their_scenes(source: OpenSource, keys: set[str], split: Split, held: tuple[Split, ...]) -> set[str]:

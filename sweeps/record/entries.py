@@ -119,6 +119,11 @@ class Header(BaseModel):
         return hashlib.sha256(json.dumps(swaps).encode()).hexdigest()[:16] if swaps else ""
 
     @property
+    def is_validated(self) -> bool:
+        """False under `train_on: all`, which leaves no validation scenes, and so no objective and no rank."""
+        return self.sweep.get("train_on") != "all"
+
+    @property
     def has_test_split(self) -> bool:
         detection = self.protocol.detection
         pairs = (source.splits["test"] for source in self.sources.values() if source.role == "train")

@@ -232,7 +232,9 @@ class JobQueue:
         place = "[{}/{}] ".format(*self._count()) + self._title(trial)
         if outcome is None or (trial.purpose == "test" and status == "finished"):
             return
-        if outcome.status == "finished":
+        if outcome.status == "finished" and not record.header.is_validated:
+            logger.info("%s: finished", place)
+        elif outcome.status == "finished":
             score = f"{record.header.objective.metric} {objective_value(record.header, outcome.scores):.3f}"
             logger.info(
                 "%s: %s%s", place, score, "" if status == "finished" else f", stopped at step {outcome.step}"

@@ -50,7 +50,7 @@ def trial_snapshot(record: Record, trial: Trial) -> Snapshot:
         for source, crops in last.delivered.items():
             summary[f"delivered/{source}"] = crops
             summary[f"delivered_share/{source}"] = crops / max(1, sum(last.delivered.values()))
-        if status == "finished":
+        if status == "finished" and header.is_validated:
             summary["score"] = objective_value(header, last.scores)
     return Snapshot(
         id=f"{header.id}-{trial.number}-{trial.seed}",

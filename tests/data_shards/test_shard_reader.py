@@ -110,6 +110,16 @@ def test_s3_and_a_local_copy_share_pixels_and_one_cache_entry(local, on_s3, tmp_
     assert len(cache.entries()) == 1
 
 
+def test_a_fold_reads_the_same_shards_and_decodes_nothing_again(local, on_s3, tmp_path):
+    cache = ImageCache(tmp_path / "cache", 10**7)
+    training, _ = (PairReader(on_s3, split, cache=cache) for split in ("train", "val"))
+    entries, swapped = [entry.name for entry in cache.entries()], [training.pairs[0].key]
+    fold = PairReader(on_s3, "val", swapped=swapped, cache=cache)
+    assert (fold[fold.pairs.index(training.pairs[0])][0] == training[0][0]).all()
+    assert PairReader(on_s3, "train", swapped=swapped, cache=cache).pairs == training.pairs[1:]
+    assert {entry.name for entry in cache.entries()} == set(entries)
+
+
 def test_a_forked_worker_and_its_parent_both_read_from_s3(on_s3):
     reader = uncached(on_s3)
     before = reader[1]
