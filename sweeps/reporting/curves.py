@@ -26,6 +26,8 @@ class Curves:
 
 def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
     """Return None if no configuration was validated more than once."""
+    if not record.header.is_validated:
+        return None
     candidates = ((row, _curve(record, row)) for row in board.rows if row.status != "branch")
     curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MAX_ROWS))
     if not curves:

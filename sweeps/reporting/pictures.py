@@ -59,6 +59,8 @@ def before_and_after(
         ),
         None,
     )
+    if not record.header.is_validated:
+        return Pictures(reason="this run has no validation images.")
     if row is None:
         return Pictures(reason="no model has finished.")
     checkpoint, scores = Path(str(row.checkpoint)), record.outcomes[Path(str(row.checkpoint)).stem].scores
