@@ -1,6 +1,7 @@
 """What the branches of a mixture search say. The search and `recommend` both ask here, so they agree."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
 
@@ -60,9 +61,13 @@ class BranchAnswer:
         return fmean(misses) if misses and fmean(misses) > allowed else 0
 
     @cached_property
+    def _assess(self) -> Callable[[float], Assessment]:
+        return self._estimate.assessor(self.shares, list(self.baselines.values()))
+
+    @cached_property
     def assessment(self) -> Assessment:
         """The bound, and the gains over `baselines`. Both are widened by any `shortfall`."""
-        at_risk, gains = self._estimate.assess(self.shares, list(self.baselines.values()))
+        at_risk, gains = self._assess(1)
         widened = [Interval(gain.value, gain.low - self.shortfall, gain.high) for gain in gains]
         return Assessment(at_risk + self.shortfall, widened)
 
@@ -73,4 +78,4 @@ class BranchAnswer:
 
     def expected_at_risk(self, repeats: int) -> float:
         """A forecast of the bound once this many repeats have run in all."""
-        return self._estimate.assess(self.shares, data=repeats / self.repeats).at_risk + self.shortfall
+        return self._assess(repeats / self.repeats).at_risk + self.shortfall

@@ -4,7 +4,7 @@ The uncertainty has four parts: which scenes were scored, which seeds were train
 response between the mixtures that were tried, and the difference between a branch and a full run.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,9 +20,9 @@ CANDIDATES = 100
 """Of each kind: spread over all that is allowed, and near the chosen mixture."""
 SEED_NOISES = 2.0 ** np.arange(-4, 3)
 """How far a seed may move a difference between two mixtures, in units of how far one scene does."""
-# How a full run's response compares with its branches': the median ratio, that ratio's spread in logarithms
-# for all sources together and for each alone, and any other change of shape as a share of the response.
-STRETCH, COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 1.3, 0.2, 0.25, 0.1
+# How a full run's response differs from its branches'. The first two are the spread of the logarithm of its
+# size, for all sources together and for each alone. The last is any change of shape, as a share of its size.
+COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 0.25, 0.25, 0.25
 
 
 class ScoredRun(NamedTuple):
@@ -75,7 +75,6 @@ class MixtureEstimate:
         self.by_source = {source: self._fit({source: 1}) for source in runs[0].scores}
         # A fit to the weighted sum knows how the sources' noise goes together.
         self._whole = self._fit(weights) if weights else None
-        self._stretch = STRETCH if any(run.is_branch for run in runs) else None
 
     @cached_property
     def best(self) -> Floats:
@@ -102,34 +101,28 @@ class MixtureEstimate:
             return self._whole.predict(mixtures)
         return np.asarray(np.min([each.predict(mixtures) for each in self.by_source.values()], axis=0))
 
-    def assess(self, chosen: Floats, baselines: Sequence[Floats] = (), data: float = 1) -> Assessment:
-        """What a full run on `chosen` can expect, on scenes and seeds that were not tried.
+    def assessor(self, chosen: Floats, baselines: Sequence[Floats] = ()) -> Callable[[float], Assessment]:
+        """A function that says what a full run on `chosen` can expect, on scenes and seeds not yet tried.
 
-        With `data` above 1, this forecasts the assessment after that many times the repeats.
+        Call it with 1 for the present data. A larger number forecasts that many times the repeats.
         """
         points = np.vstack([chosen, *baselines, candidates(self.region, chosen)])
-        return assess(self._sample(points, data), len(baselines))
-
-    def _sample(self, points: Floats, data: float) -> Floats:
         random = np.random.default_rng(0)
         changes = self._changes_in_full_runs(points, random)
-
-        def draw(fit: Response) -> Floats:
-            expected = fit.predict(points)
-            return np.asarray(expected + (fit.sample(points, DRAWS, random) - expected) / np.sqrt(data))
-
+        parts = [(fit, changes[name]) for name, fit in self.by_source.items()]
         if self._whole and self._weights:
-            changed = sum(weight * changes[source] for source, weight in self._weights.items())
-            return draw(self._whole) + changed
-        draws = [draw(fit) + changes[name] for name, fit in self.by_source.items()]
-        return np.asarray(np.min(draws, axis=0))
+            parts = [(self._whole, np.sum([w * changes[name] for name, w in self._weights.items()], axis=0))]
+        # More repeats shrink the noise, but not the difference between a branch and a full run.
+        fixed = np.array([fit.predict(points) + change for fit, change in parts])
+        noise = np.array([fit.sample(points, DRAWS, random) - fit.predict(points) for fit, _ in parts])
+        return lambda data: assess((fixed + noise / np.sqrt(data)).min(0), len(baselines))
 
     def _changes_in_full_runs(self, points: Floats, random: np.random.Generator) -> dict[str, Floats]:
         """Draws of what training from scratch would add to each source's response."""
-        if self._stretch is None:
-            return dict.fromkeys(self.by_source, np.zeros(len(points)))
+        if not any(run.is_branch for run in self.runs):
+            return dict.fromkeys(self.by_source, np.zeros((1, len(points))))
         trunk = self.region.nearest(np.ones(points.shape[1]))[None]
-        common = np.log(self._stretch) + COMMON_SPREAD * random.standard_normal((DRAWS, 1))
+        common = COMMON_SPREAD * random.standard_normal((DRAWS, 1))
         shapes = np.linalg.cholesky(KERNELS[0](points, points) + 1e-9 * np.eye(len(points)))
         changes = {}
         for source, fit in self.by_source.items():

@@ -133,7 +133,7 @@ def _from_leaderboard(peers: Peers) -> Recommendation:
     leads = rows[leader].rank == 1
     at_risk = board.at_risk if leads and peers.rivals else None
     if at_risk is not None and peers.simplex and peers.estimate:
-        at_risk = max(at_risk, peers.estimate.assess(peers.shares(leader)).at_risk)
+        at_risk = max(at_risk, peers.estimate.assessor(peers.shares(leader))(1).at_risk)
     answer = Recommendation(
         mixture=dict(zip(peers.sources, peers.shares(leader).tolist(), strict=True)),
         ratio=peers.ratio(leader),

@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
         return values + self.linear * (products + rows @ columns.T) if self.linear else values
 
 
-KERNELS = [Kernel(knee, *shape) for knee in (0.1, 0.01) for shape in ((2,), (6,), (2, 20))]
+KERNELS = [Kernel(knee, *shape) for knee in (0.1, 0.3, 0.01, 0.003) for shape in ((2,), (6,), (2, 20))]
 
 
 class Response:
@@ -54,7 +54,9 @@ class Response:
         noises: Sequence[Floats] | None = None,
         freedom: float = 0,
     ) -> None:
-        self._mixtures, self._kernels = mixtures, KERNELS
+        # A bend far below the smallest share that was tried cannot be seen, and would only add noise.
+        smallest = min(0.3, mixtures[mixtures > 0].min())
+        self._mixtures, self._kernels = mixtures, [each for each in KERNELS if each.knee >= smallest / 4]
         if len(scores) > MAX_ROWS_FOR_ALL_KERNELS:
             rows = np.random.default_rng(0).permutation(len(scores))[:MAX_ROWS_FOR_ALL_KERNELS]
             self._kernels = [Response(mixtures[rows], scores[rows]).likeliest_kernel]

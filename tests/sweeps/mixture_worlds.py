@@ -7,6 +7,7 @@ import numpy as np
 
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommending import recommend_run
+from sweeps.config.model import Objective
 from sweeps.record import entries
 from tests.sweeps.simulated_runs import SimulatedRun
 from tests.sweeps.simulator import Simulator
@@ -48,9 +49,9 @@ class MixtureSimulator(Simulator):
             found = scores_of(job, shares, self.record.folds[job.seed] % len(scenes))
             return {name: {"psnr": list(each)} for name, each in zip(sources, found, strict=True)}
 
-        super().__init__(sweep, result_of)
-        self.header = header_with_folds(scenes, self.sweep.objective)
-        self.change()
+        header = header_with_folds(scenes, Objective(**sections.get("objective", {})))
+        super().__init__(sweep, result_of, header=header)
+        self.header.sweep = self.sweep.model_dump(mode="json")
 
     def change(self, **search):
         """Start the command again, as with `--set search.NAME=VALUE`."""

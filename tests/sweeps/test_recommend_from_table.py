@@ -41,8 +41,8 @@ def test_it_finds_the_optimum_from_few_rows_and_from_many(tmp_path, rows):
 
 
 @pytest.mark.parametrize("rows", [5, 6, 8, 10, 14, 20, 40, 80])
-def test_noise_is_not_decided(tmp_path, rows):
-    assert not answer_for(tmp_path, table_text(rows, noise=1, signal=0)).decided
+def test_noise_claims_no_gain(tmp_path, rows):
+    assert answer_for(tmp_path, table_text(rows, noise=1, signal=0)).margins["equal"].low <= 0
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_regmix_pile_cc_is_predicted_with_a_spearman_of_099(real_data, tmp_path,
 
 
 def test_small_tables_rank_unseen_mixtures_no_worse_than_ridge(real_data):
-    """Twelve draws of 19 of RegMix's runs, with its 17 sources merged into five."""
+    """On average over 26 draws of 19 of RegMix's runs, for the mean of its 13 losses."""
     from sklearn.linear_model import RidgeCV
 
     from sweeps.analysis.response import Response
@@ -115,9 +115,9 @@ def test_small_tables_rank_unseen_mixtures_no_worse_than_ridge(real_data):
     def load(name):
         return np.loadtxt(real_data / "regmix" / f"train_{name}_1m.csv", delimiter=",", skiprows=1)[:, 1:]
 
-    mixtures, losses = np.add.reduceat(load("mixture"), [0, 3, 6, 10, 13], axis=1), load("pile_loss").mean(1)
+    mixtures, losses = load("mixture"), load("pile_loss").mean(1)
     features, differences = np.hstack([mixtures, np.log(mixtures + 0.01)]), []
-    for seen in np.random.default_rng(0).permutation(len(losses))[: 12 * 19].reshape(12, 19):
+    for seen in np.random.default_rng(0).permutation(len(losses))[: 26 * 19].reshape(26, 19):
         ours = Response(mixtures[seen], losses[seen]).predict(mixtures)
         ridge = RidgeCV(np.logspace(-3, 2, 11)).fit(features[seen], losses[seen]).predict(features)
         differences.append(
