@@ -26,7 +26,7 @@ SCENE_NOISE = 0.3 * np.sqrt(SCENES / 2)
 SEED_NOISE = 0.175
 SCENE_DIFFICULTY = 1.6
 SEED_NOISES = (0.1, SEED_NOISE, 0.4, 0.85)
-TRIALS = (2, 3, 5, 20)
+TRIALS = (2, 3, 5, 10, 20)
 LEAD = 1.65
 SPLITS = {"fresh": (10, 5), "fixed": (SCENES, 1)}
 """The scenes in a fold, and the number of folds."""
@@ -162,7 +162,7 @@ def cases(table: str, split: str) -> list[tuple[int, float, float, int]]:
     ends = SEED_NOISES[0], SEED_NOISES[-1]
     return {
         "claims": [(trials, 0, noise, 2) for trials in TRIALS for noise in SEED_NOISES],
-        "leads": [(trials, LEAD, SEED_NOISE, 2) for trials in TRIALS],
+        "leads": [(trials, LEAD, SEED_NOISE, 2) for trials in (2, 5, 20)],
         "bounds": [
             (trials, lead * one_seed_error(split, noise), noise, 2)
             for trials in (3, 20)
@@ -175,7 +175,7 @@ def cases(table: str, split: str) -> list[tuple[int, float, float, int]]:
 
 def print_table(table: str, repeats: int) -> None:
     for split in SPLITS:
-        for trials in TRIALS if table == "advice" else ():
+        for trials in (2, 5, 20) if table == "advice" else ():
             results = followed_advice(trials, repeats, split)
             worked, runs, quoted = np.mean(results or [[np.nan] * 3], axis=0)
             told = (

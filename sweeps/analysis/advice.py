@@ -52,13 +52,13 @@ def _enough(leader: Contender, gaps: Sequence[Gap], rows: int, target: float) ->
     """The smallest `search.confirm` that pays for repeating each rival until it risks at most `target`."""
     record = leader.record
     searched = len(record.results(leader.number))
-    behind, scene_error, seed_error, seeds = np.array(
-        [(gap.behind, gap.scene_error, gap.seed_error, gap.seeds) for gap in gaps]
+    behind, luck, scene_error, seed_error, seeds = np.array(
+        [(gap.behind, gap.luck, gap.scene_error, gap.seed_error, gap.seeds) for gap in gaps]
     ).T
     done = np.maximum(0, seeds - searched).astype(int)
     noise, freedom = np.array(_scene_noise(record.header, max(*CONFIRMS, *done))).T
-    # The leader was picked for its score, so expect each gap to close by a standard error.
-    expected = np.maximum(0, behind - np.hypot(scene_error, seed_error))
+    # The leader was picked for its score, so expect each gap to close by at least a standard error.
+    expected = np.maximum(0, behind - np.maximum(luck, np.hypot(scene_error, seed_error)))
     close = sum((gap.low or 0) < -target for gap in gaps)
     # The seed noise is estimated from a few repeats, so plan for one standard error more of it.
     unsure = np.sqrt(2 / max(1, (done > 0) @ (seeds - 1)))
@@ -69,8 +69,7 @@ def _enough(leader: Contender, gaps: Sequence[Gap], rows: int, target: float) ->
             repeats = np.maximum(count, done)
             from_scenes = Variance(scene_error**2 * noise[repeats] / noise[done], freedom[repeats])
             from_seeds = Variance(seed_variance / (searched + repeats), close * max(count, 2))
-            fits = half_width(risk, from_scenes, from_seeds) - np.where(count > done, expected, behind)
-            needed = np.where(fits <= target, repeats, needed)
+            needed = np.where(half_width(risk, from_scenes, from_seeds) - expected <= target, repeats, needed)
         leaders = max(0, needed.max() - (len(leader.results) - searched))
         if runs_spent(record) + (needed - done).sum() + leaders <= MAX_FINALISTS * confirm:
             return confirm

@@ -21,6 +21,9 @@ RISK = 0.05
 # moves the PSNR difference between two trials.
 TYPICAL_SCENE_NOISE = 0.67
 TYPICAL_SEED_NOISE = 0.25
+MANY_ROWS = 9
+"""From this many rows besides the leader, their spread is a second bound on the noise. Taking the tighter
+of two bounds adds a little risk, and only the comparisons with many rows leave room for that."""
 
 ScoresBySeed = Mapping[int, ImageScores]
 
@@ -83,7 +86,7 @@ def gaps_to_first(
     # The other rows differ on one seed by their noise and by their merit, so their spread bounds the noise.
     seed, spread = next(iter(rows[0])), _SeedNoise()
     others = [index for index in range(1, len(rows)) if seed in rows[index]]
-    if 0 < repeats.freedom < len(others) - 1:
+    if len(others) >= MANY_ROWS and 0 < repeats.freedom < len(others) - 1:
         spread = differences([seed], others).across_rows()
 
     def corrected_for(count: int) -> list[Gap]:

@@ -1,5 +1,6 @@
 """The last step of a search: repeat the rows that could still win, then score the best of them on test."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from sweeps.analysis.certainty import gaps_to_first
@@ -9,6 +10,9 @@ from sweeps.analysis.repeats import FIRST_REPEATS, MAX_FINALISTS, repeats_vary, 
 from sweeps.record.entries import Entry, Finalists
 from sweeps.record.record import Record
 from sweeps.search.base import Request
+
+UNKNOWN_SEED_NOISE = 3
+"""On one seed, an interval covers only the scenes. It is widened this much before a row is ruled out."""
 
 Repeat = tuple[int, int]
 """A configuration's number, and a fresh seed."""
@@ -78,9 +82,11 @@ def choose_finalists(record: Record) -> list[int]:
         {seed: outcome.scores for seed, outcome in record.results(number).items()} for number in best[::2]
     )
     headers = {seed: record.header_for(seed) for seed in first}
-    is_paired = not first.keys().isdisjoint(third)
-    is_clear = is_paired and gaps_to_first(record.header, [first, third], len(ranked), headers)[1].is_clear
-    return best[:2] if is_clear else best
+    if first.keys().isdisjoint(third):
+        return best
+    gap = gaps_to_first(record.header, [first, third], len(ranked), headers)[1]
+    reach = math.inf if gap.low is None else gap.behind - gap.low
+    return best[:2] if gap.behind > reach * (1 if gap.covers_seeds else UNKNOWN_SEED_NOISE) else best
 
 
 def _next_repeats(record: Record, ranked: Sequence[Contender], seeds: list[int]) -> list[Repeat]:
