@@ -8,10 +8,13 @@ from sweeps.analysis.certainty import Gap, Variance, at_risk, half_width, tail_r
 from sweeps.analysis.contenders import Contender, can_repeat, rivals
 from sweeps.analysis.objective import objective_scenes, source_weights, tolerance
 from sweeps.analysis.repeats import FIRST_REPEATS, MAX_FINALISTS, runs_spent, stops
+from sweeps.config.model import Objective
 from sweeps.record.entries import Header
 
 CONFIRMS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 100)
 """The values of `search.confirm` that may be advised, up to its limit."""
+AIM = 0.85
+"""Plan for this share of the promised bound, because the bound is the largest of several noisy intervals."""
 MORE_SCENES = "start a new run with more validation scenes (`val` in a source)"
 
 
@@ -27,6 +30,9 @@ def advice(ranked: Sequence[Contender], gaps: Sequence[Gap]) -> str:
         return "To compare the leading configurations on the same fresh seeds, list them in one sweep."
     if any(gap.low is None for _, gap in close):
         return f"To measure the noise, {MORE_SCENES}."
+    own = Objective.model_validate(record.header.sweep.get("objective", record.header.objective))
+    if (own.metric, own.across) != (record.header.objective.metric, record.header.objective.across):
+        return "This run spends its repeats on its own objective. Start a new run with this `objective`."
     if not any(can_repeat(leader, row) for row, _ in close):
         seeds = len(record.results(next(iter(record.trials)))) + 1
         runs = sum(not row.configuration.is_external for row in ranked)
@@ -42,10 +48,10 @@ def advice(ranked: Sequence[Contender], gaps: Sequence[Gap]) -> str:
     if risk is None:
         return f"To measure the noise between seeds, run {command(FIRST_REPEATS)}"
     repeatable = [gap for row, gap in against if can_repeat(leader, row)]
-    for target in (wanted, risk / 2):
-        if target >= wanted and (confirm := _enough(leader, repeatable, len(ranked), target)):
+    for target in (wanted, risk / 2, risk * 3 / 4):
+        if target >= wanted and (confirm := _enough(leader, repeatable, len(ranked), AIM * target)):
             return f"To bring the bound from {risk:.2g} down to about {target:.2g}, run {command(confirm)}"
-    return f"More seeds would narrow the bound of {risk:.2g} too slowly. To narrow it, {MORE_SCENES}."
+    return f"More seeds would do little for the bound of {risk:.2g}. To narrow it, {MORE_SCENES}."
 
 
 def _enough(leader: Contender, gaps: Sequence[Gap], rows: int, target: float) -> int | None:

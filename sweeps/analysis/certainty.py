@@ -4,6 +4,7 @@ Differences are paired by image and by seed. The images of one scene form one cl
 sources score them. docs/certainty.md explains the method and gives its measured error rates.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -67,22 +68,27 @@ def gaps_to_first(
 
     Args:
         header: Gives the objective.
-        rows: Each configuration's scores. All rows must have been scored on the same images for one seed.
+        rows: The configurations' scores. Each shares a seed with the first, and one seed has one set of images.
         contenders: How many configurations the first was picked from, by default `len(rows)`.
         headers: The header that lists each seed's scenes. A seed that is absent has those of `header`.
         looks: How many times the search could have stopped on seeing these intervals.
     """
-    groups = defaultdict(list)
-    for index, row in enumerate(rows[1:], 1):
-        groups[tuple(seed for seed in rows[0] if seed in row)].append(index)
-    scenes = {seed: objective_scenes((headers or {}).get(seed, header)) for seed in rows[0]}
+    scenes = {seed: objective_scenes((headers or {}).get(seed, header)) for seed in set().union(*rows)}
 
     def differences(seeds: Sequence[int], members: Sequence[int]) -> _Differences:
         scores = [[rows[index][seed] for seed in seeds] for index in members]
         return _Differences(header, scores, [scenes[seed] for seed in seeds])
 
-    compared = [(members, differences(seeds, [0, *members])) for seeds, members in groups.items()]
-    repeats = _pooled([each.across_seeds() for _, each in compared])
+    @functools.cache
+    def compared_with(first: int) -> list[tuple[list[int], _Differences]]:
+        groups = defaultdict(list)
+        for index, row in enumerate(rows):
+            if index != first and (shared := tuple(seed for seed in rows[first] if seed in row)):
+                groups[shared].append(index)
+        return [(members, differences(seeds, [first, *members])) for seeds, members in groups.items()]
+
+    most_repeated = max(range(len(rows)), key=lambda index: len(rows[index]))
+    repeats = _pooled([each.across_seeds() for _, each in compared_with(most_repeated)])
     # The other rows differ on one seed by their noise and by their merit, so their spread bounds the noise.
     seed, spread = next(iter(rows[0])), _SeedNoise()
     others = [index for index in range(1, len(rows)) if seed in rows[index]]
@@ -91,7 +97,7 @@ def gaps_to_first(
 
     def corrected_for(count: int) -> list[Gap]:
         found = {0: Gap(0.0)}
-        for members, each in compared:
+        for members, each in compared_with(0):
             found |= zip(members, each.gaps(repeats, spread, tail_risk(count, looks)), strict=True)
         return [found[index] for index in range(len(rows))]
 

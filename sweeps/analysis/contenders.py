@@ -85,11 +85,12 @@ def gaps(header: Header, ranked: Sequence[Contender]) -> list[Gap]:
     """Each configuration's gap to the leader. One that shares no seed with the leader gets no interval."""
     if len(ranked) < 2:
         return [Gap(0.0)] * len(ranked)
-    headers = ranked[0].headers
-    if ranked[0].configuration.is_external:
-        headers = {seed: header for each in ranked for seed in each.results}
+    # Two runs may use one seed on different scenes. Those of the better trained row then count.
+    worst_first = sorted(reversed(ranked), key=lambda each: not each.configuration.is_external)
+    headers = {seed: one for each in worst_first for seed, one in each.headers.items()}
+    headers = {seed: headers[seed] for seed in [*ranked[0].headers, *headers]}
     scores = [_on_same_scenes(each, headers) for each in ranked]
-    paired = [place for place, each in enumerate(scores) if each]
+    paired = [place for place, each in enumerate(scores) if not each.keys().isdisjoint(scores[0])]
     most_looks = max(map(looks, {each.record for each in ranked}))
     found = gaps_to_first(header, [scores[place] for place in paired], len(ranked), headers, most_looks)
     by_place, first = dict(zip(paired, found, strict=True)), ranked[0].score or 0
