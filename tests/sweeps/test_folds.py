@@ -21,6 +21,7 @@ from sweeps.deployment.card import model_card
 from sweeps.evaluation.lookup import find_model
 from sweeps.planning.plan import make_plan
 from sweeps.record.record import read_record
+from sweeps.reporting.pictures import before_and_after
 from sweeps.scheduling import driver
 from sweeps.tracking.snapshots import trial_snapshot
 
@@ -158,6 +159,40 @@ def test_a_run_keeps_its_folds_when_it_continues(trained, ntire, tmp_path):
     assert [fold["a"].fold_record().images for fold in plan.folds] == images
     with pytest.raises(InputError, match=r"search\.folds was unset and is now 1"):
         sweeps.run(sweep, record.folder, ["search.folds=1"])
+
+
+def test_a_run_from_before_cross_validation_continues_on_its_fixed_split(ntire, tmp_path, inline):
+    sweeps.run(write_sweep(tmp_path, {"a": ntire}), tmp_path / "run", ["search.folds=1", "search.confirm=0"])
+    header = json.loads((tmp_path / "run/run.json").read_text())
+    del header["folds"], header["sweep"]["train_on"], header["sweep"]["search"]["folds"]
+    del header["sources"]["a"]["swapped"], header["sources"]["a"]["trained"]
+    (tmp_path / "run/run.json").write_text(json.dumps(header))
+    sweeps.run(tmp_path / "sweep.yaml", tmp_path / "run")
+    record = read_record(tmp_path / "run")
+    assert len(record.trials[1]) > 1
+    for seed, trial in record.trials[1].items():
+        assert numbers(record.header_for(seed).sources["a"].images) == {46, 47, 48, 49, 50}
+        assert trial.jobs[-1] == record.configurations[1].configuration.settings.jobs(seed)[-1].id
+
+
+def test_each_repeat_of_the_mixture_search_has_its_own_trunk_and_scenes(ntire, tmp_path, inline, monkeypatch):
+    sources = {"a": ntire, "b": write_dataset(tmp_path / "b", range(1, 31))}
+    text, drawn = "space: {mixture: simplex}\nsearch: {method: mixture}", watch_crops(monkeypatch)
+    sweeps.run(write_sweep(tmp_path, sources, text, steps=6, batch=10), tmp_path / "run")
+    record = read_record(tmp_path / "run")
+    held = [
+        numbers(path for each in record.header_for(seed).sources.values() for path in each.images)
+        for seed in drawn
+    ]
+    assert (len(held), held[0] & held[1]) == (2, set())
+    assert not any(scenes & own for scenes, own in zip(drawn.values(), held, strict=True))
+    pictures = before_and_after(record, sweeps.leaderboard(record.folder), silent)
+    assert pictures.examples
+    for example in pictures.examples:
+        shown = cv2.imread(str(example.files["clear"]))
+        originals = Path(sources[example.source]).glob("gt/*")
+        nearest = min(originals, key=lambda path: cv2.norm(cv2.imread(str(path)), shown))
+        assert nearest.name == Path(example.image).name
 
 
 def test_a_customary_split_is_widened_only_for_a_sweep_with_fresh_seeds(ntire, tmp_path):

@@ -89,7 +89,7 @@ def test_the_final_sweep_file_trains_the_winner_again(sweep_file):
     ).rows
     answer = sweeps.recommend("runs/tiny")
     assert answer.mixture["c"] == 0, "it is the first stage's mixture that was swept"
-    assert sweeps.train(answer.sweep_file).rows[0].score == best.score
+    assert sweeps.train(answer.sweep_file, overrides=["train_on=train"]).rows[0].score == best.score
 
 
 def test_a_mixture_that_ties_at_its_own_best_rate_is_as_good(sweep_file, landscape):

@@ -28,7 +28,8 @@ def test_the_train_command_that_recommend_prints_finds_the_sweeps_own_code(sweep
     Path("net.py").write_text("raise RuntimeError('edited since')\n")
     command = re.search(r"hazesweep (train .*)", hazesweep("recommend", "runs/tiny").out)[1]
     assert hazesweep(*shlex.split(command)).status == 0
-    assert sweeps.leaderboard("runs/tiny-final").rows[0].score == best.score
+    assert hazesweep(*shlex.split(command), "--set", "train_on=train", "--out", "again").status == 0
+    assert sweeps.leaderboard("again").rows[0].score == best.score
 
 
 def test_evaluate_says_where_the_options_for_pairing_go(sweep_file, tiny_sources, hazesweep):

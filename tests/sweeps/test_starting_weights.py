@@ -48,7 +48,8 @@ def test_weights_that_are_overwritten_during_a_sweep_reach_no_trial(sweep, monke
 
     monkeypatch.setattr(training, "run_job", overwriting)
     assert scores(sweeps.run(sweep)) == [score_of(0)] * 2 != [score_of(1)] * 2
-    assert scores(sweeps.train(sweeps.recommend("runs/tiny").sweep_file)) == [score_of(0)]
+    final = sweeps.recommend("runs/tiny").sweep_file
+    assert scores(sweeps.train(final, overrides=["train_on=train"])) == [score_of(0)]
     assert scores(sweeps.run("runs/tiny/sweep.resolved.yaml", "again")) == [score_of(0)] * 2
 
 
