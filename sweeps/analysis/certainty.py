@@ -4,6 +4,7 @@ Differences are paired by image and by seed. The images of one scene form one cl
 sources score them. docs/certainty.md explains the method and gives its measured error rates.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,9 @@ RISK = 0.05
 # moves the PSNR difference between two trials.
 TYPICAL_SCENE_NOISE = 0.67
 TYPICAL_SEED_NOISE = 0.25
+MANY_ROWS = 9
+"""From this many rows besides the leader, their spread is a second bound on the noise. Taking the tighter
+of two bounds adds a little risk, and only the comparisons with many rows leave room for that."""
 
 ScoresBySeed = Mapping[int, ImageScores]
 
@@ -64,31 +68,36 @@ def gaps_to_first(
 
     Args:
         header: Gives the objective.
-        rows: Each configuration's scores. All rows must have been scored on the same images for one seed.
+        rows: The configurations' scores. Each shares a seed with the first, and one seed has one set of images.
         contenders: How many configurations the first was picked from, by default `len(rows)`.
         headers: The header that lists each seed's scenes. A seed that is absent has those of `header`.
         looks: How many times the search could have stopped on seeing these intervals.
     """
-    groups = defaultdict(list)
-    for index, row in enumerate(rows[1:], 1):
-        groups[tuple(seed for seed in rows[0] if seed in row)].append(index)
-    scenes = {seed: objective_scenes((headers or {}).get(seed, header)) for seed in rows[0]}
+    scenes = {seed: objective_scenes((headers or {}).get(seed, header)) for seed in set().union(*rows)}
 
     def differences(seeds: Sequence[int], members: Sequence[int]) -> _Differences:
         scores = [[rows[index][seed] for seed in seeds] for index in members]
         return _Differences(header, scores, [scenes[seed] for seed in seeds])
 
-    compared = [(members, differences(seeds, [0, *members])) for seeds, members in groups.items()]
-    repeats = _pooled([each.across_seeds() for _, each in compared])
+    @functools.cache
+    def compared_with(first: int) -> list[tuple[list[int], _Differences]]:
+        groups = defaultdict(list)
+        for index, row in enumerate(rows):
+            if index != first and (shared := tuple(seed for seed in rows[first] if seed in row)):
+                groups[shared].append(index)
+        return [(members, differences(seeds, [first, *members])) for seeds, members in groups.items()]
+
+    most_repeated = max(range(len(rows)), key=lambda index: len(rows[index]))
+    repeats = _pooled([each.across_seeds() for _, each in compared_with(most_repeated)])
     # The other rows differ on one seed by their noise and by their merit, so their spread bounds the noise.
     seed, spread = next(iter(rows[0])), _SeedNoise()
     others = [index for index in range(1, len(rows)) if seed in rows[index]]
-    if 0 < repeats.freedom < len(others) - 1:
+    if len(others) >= MANY_ROWS and 0 < repeats.freedom < len(others) - 1:
         spread = differences([seed], others).across_rows()
 
     def corrected_for(count: int) -> list[Gap]:
         found = {0: Gap(0.0)}
-        for members, each in compared:
+        for members, each in compared_with(0):
             found |= zip(members, each.gaps(repeats, spread, tail_risk(count, looks)), strict=True)
         return [found[index] for index in range(len(rows))]
 
