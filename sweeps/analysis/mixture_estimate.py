@@ -22,7 +22,10 @@ SEED_NOISES = 2.0 ** np.arange(-4, 3)
 """How far a seed may move a difference between two mixtures, in units of how far one scene does."""
 # How a full run's response differs from its branches'. The first two are the spread of the logarithm of its
 # size, for all sources together and for each alone. The last is any change of shape, as a share of its size.
-COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 0.25, 0.25, 0.25
+COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 0.25, 0.25, 0.15
+NOISE_MARGIN = 1.4
+"""Real scenes and seeds have heavier tails than the fit assumes. Without this, the bound held only four
+times in five in benchmarks/mixtures.py, on aod_net and antn."""
 
 
 class ScoredRun(NamedTuple):
@@ -115,7 +118,7 @@ class MixtureEstimate:
         # More repeats shrink the noise, but not the difference between a branch and a full run.
         fixed = np.array([fit.predict(points) + change for fit, change in parts])
         noise = np.array([fit.sample(points, DRAWS, random) - fit.predict(points) for fit, _ in parts])
-        return lambda data: assess((fixed + noise / np.sqrt(data)).min(0), len(baselines))
+        return lambda data: assess((fixed + NOISE_MARGIN * noise / np.sqrt(data)).min(0), len(baselines))
 
     def _changes_in_full_runs(self, points: Floats, random: np.random.Generator) -> dict[str, Floats]:
         """Draws of what training from scratch would add to each source's response."""
