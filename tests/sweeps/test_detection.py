@@ -146,7 +146,7 @@ def test_check_finds_what_would_fail_later(sweep_file, hazesweep, fog, tiny_sour
 
     assert "on 12 validation and 12 test photos, for car, motorbike" in check(RANKED)
     assert "objective.metric: map50 needs annotated photos" in check("objective: {metric: map50}")
-    assert "objective.across: a detector" in check("detection: fog\nobjective: {metric: f1, across: worst}")
+    assert "objective.across: a detection" in check("detection: fog\nobjective: {metric: f1, across: worst}")
     assert "detection.detector: unknown detector" in check("detection: {path: fog, detector: yolo}")
     assert "has only 24 scene(s)" in check("detection: {path: fog, val: 30}")
     assert "holds no VOC .xml files" in check("detection: fog/JPEGImages")
