@@ -81,6 +81,8 @@ class Chart:
     rules: list[float] = field(default_factory=list)
     """The x positions of dashed vertical lines."""
     caption: str = ""
+    is_log: bool = False
+    """Whether x is the base-10 logarithm of the value to show."""
 
     def __post_init__(self) -> None:
         points = [point for line in self.lines for point in line.points]
@@ -90,6 +92,16 @@ class Chart:
         places = [(self.x(dot.x), self.y(dot.y), dot.label) for dot in self.dots]
         self.labels = placed_labels(places, Box(LEFT, 0, WIDTH - LEFT, BOTTOM))
 
+    @property
+    def x_ticks(self) -> list[tuple[float, float]]:
+        """The x of each tick, and the value to write there."""
+        if not self.is_log:
+            return [(tick, tick) for tick in self.x.ticks]
+        span = self.x.high - self.x.low
+        powers = range(math.floor(self.x.low), math.ceil(self.x.high) + 1, math.ceil(span / 6))
+        values = (factor * 10.0**power for power in powers for factor in ((1, 3) if span < 3 else (1,)))
+        return [(x, value) for value in values if self.x.low <= (x := math.log10(value)) <= self.x.high]
+
 
 def round_step(least: float) -> float:
     """The smallest of 1, 2 or 5 times a power of ten that is at least `least`."""
@@ -98,17 +110,22 @@ def round_step(least: float) -> float:
 
 
 def placed_labels(
-    dots: Sequence[tuple[float, float, str]], bounds: Box, taken: Sequence[Box] = ()
+    dots: Sequence[tuple[float, float, str]],
+    bounds: Box,
+    taken: Sequence[Box] = (),
+    centre: Sequence[float] = (),
 ) -> list[Label]:
     """Place each label beside its dot, within `bounds`. Drop it if it would cover something wherever it went.
 
-    A label may not cover `taken`, an earlier label or a labelled dot.
+    A label may not cover `taken`, an earlier label or a labelled dot. It goes above its dot or, given a
+    `centre`, on the side that faces away from that.
     """
-    placed, taken = [], [*taken, *(Box(x - 6, y - 6, 12, 12) for x, y, text in dots if text)]
+    placed, taken = [], [*taken, *(Box(x - 7, y - 7, 14, 14) for x, y, text in dots if text)]
     for x, y, text in (dot for dot in dots if dot[2]):
         lines = text.split("\n")
         width, height = (max(map(len, lines)) + 1) * LETTER_WIDTH, len(lines) * LINE_HEIGHT
-        for reach, (across, down) in itertools.product((10, 24, 44), _DIRECTIONS):
+        sides = _sides(x - centre[0], y - centre[1]) if centre else _DIRECTIONS
+        for reach, (across, down) in itertools.product((12, 26, 44), sides):
             left = x - width / 2 + across * (width / 2 + reach * (0.6 if down else 1))
             top = y - height / 2 + down * (height / 2 + reach * (0.7 if across else 1))
             left = min(max(left, bounds.x), bounds.x + bounds.width - width)
@@ -118,6 +135,13 @@ def placed_labels(
                 taken.append(box)
                 break
     return placed
+
+
+def _sides(across: float, down: float) -> Sequence[tuple[int, int]]:
+    """The directions, starting with the one most like this. A very short one says nothing."""
+    if math.hypot(across, down) < LINE_HEIGHT:
+        return _DIRECTIONS
+    return sorted(_DIRECTIONS, key=lambda side: -(side[0] * across + side[1] * down) / math.hypot(*side))
 
 
 def thinned(items: Sequence[T], most: int) -> list[T]:

@@ -1,7 +1,8 @@
 """Learning curves: each source's validation score during training, for the best configurations."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from lightning_modules.jobs.schema import Means, mean_scores
@@ -13,40 +14,54 @@ from sweeps.reporting.chart import Chart, Dot, Line
 from sweeps.reporting.table import decimals, number
 
 MAX_ROWS = 4
+MAX_PRUNED = 20
 # The relative fall from a peak that gets a warning: 0.6 dB at 20 dB, over twice the usual seed noise.
 MIN_FALL = 0.03
 
 
 @dataclass
 class Curves:
-    rows: list[str]
-    charts: list[Chart]
-    warnings: list[str]
+    key: list[tuple[str, str]]
+    """The style and the name of each coloured line."""
+    has_pruned: bool
+    charts: list[Chart] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
-def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
-    """Return None if no configuration was validated more than once."""
-    if not record.header.is_validated:
+def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> Curves | None:
+    """Return None if no configuration was validated more than once. Only `leader` gets the first colour."""
+
+    def with_curves(rows: Iterable[Row], least: int, most: int) -> list[tuple[Row, dict[int, Means]]]:
+        curves = ((row, _curve(record, row)) for row in rows)
+        return list(itertools.islice(((row, curve) for row, curve in curves if len(curve) >= least), most))
+
+    # The first branch carries on with the trunk's own mixture, so it stands for the trunk.
+    branches = [n for n, each in record.configurations.items() if each.configuration.is_branch]
+    others = [
+        row
+        for row in board.rows
+        if row is not leader and row.status != "pruned" and row.number not in branches[1:]
+    ]
+    first, rest = with_curves([leader] if leader else [], 2, 1), with_curves(others, 2, MAX_ROWS - 1)
+    if not (coloured := first + rest):
         return None
-    candidates = ((row, _curve(record, row)) for row in board.rows if row.status != "branch")
-    curves = list(itertools.islice(((row, curve) for row, curve in candidates if len(curve) > 1), MAX_ROWS))
-    if not curves:
-        return None
-    metric = pair_metric(record.header)
-    found, digits = Curves([row.trial for row, _ in curves], [], []), decimals(board, metric)
-    stages = record.configurations[curves[0][0].number].configuration.settings.stages
+    pruned = with_curves((row for row in board.rows if row.status == "pruned"), 1, MAX_PRUNED)
+    styles = [f"series{index}" for index in range(not first, len(rest) + 1)]
+    names = [_name(row, row.number in branches) for row, _ in coloured]
+    found, metric = Curves(list(zip(styles, names, strict=True)), bool(pruned)), pair_metric(record.header)
+    digits = decimals(board, metric)
+    stages = record.configurations[coloured[0][0].number].configuration.settings.stages
     boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
-    for source in curves[0][0].delivered:
+    for source in coloured[0][0].delivered:
         lines, dots = [], []
-        for index, (row, curve) in enumerate(curves):
+        for (row, curve), style in zip(coloured + pruned, styles + ["stopped"] * len(pruned), strict=True):
             points = [(step, means[source][metric]) for step, means in curve.items()]
-            lines.append(Line(list(points), f"series{index}"))
-            dots += [
-                Dot(
-                    step, score, f"tick series{index}", f"{row.trial}, step {step:,}: {number(score, digits)}"
-                )
-                for step, score in points
-            ]
+            hints = [f"{row.trial}, step {step:,}: {number(score, digits)}" for step, score in points]
+            lines.append(Line(list(points), style))
+            if style == "stopped":
+                dots.append(Dot(*points[-1], "pruned", f"{hints[-1]}, pruned"))
+                continue
+            dots += [Dot(*point, f"tick {style}", hint) for point, hint in zip(points, hints, strict=True)]
             if peak := _early_peak(record, row, points):
                 warning = (
                     f"In {row.trial}, {source} peaked early: {number(peak[1], digits)} at step {peak[0]:,}, "
@@ -59,10 +74,20 @@ def learning_curves(record: Record, board: Leaderboard) -> Curves | None:
     return found
 
 
+def _name(row: Row, is_branch: bool) -> str:
+    if is_branch:
+        return f"{row.trial} (the trunk, and its branch on the same mixture)"
+    return row.trial if row.rank else f"{row.trial} ({row.status.replace('_', ' ')})"
+
+
 def _curve(record: Record, row: Row) -> dict[int, Means]:
-    """The row's scores averaged over its seeds, at the steps that all of them have reached."""
-    trials = (record.trials[row.number][seed] for seed in row.seeds)
+    """The row's scores on the search's own seeds and scenes, averaged over the seeds that are furthest on."""
+    trials = [
+        each for each in record.trials[row.number].values() if each.purpose == "search" and not each.fold
+    ]
     curves = [curve for trial in trials if (curve := _trial_curve(record, trial))]
+    last = max((step for curve in curves for step in curve), default=0)
+    curves = [curve for curve in curves if last in curve]
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
     metric = pair_metric(record.header)
     return {

@@ -1,76 +1,167 @@
-"""Which settings mattered: the mean score at each value of a setting, over the finished rows."""
+"""Which settings mattered: score against each setting's value, with pruned and diverged trials marked."""
 
-import bisect
+import math
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import pairwise
-from statistics import fmean, quantiles
-from typing import Any
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.analysis.objective import sign
 from sweeps.common.text import setting
+from sweeps.record.record import Record
+from sweeps.reporting.chart import Chart, Dot, Scale
+from sweeps.reporting.importance import Values, clear_effects, importances
+from sweeps.reporting.table import decimals, number
 
 MAX_VALUES = 8
 MAX_SETTINGS = 9
-BINS = 5
+MAX_DOTS = 400
+MIN_LOG_SPAN = 30
+"""A list of values that span this factor gets a logarithmic axis. A range says which axis it has."""
+
+
+class _Point(NamedTuple):
+    row: Row
+    dot: Dot
+    """Its `y` is the score, and its `x` is not set."""
 
 
 @dataclass
 class Level:
     name: str
-    score: float
-    rows: int
+    dots: list[Dot]
+    best: float | None
+    """The best score of the finished configurations with this value."""
 
 
 @dataclass
 class Effect:
     path: str
-    levels: list[Level]
-    best: Level
-    spread: float
-    """The difference in score between the setting's best and worst values."""
+    matters: bool
+    """False if these trials cannot tell."""
+    importance: float | None
+    chart: Chart | None = None
+    """For a setting with three or more numbers. Any other has `levels`."""
+    levels: list[Level] = field(default_factory=list)
 
 
-def setting_effects(board: Leaderboard) -> list[Effect]:
-    """Each setting's effect on the score, largest first."""
-    rows, direction = [row for row in board.rows if row.rank], 1 if board.higher_is_better else -1
+@dataclass
+class Effects:
+    settings: list[Effect]
+    scale: Scale
+    """For the scores in `levels`."""
+    styles: set[str]
+    is_sample: bool
+
+
+def setting_effects(record: Record, board: Leaderboard) -> Effects | None:
+    """Each varied setting's effect on the score, largest first. None if no setting varied."""
+    points, direction = _points(record, board), sign(record.header)
+    rows = [point.row for point in points]
+    paths = dict.fromkeys(path for row in rows for path in row.params)
+    varied = {path: values for path in paths if len(set(values := _values(record, rows, path))) > 1}
+    if not varied:
+        return None
+    scores = np.array([point.dot.y for point in points])
+    clear = clear_effects(varied, scores) | _settled_by_gaps(rows)
+    # Importances always add up to one, so without a clear effect they would only divide up the noise.
+    shares = importances(varied, scores) if clear else {}
+    shown = [0, *range(1, len(points), math.ceil(len(points) / MAX_DOTS))]
     effects = []
-    for path in dict.fromkeys(path for row in rows for path in row.params):
-        levels = [
-            Level(name, fmean(row.score or 0 for row in members), len(members))
-            for name, members in _groups(rows, path).items()
-        ]
-        best_first = sorted(levels, key=lambda level: -direction * level.score)
-        if len(levels) > MAX_VALUES:
-            levels = [*best_first[: MAX_VALUES - 1], best_first[-1]]
-        if len(levels) > 1:
-            effects.append(
-                Effect(path, levels, best_first[0], abs(best_first[0].score - best_first[-1].score))
-            )
-    return sorted(effects, key=lambda effect: -effect.spread)[:MAX_SETTINGS]
+    for path in sorted(varied, key=lambda path: (path not in clear, -shares.get(path, 0)))[:MAX_SETTINGS]:
+        effects.append(effect := Effect(path, path in clear, shares.get(path)))
+        values = varied[path]
+        if isinstance(values[0], str):
+            effect.levels = _levels(points, list(map(str, values)), set(shown), direction)
+        else:
+            dots = [replace(points[index].dot, x=float(values[index])) for index in shown]
+            is_log = _is_logarithmic(record, path, [row.params[path] for row in rows])
+            effect.chart = Chart(path, path + ", on a log scale" * is_log, [], dots, is_log=is_log)
+    styles = {point.dot.style for point in points}
+    return Effects(effects, Scale.around(scores.tolist()), styles, len(shown) < len(points))
 
 
-def _groups(rows: list[Row], path: str) -> dict[str, list[Row]]:
-    """Group rows by a setting. With many values, bin numbers by quantile and mixtures by main source."""
-    groups: dict[str, list[Row]] = defaultdict(list)
-    setting_it = [row for row in rows if path in row.params]
-    values: list[Any] = [row.params[path] for row in setting_it]
-    are_many = len(set(map(str, values))) > MAX_VALUES
-    if all(type(value) in (int, float) for value in values):
-        setting_it.sort(key=lambda row: row.params[path])
-        edges = [min(values), *quantiles(values, n=BINS, method="inclusive"), max(values)] if are_many else []
-        names = [f"{low:.3g} to {high:.3g}" for low, high in pairwise(edges)]
-        for row in setting_it:
-            value = row.params[path]
-            groups[names[bisect.bisect(edges[1:-1], value)] if edges else setting(value)].append(row)
-    else:
-        for row in setting_it:
-            is_grouped = are_many and path == "mixture"
-            groups[_leaning(row.delivered) if is_grouped else setting(row.params[path])].append(row)
-    # An untrained model has no training settings, so it does not belong under "not set".
-    if unset := [row for row in rows if path not in row.params and row.steps]:
-        groups["not set"] = unset
-    return groups
+def _points(record: Record, board: Leaderboard) -> list[_Point]:
+    """The trained configurations that finished, best first, and then those that were pruned or diverged."""
+    # A mixture search chose its answer from branches, which are not among these rows.
+    rows = [
+        row
+        for row in board.rows
+        if row.steps and record.configurations[row.number].configuration.origin not in ("branch", "mixture")
+    ]
+    digits, final = decimals(board, board.metric), {row.number: row.score or 0 for row in rows if row.rank}
+    if not final:
+        return []
+    # A pruned trial is behind partly because it trained less, so it is credited with what the others gained.
+    later_gain = {
+        step: fmean(gains)
+        for step, decisions in record.decisions.items()
+        if (gains := [final[n] - each.score for n, each in decisions.items() if n in final])
+    }
+    pruned = {n: each for step in later_gain for n, each in record.decisions[step].items() if not each.passed}
+    points = []
+
+    def add(row: Row, score: float, style: str, result: str) -> None:
+        values = ", ".join(f"{path} {setting(value)}" for path, value in row.params.items())
+        points.append(_Point(row, Dot(0, score, style, f"{row.trial} ({values}): {result}")))
+
+    for row in rows:
+        if row.rank:
+            add(row, final[row.number], "leader" if row.rank == 1 else "run", number(row.score, digits))
+        elif row.status == "pruned" and (stop := pruned.get(row.number)):
+            result = f"pruned at step {stop.step:,}, with {number(stop.score, digits)}"
+            add(row, stop.score + later_gain[stop.step], "pruned", result)
+    around = Scale.around(point.dot.y for point in points)
+    for row in rows:
+        if row.status == "diverged":
+            add(row, around.low if board.higher_is_better else around.high, "diverged", "diverged")
+    return points
+
+
+def _settled_by_gaps(rows: list[Row]) -> set[str]:
+    """Each setting that is the only difference between the leader and a row that it clearly beats."""
+    settled, leader = set(), rows[0]
+    for row in rows[1:] if leader.rank == 1 else ():
+        changed = [p for p in leader.params | row.params if leader.params.get(p) != row.params.get(p)]
+        if len(changed) == 1 and row.gap and row.gap.is_clear and row.gap.covers_seeds:
+            settled.add(changed[0])
+    return settled
+
+
+def _values(record: Record, rows: list[Row], path: str) -> Values:
+    values: list[Any] = [row.params.get(path, "not set") for row in rows]
+    names = list(map(setting, values))
+    if len(set(names)) > 2 and all(type(value) in (int, float) for value in values):
+        return list(map(math.log10 if _is_logarithmic(record, path, values) else float, values))
+    if path == "mixture" and len(set(names)) > MAX_VALUES:
+        return [_leaning(row.delivered) for row in rows]
+    return names
+
+
+def _is_logarithmic(record: Record, path: str, values: list[float]) -> bool:
+    dimension = record.header.sweep.get("space", {}).get(path)
+    if isinstance(dimension, dict):
+        return bool(dimension.get("log")) and min(values) > 0
+    return 0 < MIN_LOG_SPAN * min(values) <= max(values)
+
+
+def _levels(points: list[_Point], names: list[str], shown: set[int], direction: int) -> list[Level]:
+    """The values, best first. If there are many, those in the middle are left out."""
+    members: dict[str, list[int]] = defaultdict(list)
+    for index in sorted(range(len(points)), key=lambda index: -direction * points[index].dot.y):
+        members[names[index]].append(index)
+    levels = [
+        Level(
+            name,
+            [points[index].dot for index in indices if index in shown or index == indices[0]],
+            next((points[index].row.score for index in indices if points[index].row.rank), None),
+        )
+        for name, indices in members.items()
+    ]
+    return levels if len(levels) <= MAX_VALUES else [*levels[: MAX_VALUES - 1], levels[-1]]
 
 
 def _leaning(crops: dict[str, int]) -> str:

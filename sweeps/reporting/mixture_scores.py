@@ -7,8 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
+from sweeps.analysis.leaderboard import Row
 from sweeps.analysis.mixture_estimate import MixtureEstimate, ScoredRun
-from sweeps.analysis.objective import objective_value, sign
+from sweeps.analysis.objective import sign
 from sweeps.analysis.peers import SAME_SHARE, Peers
 from sweeps.config.simplex import Floats
 
@@ -18,21 +19,22 @@ class Measured:
     number: int
     shares: Floats
     is_branch: bool
-    by_seed: dict[int, float]
+    values: list[float]
+    """One gain for each repeat, or else the one score that the leaderboard shows."""
 
     @property
     def score(self) -> float:
-        return fmean(self.by_seed.values())
+        return fmean(self.values)
 
 
 class MixtureScores:
-    """The objective, or the score on one `source`, of each configuration in `numbers` and of the fit.
+    """The objective, or the score on one `source`, of each of `rows` and of the fit.
 
     The repeats of a mixture search are scored on different scenes, so there a score is the gain over equal
-    weights within one repeat. In any other sweep it is the score on the seeds that all configurations share.
+    weights within one repeat. In any other sweep it is the leaderboard's score.
     """
 
-    def __init__(self, peers: Peers, numbers: list[int], is_fitted: bool, source: str | None = None) -> None:
+    def __init__(self, peers: Peers, rows: list[Row], is_fitted: bool, source: str | None = None) -> None:
         self._peers, self._source = peers, source
         self.estimate = estimate = peers.estimate if is_fitted else None
         self.are_gains = bool(peers.branches and estimate)
@@ -42,9 +44,18 @@ class MixtureScores:
         if estimate and self.are_gains:
             equal = estimate.region.nearest(np.ones(len(peers.sources)))
             self._level = -float(self.predict(equal[None])[0])
-            self.measured = self._gains(estimate, [*numbers, *peers.branches], equal)
+            self.measured = self._gains(estimate, [*(row.number for row in rows), *peers.branches], equal)
             return
-        self.measured = [Measured(n, peers.shares(n), False, self._shared_scores(n)) for n in numbers]
+        metric = peers.record.header.objective.metric
+        self.measured = [
+            Measured(
+                row.number,
+                peers.shares(row.number),
+                False,
+                [row.metrics[source][metric] if source else row.score or 0],
+            )
+            for row in rows
+        ]
         if estimate:
             # The fit's own level averages in the finalists' other folds.
             expected = self.predict(np.array([each.shares for each in self.measured]))
@@ -55,34 +66,25 @@ class MixtureScores:
         fit = self.estimate.by_source[self._source] if self._source else self.estimate
         return self.direction * fit.predict(mixtures) + self._level
 
-    def _shared_scores(self, number: int) -> dict[int, float]:
-        header, results = self._peers.record.header, self._peers.record.results(number)
-        return {
-            seed: fmean(each.scores[self._source][header.objective.metric])
-            if self._source
-            else objective_value(header, each.scores)
-            for seed, each in results.items()
-        }
-
     def _gains(self, estimate: MixtureEstimate, numbers: list[int], equal: Floats) -> list[Measured]:
         """A run that is alone in its repeat has nothing to be compared with, and is left out."""
-        repeats: dict[Hashable, list[tuple[int, int, ScoredRun]]] = defaultdict(list)
+        repeats: dict[Hashable, list[tuple[int, ScoredRun]]] = defaultdict(list)
         for number in numbers:
-            for seed, run in zip(self._peers.scores(number), self._peers.runs(number), strict=True):
-                repeats[run.repeat].append((number, seed, run))
+            for run in self._peers.runs(number):
+                repeats[run.repeat].append((number, run))
         found: dict[int, Measured] = {}
         for members in (each for each in repeats.values() if len(each) > 1):
-            shares = np.array([run.shares for *_, run in members])
+            shares = np.array([run.shares for _, run in members])
             scores = np.array(
                 [
                     run.scores[self._source].mean() if self._source else estimate.objective(run)
-                    for *_, run in members
+                    for _, run in members
                 ]
             )
             is_equal = np.abs(shares - equal).max(1) <= 2 * SAME_SHARE
             # Until a repeat's equal weights have finished, the fit stands in for them.
             zero = scores[is_equal][0] if is_equal.any() else (scores - self.predict(shares)).mean()
-            for (number, seed, run), score in zip(members, scores, strict=True):
-                found.setdefault(number, Measured(number, run.shares, run.is_branch, {}))
-                found[number].by_seed[seed] = float(score - zero)
+            for (number, run), score in zip(members, scores, strict=True):
+                found.setdefault(number, Measured(number, run.shares, run.is_branch, []))
+                found[number].values.append(float(score - zero))
         return sorted(found.values(), key=lambda each: -each.score)

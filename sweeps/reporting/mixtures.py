@@ -35,6 +35,12 @@ class MixturePlots:
     are_slices: bool = False
     """Whether each chart moves one of four or more sources."""
 
+    @property
+    def styles(self) -> set[str]:
+        """The kinds of dot that the key must explain."""
+        dots = self.map.dots if self.map else self.charts[0].dots
+        return {word for dot in dots for word in dot.style.split()}
+
 
 def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | None) -> MixturePlots | None:
     """Return None if only one mixture has finished. `answer` is None if the leader has no peers."""
@@ -67,9 +73,10 @@ class _Plotter:
     def __init__(
         self, peers: Peers, board: Leaderboard, answer: Recommendation | None, numbers: list[int]
     ) -> None:
-        self._peers, self._board, self._answer, self._numbers = peers, board, answer, numbers
+        self._peers, self._board, self._answer = peers, board, answer
         self._rows = {row.number: row for row in board.rows}
-        self.scores = MixtureScores(peers, numbers, is_fitted=answer is not None)
+        self._shown = [self._rows[number] for number in numbers]
+        self.scores = MixtureScores(peers, self._shown, is_fitted=answer is not None)
         self.chosen = np.array(list(answer.mixture.values())) if answer else peers.shares(numbers[0])
 
     def map(self, used: list[int]) -> Ternary:
@@ -99,7 +106,7 @@ class _Plotter:
         """The objective or one `source`'s score, as the share of `moved` grows at the others' expense."""
         name, lines, bands = self._peers.sources[moved], [], []
         scores = (
-            MixtureScores(self._peers, self._numbers, bool(self._answer), source) if source else self.scores
+            MixtureScores(self._peers, self._shown, bool(self._answer), source) if source else self.scores
         )
         dots, shares = self._dots(scores, with_score=False)
         for dot, share in zip(dots, shares[:, moved], strict=True):

@@ -2,13 +2,15 @@
 
 import base64
 import hashlib
+import re
 from collections import Counter
 from importlib import resources
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sweeps.analysis.leaderboard import Leaderboard
-from sweeps.analysis.objective import pair_metric
+from sweeps.analysis.leaderboard import Leaderboard, Row
+from sweeps.analysis.objective import pair_metric, sign, tolerance
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.analysis.recommending import recommend_run
@@ -35,6 +37,12 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     plots = mixture_plots(peers, board, answer) if peers and (answer or has_trained) else None
     answer = answer if plots else None
     sentence, rows = _sentence(board, answer), board.rows[:MAX_ROWS]
+    # The answer of a mixture search need not be the first row, and may not be trained yet.
+    leader = next((row for row in board.rows if row.rank and (not answer or row.trial == answer.trial)), None)
+    headline, *details = [sentence] if answer else re.split(r"(?<=\.) (?=[A-Z\d])", sentence, maxsplit=1)
+    effects = setting_effects(record, board)
+    if effects and plots and [each.path for each in effects.settings] == ["mixture"]:
+        effects = None
     digits = table.decimals(board, board.metric)
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -46,8 +54,10 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     environment.globals |= {"layout": chart, "corners": ternary.CORNERS.tolist(), "Scale": chart.Scale}
     environment.filters |= {
         "score": lambda value: table.number(value, digits),
+        "gain": lambda value: "" if value is None else f"{value:+z.{digits}f}",
         "pair_score": lambda value: table.number(value, table.decimals(board, pair_metric(record.header))),
         "tick": lambda value: f"{round(value, 9):z,g}",
+        "in_run": lambda path: Path(path).relative_to(record.folder).as_posix(),
         "duration": duration,
         "setting": setting,
     }
@@ -56,22 +66,49 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         record=record,
         board=board,
         sentence=sentence,
+        headline=headline,
+        details=details,
         answer=answer,
+        leader=leader,
+        tolerance=tolerance(record.header),
+        harmed=_worse_than_hazy(record, board, leader) if leader else [],
         unit="dB" if board.metric == "psnr" else board.metric,
         pair_metric=pair_metric(record.header),
         synthetic=[name for name, each in record.header.sweep.get("sources", {}).items() if each.get("haze")],
         plots=plots,
         rows=rows,
-        columns=table.columns(board, rows),
+        columns=_columns(board, rows, peers),
         notes=table.notes(board, rows),
-        curves=learning_curves(record, board),
-        effects=setting_effects(board),
+        curves=learning_curves(record, board, leader),
+        effects=effects,
         deliveries=deliveries(record, board),
         pictures=pictures,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     return page, sentence
+
+
+def _columns(board: Leaderboard, rows: list[Row], peers: Peers | None) -> list[table.Column]:
+    """The answer is a ratio, so a mixture that was written in another way is shown with its ratio too."""
+    columns = table.columns(board, rows)
+    for column in (each for each in columns if each.kind == "setting" and each.name == "mixture"):
+        for index, row in enumerate(rows):
+            if peers and row.steps and column.cells[index]:
+                ratio = peers.ratio(row.number)
+                if ratio != column.cells[index] and " " not in ratio:
+                    column.cells[index] += f" = {ratio}"
+    return columns
+
+
+def _worse_than_hazy(record: Record, board: Leaderboard, row: Row) -> list[str]:
+    """The sources on which the row's output scores worse than its input."""
+    metric, better = pair_metric(record.header), sign(record.header)
+    return [
+        name
+        for name, hazy in board.hazy_metrics.items()
+        if metric in hazy and name in row.metrics and better * (row.metrics[name][metric] - hazy[metric]) < 0
+    ]
 
 
 def _sentence(board: Leaderboard, answer: Recommendation | None) -> str:

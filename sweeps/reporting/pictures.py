@@ -50,7 +50,9 @@ def before_and_after(
     record: Record, board: Leaderboard, progress: Progress, runs_plugins: bool = False
 ) -> Pictures:
     # A row added from a folder of outputs has no model.
-    models = (row for row in board.rows if row.rank)
+    models = [row for row in board.rows if row.rank]
+    answers = [row for row in models if "answer" in record.configurations[row.number].configuration.reasons]
+    models = sorted(answers, key=lambda row: -row.number) + models
     row = next(
         (
             r

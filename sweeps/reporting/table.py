@@ -80,6 +80,8 @@ def notes(board: Leaderboard, rows: Sequence[Row]) -> list[str]:
     if intervals := [row.gap for row in rows if row.gap and row.gap.high is not None]:
         noise = "scenes and seeds" if intervals[0].covers_seeds else "scenes only, for this one seed"
         found.append(f"behind: the gap to the leader on shared seeds ({1 - RISK:.0%} interval over {noise}).")
+    if any(row.status == "pruned" for row in rows):
+        found.append("pruned: stopped early, because it scored below the median of the others at that step.")
     if any(row.status == "branch" for row in rows):
         found.append("A branch tries a mixture for the last part of training only, and is never ranked.")
     if any(row.test for row in rows):
@@ -118,7 +120,8 @@ def number(value: float | None, digits: int) -> str:
 
 
 def _marks(board: Leaderboard, row: Row) -> str:
-    has_front = len(row.delivered) > 1 and len(board.rows) > 1 and board.metric not in DETECTION_METRICS
+    has_rivals = len(board.rows) > 1 and board.rows[1].rank is not None
+    has_front = len(row.delivered) > 1 and has_rivals and board.metric not in DETECTION_METRICS
     return "*" * row.finalist + "P" * (row.pareto and has_front)
 
 

@@ -14,8 +14,8 @@ from sweeps.reporting.chart import Box, Dot, Label, placed_labels, round_step
 WIDTH, HEIGHT = 460, 440
 CORNERS = np.array([[230, 46], [40, 375], [420, 375]], float)
 GRID = 120
-# The colours darken evenly from worst to best, so the plot is also readable in greyscale.
-COLOURS = ("#f3f7f6", "#e0efec", "#c8e4df", "#aad6d0", "#88c5c0", "#64b1af", "#419a9d", "#25818b")
+# From worst to best. report.css gives each theme a ramp that is also readable in greyscale.
+COLOURS = tuple(f"var(--shade{index})" for index in range(8))
 
 
 class Surface(NamedTuple):
@@ -81,7 +81,7 @@ def ternary(
     places, heights = (shares @ CORNERS).round(1).tolist(), [dot.y for dot in dots]
     dots = [replace(dot, x=x, y=y) for dot, (x, y) in zip(dots, places, strict=True)]
     grid, ticks = [], []
-    for share, source in itertools.product((0.25, 0.5, 0.75), range(3)):
+    for share, source in itertools.product((0.2, 0.4, 0.6, 0.8), range(3)):
         ends = np.roll([[share, 1 - share, 0], [share, 0, 1 - share]], source, 1) @ CORNERS
         # Each line runs on past the edge to its percentage, so that the two are read together.
         outwards = (ends[0] - ends[1]) / np.linalg.norm(ends[0] - ends[1])
@@ -89,7 +89,9 @@ def ternary(
         x, y = (ends[0] + outwards * (25, 20)).round(1).tolist()
         ticks.append((x, y, source, f"{share:.0%}"))
     taken = [Box(x - 14, y - 7, 28, 14) for x, y, *_ in ticks]
-    labels = placed_labels([(d.x, d.y, d.label) for d in dots], Box(0, 22, WIDTH, HEIGHT - 44), taken)
+    labels = placed_labels(
+        [(d.x, d.y, d.label) for d in dots], Box(0, 22, WIDTH, HEIGHT - 44), taken, CORNERS.mean(0).tolist()
+    )
     drawn = Ternary(sources, dots, labels, grid, ticks, legend)
     if surface is None:
         return drawn

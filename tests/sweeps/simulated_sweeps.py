@@ -49,7 +49,10 @@ def simulated_sweep(folder, sweep, level_of, jobs=math.inf, noise=0.1):
     folds = [
         entries.Fold(
             sources={
-                name: {"images": each.images, "scenes": [f"{scene} {offset}" for scene in each.scenes]}
+                name: {
+                    "images": [f"{offset} {image}" for image in each.images],
+                    "scenes": [f"{scene} {offset}" for scene in each.scenes],
+                }
                 for name, each in header.sources.items()
             },
             hazy={name: {"psnr": [10 + offset] * SCENES} for name in sources},

@@ -14,9 +14,9 @@ from data_shards.images.decoding import decode
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommending import recommend_run
 from sweeps.record.record import read_record
-from sweeps.reporting.effects import setting_effects
 from sweeps.reporting.ternary import CORNERS, Surface, ternary
 from tests.sweeps.simulated_runs import SimulatedRun
+from tests.sweeps.simulated_sweeps import MIXTURE, TPE, by_lr, by_mixture, simulated_sweep
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 HOSTILE = "</script><img src=x onerror=alert(1)>{{ 7*7 }}\"'&" + "w" * 50
@@ -106,7 +106,7 @@ def test_every_kind_of_run_gets_a_sound_page_that_fits_a_phone(tmp_path, show, k
     make, opening, plots = KINDS[kind]
     page = show(make(tmp_path / "run").write(complete=kind != "unfinished"))
     assert opening in page.inner_text("h1")
-    assert page.locator("#mixture svg").count() == plots
+    assert page.locator("#mixture figure svg").count() == plots
     assert not re.search(r"\b(nan|inf|None)\b", page.inner_html("main") + page.inner_html("header"))
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
     for width in (1280, 360):
@@ -124,10 +124,61 @@ def test_the_leaderboard_sorts_by_number_and_keeps_blanks_last(tmp_path, show):
         page.locator("#leaderboard th", has_text=re.compile(header)).click()
         return [text.split()[0] for text in page.locator("#leaderboard tbody td.text").all_inner_texts()]
 
-    assert sorted_by("^apsnr") == ["x", "y", "z", "lost"]
     assert sorted_by("^apsnr") == ["z", "y", "x", "lost"]
+    assert sorted_by("^apsnr") == ["x", "y", "z", "lost"]
     assert sorted_by("time")[-1] == "y"
-    assert sorted_by("#") == ["x", "y", "z", "lost"]
+    page.get_by_text("Back to the ranking").click()
+    assert page.locator("#leaderboard tbody .name").all_inner_texts() == ["x P", "y", "z P", "lost"]
+
+
+def test_the_first_click_puts_the_lowest_first_where_lower_is_better(tmp_path, show):
+    run = SimulatedRun(tmp_path / "run", higher_is_better=False).add("x", [9, 1, 1]).add("y", [5, 9, 9])
+    page = show(run.write())
+    page.locator("#leaderboard th", has_text=re.compile("^aciede")).click()
+    assert page.locator("#leaderboard tbody .name").first.inner_text().startswith("y")
+
+
+def test_a_tpe_sweep_on_a_dark_phone(tmp_path, show):
+    run = simulated_sweep(tmp_path / "run", TPE | {"search": {"trials": 8}}, by_lr)
+    page, board = show(run), sweeps.leaderboard(run)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert " ".join(page.locator("h1, header .details").all_inner_texts()).startswith(board.verdict)
+    assert f"{board.at_risk:.2f} dB, tolerance 0.30" in page.inner_text(".facts")
+    assert page.locator("#effects figcaption").all_inner_texts() == [
+        "lr mattered",
+        "loss.ssim these trials cannot tell",
+    ]
+    pruned = sum(row.status == "pruned" for row in board.rows)
+    assert page.locator("#curves figure").first.locator(".pruned").count() == pruned > 0
+    page.locator(".scroller").evaluate("table => table.scrollLeft = 9999")
+    assert page.locator("#leaderboard tbody .name").first.bounding_box()["x"] >= 0
+    light = decode(page.screenshot()).mean()
+    page.emulate_media(color_scheme="dark")
+    assert (light > 200, decode(page.screenshot()).mean() < 60) == (True, True)
+
+
+@pytest.mark.parametrize("jobs", [6, 11, 99])
+def test_a_mixture_search_has_its_map_and_answer_while_it_runs(tmp_path, show, jobs):
+    run = simulated_sweep(tmp_path / "run", MIXTURE, by_mixture, jobs)
+    page, record = show(run), read_record(run)
+    assert record.complete == (jobs == 99)
+    sentence = recommend_run(Peers(record)).sentence
+    assert page.inner_text("h1") == "Provisional: " * (not record.complete) + sentence
+    assert page.locator(".map .as-good").count() == 1
+    labels = page.locator(".map .label").all_text_contents()
+    assert {"answer", "equal, natural", "best single", "1:1:1 · +0.00"} <= set(labels)
+    assert sum(" · " in label for label in labels) == 1 + page.locator(".map .branch").count()
+
+
+def test_a_named_mixture_has_its_ratio_and_a_harmed_source_is_flagged(tmp_path, show):
+    run = SimulatedRun(tmp_path / "run").add(
+        "x", [30, 9, 30], mixture=[2, 1, 1], params={"mixture": "natural"}
+    )
+    page = show(run.add("y", 20, mixture=[1, 1, 1]).write())
+    assert "natural = 2:1:1" in page.inner_text("#leaderboard tbody")
+    assert page.locator("header .warning").all_inner_texts() == [
+        "x makes b worse: its output has a psnr of 9.00, against 10.00 for the hazy input."
+    ]
 
 
 @pytest.mark.usefixtures("inline")
@@ -135,7 +186,7 @@ def test_a_real_mixture_sweep_opens_with_its_recommendation_and_has_working_slid
     sweeps.run(sweep_file("space: {mixture: simplex}\nsearch: {method: mixture}\nvalidate_every: 4", steps=8))
     page = show("runs/tiny")
     assert page.inner_text("h1") == recommend_run(Peers(read_record("runs/tiny"))).sentence
-    assert (page.locator("#mixture .branch").count(), page.locator("#curves svg").count()) == (7, 3)
+    assert (page.locator(".map .branch").count(), page.locator("#curves figure").count()) == (7, 3)
     assert "within one crop" in page.inner_text("#delivery")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [48] * 18
     slider, seen = page.locator(".slider").first, []
@@ -148,6 +199,16 @@ def test_a_real_mixture_sweep_opens_with_its_recommendation_and_has_working_slid
         seen.append(decode(slider.screenshot()).mean())
     output, hazy, clear = seen
     assert (hazy > clear + 20, abs(output - hazy) > 2) == (True, True)
+    page.locator(".slider").last.scroll_into_view_if_needed()
+    assert page.locator(".choice").bounding_box()["y"] >= 0
+    slider.click(position={"x": 60, "y": 60})
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(100)
+    assert (
+        slider.evaluate("it => it.style.getPropertyValue('--at')")
+        == slider.locator("input").input_value() + "%"
+    )
 
 
 @pytest.mark.usefixtures("inline")
@@ -159,7 +220,7 @@ def test_pictures_are_made_once_and_are_left_out_with_a_reason(
     [row] = sweeps.train(sweep_file(), overrides=["sources.a.path=mine"]).rows
     assert "<img" not in sweeps.report("runs/tiny", pictures=False).path.read_text()
     page, record = sweeps.report("runs/tiny").path.read_text(), read_record("runs/tiny")
-    assert f"→ {min(record.results(1)[0].scores['b']['psnr']):.2f} dB" in page.split("The worst")[1]
+    assert f"output {min(record.results(1)[0].scores['b']['psnr']):.2f} dB" in page.split("The worst")[1]
 
     shutil.rmtree("mine")
     shutil.rmtree("cache")
@@ -192,16 +253,6 @@ def test_a_mixture_that_was_not_delivered_shows(tmp_path):
 def test_a_scheduled_mixture_is_asked_step_by_step(sweep_file):
     sweeps.train(sweep_file(mixture={"schedule": {"0": "a", "100%": "b"}}))
     assert "within one crop" in sweeps.report("runs/tiny", pictures=False).path.read_text()
-
-
-def test_settings_are_ordered_by_how_far_they_move_the_score(tmp_path):
-    run = SimulatedRun(tmp_path / "run")
-    for grid, gain in {"1x1": 0, "3x3": 0.5}.items():
-        for lr in range(10):
-            run.add(f"{grid} {lr}", 20 + gain + lr, params={"crop": 64, "grid": grid, "lr": lr})
-    effects = setting_effects(sweeps.leaderboard(run.write()))
-    assert [(each.path, each.best.name) for each in effects] == [("lr", "7.2 to 9"), ("grid", "3x3")]
-    assert [each.spread for each in effects] == pytest.approx([8, 0.5])
 
 
 @pytest.mark.parametrize("direction", [1, -1])
