@@ -11,36 +11,19 @@ Values = list[float] | list[str]
 """A setting's value in each trial: positions on an axis, or the names of choices."""
 MIN_FREEDOM = 3
 """The fewest trials that must be left over, after the fit, to measure the noise."""
-MAX_DEGREE = 5
 MIN_TRIALS_FOR_IMPORTANCES = 20
 MAX_TRIALS_FOR_IMPORTANCES = 300
 
 
 def clear_effects(settings: Mapping[str, Values], scores: Floats) -> set[str]:
-    """The settings that explain more of the scores than chance would, given all the other settings.
-
-    This is an F-test in an additive model, with the risk shared between the settings.
-    """
-    from scipy.special import fdtrc  # Slow to import.
-
-    # A curve that is too stiff leaves a misfit, for which another setting may get the credit.
-    degree = int(np.clip(len(scores) / (2.5 * len(settings)), 2, MAX_DEGREE))
-    terms = {path: _terms(values, degree) for path, values in settings.items()}
-
-    def fit(without: str | None) -> tuple[float, int]:
-        design = np.column_stack([np.ones(len(scores)), *(terms[path] for path in terms if path != without)])
-        weights, _, used, _ = np.linalg.lstsq(design, scores)
-        return float(np.square(scores - design @ weights).sum()), len(scores) - int(used)
-
-    (left, freedom), clear = fit(None), set()
-    for path in settings if freedom >= MIN_FREEDOM else ():
-        left_without, freedom_without = fit(path)
-        # A setting that only ever changed together with others adds no degree of freedom.
-        if added := freedom_without - freedom:
-            ratio = (left_without - left) / added / (left / freedom + 1e-15 * np.square(scores).mean())
-            if fdtrc(added, freedom, ratio) < RISK / len(settings):
-                clear.add(path)
-    return clear
+    """The settings that explain more of the scores than chance would, given all the other settings."""
+    chances, risk = _p_values(settings, scores), RISK / len(settings)
+    # What a parabola misses of the strongest setting can pass for another's effect, but seldom in ranks too.
+    in_ranks = _p_values(settings, np.searchsorted(np.sort(scores), scores).astype(float))
+    strongest = min(chances, key=chances.__getitem__)
+    return {
+        path for path in settings if chances[path] < risk and (path == strongest or in_ranks[path] < risk)
+    }
 
 
 def importances(settings: Mapping[str, Values], scores: Floats) -> dict[str, float]:
@@ -65,9 +48,30 @@ def importances(settings: Mapping[str, Values], scores: Floats) -> dict[str, flo
     return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
 
-def _terms(values: Values, degree: int) -> Floats:
-    """One column per choice, or a polynomial along an axis."""
+def _p_values(settings: Mapping[str, Values], scores: Floats) -> dict[str, float]:
+    """An F-test of each setting in an additive model. It gives 1 where the trials allow no test."""
+    from scipy.special import fdtrc  # Slow to import.
+
+    terms = {path: _terms(values) for path, values in settings.items()}
+
+    def fit(without: str | None) -> tuple[float, int]:
+        design = np.column_stack([np.ones(len(scores)), *(terms[path] for path in terms if path != without)])
+        weights, _, used, _ = np.linalg.lstsq(design, scores)
+        return float(np.square(scores - design @ weights).sum()), len(scores) - int(used)
+
+    (left, freedom), found = fit(None), dict.fromkeys(settings, 1.0)
+    for path in settings if freedom >= MIN_FREEDOM and np.ptp(scores) else ():
+        left_without, freedom_without = fit(path)
+        # A setting that only ever changed together with others adds no degree of freedom.
+        if added := freedom_without - freedom:
+            noise = max(left / freedom, 1e-12 * scores.var())
+            found[path] = float(fdtrc(added, freedom, max(0, left_without - left) / added / noise))
+    return found
+
+
+def _terms(values: Values) -> Floats:
+    """One column per choice, or a parabola along an axis."""
     column = np.array(values)
     if isinstance(values[0], str):
         return np.asarray(column[:, None] == np.unique(column), float)
-    return np.asarray(((column - column.mean()) / column.std())[:, None] ** np.arange(1, degree + 1))
+    return np.asarray(((column - column.mean()) / column.std())[:, None] ** [1, 2])

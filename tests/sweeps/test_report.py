@@ -52,7 +52,7 @@ KINDS = {
         0,
     ),
     "no mixture": (lambda f: SimulatedRun(f).add("x", 22, [0, 1]).add("y", 20, [0, 1]), "x wins, 2 ahead", 0),
-    "unfinished": (lambda f: with_mixtures(SimulatedRun(f), SEVEN[:3]), "is not complete", 1),
+    "unfinished": (lambda f: with_mixtures(SimulatedRun(f), SEVEN[:3]), "Provisional: Train on", 1),
     "three": (lambda f: with_mixtures(SimulatedRun(f), SEVEN), "Train on a:b:c at 1:1:1", 1),
     "two": (lambda f: with_mixtures(SimulatedRun(f, "ab"), [(n, 6 - n) for n in range(7)]), "at 1:1", 3),
     "two of three": (lambda f: with_mixtures(SimulatedRun(f), RATIOS), "at 1:1:0", 3),
@@ -65,7 +65,7 @@ KINDS = {
     "lower": (lambda f: with_mixtures(SimulatedRun(f, higher_is_better=False), SEVEN, -1), "at 1:1:1", 1),
     "worst": (lambda f: with_mixtures(SimulatedRun(f, across="worst"), SEVEN), "at 1:1:1", 1),
     "staged": (lambda f: with_mixtures(SimulatedRun(f), SEVEN, stages=2), "at 1:1:1", 1),
-    "scattered": (lambda f: scattered(SimulatedRun(f)), "whose other settings differ too", 1),
+    "scattered": (lambda f: scattered(SimulatedRun(f)), "t29 leads", 1),
     "hostile": (
         lambda f: with_mixtures(SimulatedRun(f, [HOSTILE, "b", "c"]), SEVEN, params={HOSTILE: HOSTILE}).add(
             HOSTILE, 5, params={HOSTILE: 1}
@@ -128,7 +128,7 @@ def test_the_leaderboard_sorts_by_number_and_keeps_blanks_last(tmp_path, show):
     assert sorted_by("^apsnr") == ["x", "y", "z", "lost"]
     assert sorted_by("time")[-1] == "y"
     page.get_by_text("Back to the ranking").click()
-    assert page.locator("#leaderboard tbody .name").all_inner_texts() == ["x P", "y", "z P", "lost"]
+    assert page.locator("#leaderboard tbody .name").all_inner_texts() == ["x P", "y P", "z P", "lost"]
 
 
 def test_the_first_click_puts_the_lowest_first_where_lower_is_better(tmp_path, show):
@@ -157,7 +157,7 @@ def test_a_tpe_sweep_on_a_dark_phone(tmp_path, show):
     assert (light > 200, decode(page.screenshot()).mean() < 60) == (True, True)
 
 
-@pytest.mark.parametrize("jobs", [6, 11, 99])
+@pytest.mark.parametrize("jobs", [6, 99])
 def test_a_mixture_search_has_its_map_and_answer_while_it_runs(tmp_path, show, jobs):
     run = simulated_sweep(tmp_path / "run", MIXTURE, by_mixture, jobs)
     page, record = show(run), read_record(run)

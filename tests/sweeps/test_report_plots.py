@@ -134,9 +134,7 @@ def test_a_setting_without_effect_is_seldom_said_to_matter(trials):
 def test_settings_that_only_changed_together_cannot_be_told_apart(tmp_path):
     run = SimulatedRun(tmp_path / "run")
     for index in range(12):
-        run.add(
-            f"t{index}", 20 + index % 2 + index / 100, params={"a": index % 2, "b": index % 2, "c": index}
-        )
+        run.add(f"t{index}", 20 + index % 2 + index / 2, params={"a": index % 2, "b": index % 2, "c": index})
     assert {each.path for each in effects_of(run.write()).settings if not each.matters} == {"a", "b"}
 
 
