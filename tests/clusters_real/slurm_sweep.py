@@ -75,6 +75,7 @@ def trainers(slurm, host):
     found = []
     for process in job_processes(slurm, host):
         with contextlib.suppress(psutil.Error):
-            is_worker = process.name().startswith("ray::")
+            # The actor that keeps a node's cache filled maps the images too.
+            is_worker = process.name().startswith("ray::") and not process.name().startswith("ray::_Holder")
             found += [process] * (is_worker and any(".pixels" in each.path for each in process.memory_maps()))
     return found
