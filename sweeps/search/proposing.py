@@ -8,6 +8,7 @@ from itertools import islice
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
+from sweeps.analysis.objective import row_score, sign
 from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
 from sweeps.record.entries import Entry, Trial
@@ -97,7 +98,7 @@ class PointSearch(ProposingSearch):
         self.examples = distinct(map(space.configuration, space.corners()))
         self._spendable = spendable = self.budget_for_proposals()
         trials, steps = space.sweep.search.trials, self.longest_steps * len(self.seeds)
-        self._most = trials or (MAX_CAPPED_TRIALS if budget.is_capped else DEFAULT_TRIALS)
+        self._most = trials or self.default_trials()
         if space.corners_are_everything:
             self._most = min(self._most, len(self.examples))
         self._fewest = min(2, self._most)
@@ -107,12 +108,23 @@ class PointSearch(ProposingSearch):
         self.planned = max(self._fewest, int(fitting))
         self.set_expenses([Expense("trials", self.planned, self.planned * steps)], self._fewest * steps)
 
+    def default_trials(self) -> int:
+        """The most configurations to train if `search.trials` is not set. A finite search gives its size."""
+        return MAX_CAPPED_TRIALS if self.budget.is_capped else DEFAULT_TRIALS
+
+    def score(self, record: Record, point: Options) -> float | None:
+        """The point's objective, signed so that higher is better. None unless it has trained to its end."""
+        number = record.numbers.get(self.space.configuration(point).settings.key)
+        score = None if number is None else row_score(record, number)
+        return None if score is None else sign(record.header) * score
+
     @abstractmethod
     def suggest(self, record: Record) -> Iterable[Options]:
         """Yield points such as `{"lr": 0.001}`, best first. The first that is new is trained.
 
         A point has a value for each path in `self.space.dimensions`. This is called afresh for every new
-        configuration, and must depend only on `record`: see `searched`, and `row_score` for the results.
+        configuration, and must depend only on `record`: see `searched` and `self.score`.
+        To wait for running trials, return without yielding a new point.
         """
 
     def propose(self, record: Record) -> Configuration | None:

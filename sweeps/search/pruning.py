@@ -37,7 +37,7 @@ def decide_pruning(record: Record, number: int) -> PruningDecision | None:
         score = fmean(objective_value(record.header, each) for each in scores)
         peers = [direction * decision.score for decision in record.decisions[step].values()]
         passed = len(peers) < MIN_PEERS or direction * score >= median(peers)
-        # The trials have gone on already if the line of an earlier decision was deleted from the log.
+        # Never prune trials that have already trained past this rung, as after a damaged line was deleted.
         passed = passed or all(record.has_gone_past(trial, step) for trial in trials)
         return PruningDecision(number=number, step=step, score=score, passed=passed)
     return None

@@ -65,7 +65,8 @@ class Checked(Simulator):
             unfinished = [t for t in self.trials("search") if record.trial_status(t) in OPEN]
             finals = [t for t in self.trials("confirm") if t.number in record.finalists.numbers]
             assert all(record.trial_status(t) != "waiting" for t in unfinished or finals)
-            if isinstance(self.search, PointSearch) and len(unfinished) < self.slots:
+            # A search of your own may leave slots idle while it waits for a score. These never do.
+            if self.sweep.method in ("tpe", "random") and len(unfinished) < self.slots:
                 assert len(record.configurations) == self.search.planned
         return is_busy
 
@@ -144,6 +145,28 @@ def test_a_new_search_needs_only_its_points(monkeypatch):
     record = Checked(sweep_of("descending", trials=3), scores_of, slots=2).run()
     points = [entry.configuration.point["stages.1.lr"] for entry in record.configurations.values()]
     assert (points, record.complete, bool(record.test_results(1))) == ([0.012, 0.011, 0.01], True, True)
+
+
+def test_a_search_may_wait_for_scores(monkeypatch):
+    class BestRateThenMixture(PointSearch):
+        prunes = False
+
+        def default_trials(self):
+            return 3
+
+        def suggest(self, record):
+            points = [{"stages.1.lr": rate, "mixture": "b"} for rate in (0.001, 0.05)]
+            yield from points
+            if None not in (scores := [self.score(record, point) for point in points]):
+                yield points[scores.index(max(scores))] | {"mixture": "c"}
+
+    SEARCHES.names()
+    monkeypatch.setitem(SEARCHES._classes, "waiting", BestRateThenMixture)
+    run = Checked(
+        sweep_of("waiting", {"stages.1.lr": [0.001, 0.05], "mixture": ["b", "c"]}), scores_of, slots=4
+    )
+    assert run.run().configurations[3].configuration.point == {"stages.1.lr": 0.05, "mixture": "c"}
+    assert (run.search.planned, run.record.complete) == (3, True)
 
 
 def test_a_search_may_choose_its_own_seeds_and_when_to_stop(monkeypatch):
