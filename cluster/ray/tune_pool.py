@@ -46,9 +46,8 @@ def run_with_tune(
 
         work, resources = TrainGroup(work, workers, resources, scratch), _MESSENGER
         callbacks.append(_EverySecond(lambda _: free_abandoned_devices()))
-    searcher = _QueueSearcher(
-        queue, spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0))
-    )
+    shares = spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0))
+    searcher = _QueueSearcher(queue, shares)
     callbacks += [_Listener(searcher), _EverySecond(partial(_kill_overdue, searcher, overdue))]
 
     def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -124,9 +123,8 @@ class _Scheduler(FIFOScheduler):
             keep_idle_workers(tune_controller, resources, -1)
         self._kept = ()
         # An older trial is waiting for a new worker. Tune would cancel that, and the pool would never fill.
-        return next(
-            (each for each in reversed(tune_controller.get_trials()) if each.status == Trial.PENDING), None
-        )
+        newest_first = reversed(tune_controller.get_trials())
+        return next((trial for trial in newest_first if trial.status == Trial.PENDING), None)
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         keep_idle_workers(tune_controller, trial.placement_group_factory, 1)

@@ -33,9 +33,8 @@ def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
         for error in errors
         if _written_path(error["loc"], values) == field
     )
-    remedy = (
-        f"Make it {', or '.join(expected)}" if first["msg"].startswith("Input should be ") else first["msg"]
-    )
+    is_expectation = first["msg"].startswith("Input should be ")
+    remedy = f"Make it {', or '.join(expected)}" if is_expectation else first["msg"]
     raise InputError(f"{first['input']!r:.80} is not allowed. {remedy}.", field)
 
 

@@ -19,11 +19,8 @@ def write_contact_sheet(pairs: Sequence[tuple[str, Image, Image]], path: Path) -
     tallest = max((min(1, hazy.shape[0] / hazy.shape[1]) for _, hazy, _ in pairs), default=1)
     box = (_SIDE, math.ceil(_SIDE * tallest))
     cell_width, cell_height = 2 * _SIDE + _GAP, _CAPTION + box[1] + _GAP
-    size = (
-        _GAP + cell_width * min(len(pairs), _COLUMNS),
-        _GAP + cell_height * math.ceil(len(pairs) / _COLUMNS),
-    )
-    sheet = PIL.Image.new("RGB", size, "#202124")
+    columns, rows = min(len(pairs), _COLUMNS), math.ceil(len(pairs) / _COLUMNS)
+    sheet = PIL.Image.new("RGB", (_GAP + cell_width * columns, _GAP + cell_height * rows), "#202124")
     draw = ImageDraw.Draw(sheet)
     draw.font = ImageFont.load_default(13)
     for index, (caption, hazy, clear) in enumerate(pairs):
@@ -44,9 +41,8 @@ def write_contact_sheet(pairs: Sequence[tuple[str, Image, Image]], path: Path) -
 
 def _fitted(caption: str, draw: ImageDraw.ImageDraw) -> str:
     """One line that fits its cell, shortened in the middle. The built-in font has no accents."""
-    text = "".join(
-        c for c in unicodedata.normalize("NFD", " ".join(caption.split())) if not unicodedata.combining(c)
-    )
+    decomposed = unicodedata.normalize("NFD", " ".join(caption.split()))
+    text = "".join(letter for letter in decomposed if not unicodedata.combining(letter))
     shown, keep = text, len(text) // 2
     while draw.textlength(shown) > 2 * _SIDE:
         keep -= 1

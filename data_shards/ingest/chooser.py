@@ -12,16 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 
 from data_shards.errors import InputError
+from data_shards.ingest import matching
 from data_shards.ingest.files import Files, suffix
 from data_shards.ingest.likeness import UNRELATED_BITS, Preview, preview
-from data_shards.ingest.matching import (
-    Matches,
-    identity,
-    match,
-    match_by_rule,
-    matched,
-    without_shared_ending,
-)
+from data_shards.ingest.matching import Matches
 from data_shards.ingest.names import NOT_PHOTO_WORDS, Words, split_word, stem, words
 from data_shards.ingest.sides import by_folder
 from data_shards.storage.overlap import hash_distance
@@ -56,7 +50,7 @@ class PairChooser:
 
     def match(self, hazy: Sequence[str], clear: Sequence[str]) -> Matches:
         """Return the possible clear files of each hazy file."""
-        named, clear_series = match(hazy, clear, self._markers), find_series(clear)
+        named, clear_series = matching.match(hazy, clear, self._markers), find_series(clear)
         matches: Matches = {}
         losers: list[list[str]] = []
         hazy_series = find_series(hazy)
@@ -64,7 +58,7 @@ class PairChooser:
             matches |= self._best({path: named[path] for path in series}, clear_series, losers)
         if len(hazy_series) > 1:
             self._reject_false_hazy(hazy_series, matches)
-        used = matched(matches)
+        used = matching.matched(matches)
         self.rejected.update(path for series in losers if used.isdisjoint(series) for path in series)
         return matches
 
@@ -95,11 +89,11 @@ class PairChooser:
 
     def _pairings(self, hazy: Sequence[str], series: list[str]) -> list[Pairing]:
         """The different ways in which most of these hazy files could pair with one series."""
-        whole = {path: identity(stem(path), self._markers) for path in series}
-        short = without_shared_ending(series, self._markers)
+        whole = {path: matching.identity(stem(path), self._markers) for path in series}
+        short = matching.without_shared_ending(series, self._markers)
         found: list[Pairing] = []
         for ids in [whole] if short == whole else [whole, short]:
-            for pairing in map(_certain, match_by_rule(hazy, ids, self._markers)):
+            for pairing in map(_certain, matching.match_by_rule(hazy, ids, self._markers)):
                 if 2 * len(pairing) > len(hazy) and pairing not in found:
                     found.append(pairing)
         return found

@@ -33,9 +33,8 @@ class Dataset:
 
     def fingerprint(self) -> str:
         """Hash the options and the files' names, sizes and modification times, without reading any image."""
-        return self._digest(
-            [(path, self.files[path].size, self.files[path].version) for path in self._used()]
-        )
+        listing = [(path, self.files[path].size, self.files[path].version) for path in self._used()]
+        return self._digest(listing)
 
     def disk_state(self) -> str:
         """Return a hash that changes whenever a file is touched or replaced, without reading any image."""
@@ -119,9 +118,8 @@ def open_dataset(source: Path, options: ShardOptions, first_rules: bool = False)
             raise InputError(f"{source} already lists the pairs. Remove the options hazy, clear and haze.")
         listed = read_pairs(source)
         paths = {path for pair in listed.candidates for path in (pair.hazy, pair.clear)}
-        yield Dataset(
-            source, options, {path: file_at(source.parent / path) for path in paths}, listed, first_rules
-        )
+        files = {path: file_at(source.parent / path) for path in paths}
+        yield Dataset(source, options, files, listed, first_rules)
         return
     with ExitStack() as stack:
         try:

@@ -1,6 +1,5 @@
 """Writes shards into a folder safely. The manifest is written last, and no foreign file is deleted."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from data_shards.common.files import replacing
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
 from data_shards.storage.cache_folder import free_bytes
@@ -89,10 +89,8 @@ def write_once(out: Path, origin: str, write: Callable[[Path], Manifest]) -> Man
         stage.mkdir()
         try:
             manifest = write(stage)
-            with (stage / UNFINISHED).open("w", encoding="utf-8") as stream:
-                stream.write(manifest.model_dump_json())
-                stream.flush()
-                os.fsync(stream.fileno())
+            with replacing(stage / UNFINISHED) as file:
+                file.write(manifest.model_dump_json().encode())
             for shard in manifest.shards:
                 (stage / (shard.name + UNFINISHED)).rename(out / shard.name)
             (stage / UNFINISHED).rename(out / MANIFEST_NAME)

@@ -85,9 +85,8 @@ def _by_folder_name(paths: Sequence[str]) -> Iterator[Grouping]:
     marked: dict[tuple[Words, ...], list[str]] = defaultdict(list)
     siblings: dict[tuple[Words, ...], dict[Words, list[str]]] = defaultdict(lambda: defaultdict(list))
     for members in by_folder(paths).values():
-        parts = tuple(
-            filter(None, map(identity, posixpath.dirname(members[0].removeprefix(wrapper)).split("/")))
-        )
+        folder = posixpath.dirname(members[0].removeprefix(wrapper))
+        parts = tuple(filter(None, map(identity, folder.split("/"))))
         own = [depth for depth, part in enumerate(parts) if not all(map(split_word, part))]
         clips = [depth for depth in own if _CLIP_WORDS & {*parts[depth]} and _is_numbered(parts[depth])]
         if clips:

@@ -71,9 +71,8 @@ def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False
 
 def named_split(wrapper: str, *paths: str) -> Split | None:
     """The split that the folders of these files name, below the folder that wraps the whole dataset."""
-    return next(
-        filter(None, (split_of(posixpath.dirname(path.removeprefix(wrapper))) for path in paths)), None
-    )
+    folders = (posixpath.dirname(path.removeprefix(wrapper)) for path in paths)
+    return next(filter(None, map(split_of, folders)), None)
 
 
 def _glob_words(pattern: str | None) -> set[str]:

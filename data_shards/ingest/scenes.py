@@ -53,6 +53,11 @@ def find_scenes(pairs: Sequence[ValidPair], rule: str | None) -> Scenes:
     return Scenes([names[finder.scenes[pair.clear.path]] for pair in pairs], note, finder.doubt)
 
 
+def _marks(pair: ValidPair) -> tuple[str, ...]:
+    """Two pairs that share any of these show one scene."""
+    return pair.clear.perceptual_hash, pair.clear.sha256, pair.hazy.sha256, pair.candidate.scene
+
+
 def _file_hash(pair: ValidPair) -> str:
     return pair.clear.file_sha256 or pair.clear.sha256
 
@@ -77,17 +82,7 @@ class _Finder:
         self.scenes = DisjointSet(self.pairs)
         self.doubt = ""
         self._overlap = functools.cache(self._overlap_uncached)
-        self.join_by(
-            (label, pair.clear.path)
-            for pair in pairs
-            for label in (
-                pair.clear.perceptual_hash,
-                pair.clear.sha256,
-                pair.hazy.sha256,
-                pair.candidate.scene,
-            )
-            if label
-        )
+        self.join_by((label, pair.clear.path) for pair in pairs for label in _marks(pair) if label)
         path_of = {pair.clear.perceptual_hash: pair.clear.path for pair in pairs}
         for first, second in same_photos(list(path_of)):
             self.scenes.merge(path_of[first], path_of[second])
@@ -116,9 +111,8 @@ class _Finder:
         distinct = [self._distinct(group) for group in groups]
         steps = [step for group in distinct for step in pairwise(group)]
         # Folders such as level1 and level2 that repeat the same photos are haze levels, not clips.
-        repeats = sum(map(len, distinct)) > 1.5 * len(
-            self._distinct(path for group in groups for path in group)
-        )
+        overall = self._distinct(path for group in groups for path in group)
+        repeats = sum(map(len, distinct)) > 1.5 * len(overall)
         if not steps or repeats:
             return False
         if is_certain:

@@ -5,14 +5,8 @@ from pathlib import Path
 
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
+from data_shards.ingest import destination
 from data_shards.ingest.dataset import Dataset, open_dataset
-from data_shards.ingest.destination import (
-    finished_shards,
-    other_shards,
-    require_space,
-    wait_for_writer,
-    write_once,
-)
 from data_shards.ingest.examination import ValidPair, examine, remarks, wrong_pairs
 from data_shards.ingest.layout import Layout
 from data_shards.ingest.options import DEFAULTS, ShardOptions
@@ -41,10 +35,10 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
     """Shard an open dataset into `out`. If `checksum` is given, refuse to write shards with another one."""
     dataset.refuse_inside(out)
     origin = dataset.fingerprint()
-    wait_for_writer(out)
-    if manifest := finished_shards(out, origin):
+    destination.wait_for_writer(out)
+    if manifest := destination.finished_shards(out, origin):
         if not dataset.is_origin_of(manifest):
-            raise other_shards(out)
+            raise destination.other_shards(out)
         return manifest
     files, layout = dataset.files, plan_pairs(dataset, out)
     valid = examine(files, layout, progress, dataset.options.bit_depth, dataset.first_rules)
@@ -52,7 +46,9 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
         _refuse_unless_skipped(dataset, valid, layout.problems)
         layout.notes.append(f"Skipped bad files, with their pairs:{_listing(layout.problems)}")
     # Again, because the size of synthetic haze is known only now.
-    require_space(out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid))
+    destination.require_space(
+        out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid)
+    )
     layout.notes += remarks(valid)
     scenes = find_scenes(valid, "image" if dataset.first_rules else dataset.options.scenes)
     splits = assign_splits(valid, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
@@ -70,14 +66,14 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
             shards=shards, pairs=pairs, notes=layout.notes, origin=origin, masks_scenes=bool(scenes.note)
         )
 
-    return write_once(out, origin, write)
+    return destination.write_once(out, origin, write)
 
 
 def plan_pairs(dataset: Dataset, out: Path) -> Layout:
     """Find the dataset's pairs, and raise `InputError` if the disk of `out` is too small for them."""
     files, layout = dataset.files, dataset.layout()
     sizes = (files[pair.hazy].size + files[pair.clear].size for pair in layout.candidates)
-    require_space(out, sum(size + _BYTES_BESIDE_A_PAIR for size in sizes))
+    destination.require_space(out, sum(size + _BYTES_BESIDE_A_PAIR for size in sizes))
     return layout
 
 

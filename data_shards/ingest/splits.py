@@ -67,16 +67,11 @@ def assign_splits(
                     "given as --splits.",
                     (split,),
                 )
-        unnamed = (
-            f" {given.count(None)} pairs with none follow their scene, or else train."
-            if None in given
-            else ""
-        )
-        layout.notes.append(f"Kept the splits that {owner} gives.{unnamed}")
+        unnamed = f" {given.count(None)} pairs with none follow their scene, or else train."
+        layout.notes.append(f"Kept the splits that {owner} gives.{unnamed if None in given else ''}")
     else:
-        given = _standard_splits(
-            pairs, found, layout, strays, [split for split in sizes if sizes[split] is None]
-        )
+        wanted = [split for split in sizes if sizes[split] is None]
+        given = _standard_splits(pairs, found, layout, strays, wanted)
 
     by_scene: dict[str, Split] = dict.fromkeys(scenes, "train")
     for scene, own in zip(scenes, given, strict=True):

@@ -143,7 +143,8 @@ class ImageCache:
         for entry in entries:
             if excess > 0 and not entry.in_use:
                 excess -= _remove(self._path(entry.name))
-        rows, entry_numbers = missing[: len(totals)], totals // _entry_limit(capacity)
+        entry_limit = max(SMALLEST_ENTRY_LIMIT, capacity // ENTRIES_PER_BUDGET)
+        rows, entry_numbers = missing[: len(totals)], totals // entry_limit
         with closing(decode(rows.tolist())) as images:
             for part in np.split(rows, np.flatnonzero(np.diff(entry_numbers)) + 1):
                 self._write_entry(keys[part], sizes[part], itertools.islice(images, len(part)))
@@ -183,10 +184,6 @@ class ImageCache:
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}{SUFFIX}"
-
-
-def _entry_limit(capacity: int) -> int:
-    return max(SMALLEST_ENTRY_LIMIT, capacity // ENTRIES_PER_BUDGET)
 
 
 def _look_up_in_entry(

@@ -81,9 +81,8 @@ class CropSequence:
                 for offset in chosen:
                     changes[offset].append((operation, uniforms[offset, 1:].tolist()))
         down, across = self._uniforms("position", start, BLOCK, 2).T.tolist()
-        return list(
-            map(CropPlan, self._order(start), down, across, matrices.reshape(-1, 4).tolist(), changes)
-        )
+        flat = matrices.reshape(-1, 4).tolist()
+        return list(map(CropPlan, self._order(start), down, across, flat, changes))
 
     def _order(self, start: int) -> list[int]:
         count = len(self._reader)

@@ -33,9 +33,8 @@ class Quotas:
         spans, changes = np.diff(self._steps)[:, None], np.diff(self._shares, axis=0)
         zeros = np.zeros_like(weights[:1])
         self._slopes = np.vstack([changes / spans, zeros])
-        self._totals = np.vstack([zeros, spans * self._shares[:-1] + changes * (spans - 1) / 2]).cumsum(
-            axis=0
-        )
+        span_totals = spans * self._shares[:-1] + changes * (spans - 1) / 2
+        self._totals = np.vstack([zeros, span_totals]).cumsum(axis=0)
         self._sources = weights.shape[1]
         self._margin = 1 / max(2, 2 * int(weights.any(axis=0).sum()) - 2) - ROUNDING
         # Each source's count at the start of every block so far, from which a block can be replayed.

@@ -23,9 +23,8 @@ def side_by_side(
 
 def _with_boxes(seen: Detections, true: Sequence[Box], confidence: float, title: str) -> PIL.Image.Image:
     factor = WIDTH / max(seen.size)
-    picture = PIL.Image.fromarray(seen.image).resize(
-        [max(1, round(side * factor)) for side in seen.size[::-1]]
-    )
+    size = [max(1, round(side * factor)) for side in seen.size[::-1]]
+    picture = PIL.Image.fromarray(seen.image).resize(size)
     pen, font = PIL.ImageDraw.Draw(picture), PIL.ImageFont.load_default(11)
     found = [box for box in seen.boxes if box.confidence >= confidence]
     for boxes, colour, width in (([box for box in true if not box.is_ignored], TRUE, 1), (found, FOUND, 2)):

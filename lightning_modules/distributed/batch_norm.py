@@ -55,9 +55,8 @@ class CpuBatchNorm(nn.BatchNorm2d):
         centred: Tensor = exact - mean.float()[:, None, None]
         if not self.affine:
             return (centred * scale).to(x.dtype)
-        return torch.addcmul(self.bias[:, None, None], centred, scale * self.weight[:, None, None]).to(
-            x.dtype
-        )
+        weight, bias = self.weight[:, None, None], self.bias[:, None, None]
+        return torch.addcmul(bias, centred, scale * weight).to(x.dtype)
 
     @torch.no_grad()
     def _track(self, mean: Tensor, variance: Tensor) -> None:

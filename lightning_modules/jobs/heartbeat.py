@@ -63,9 +63,8 @@ class Pulse:
 
     def training(self, stage: StageSettings, ranks: int, is_compiled: bool) -> AbstractContextManager[None]:
         """Enclose the training loop of `stage`, whose batches `ranks` processes share."""
-        self._step_pixels = (
-            stage.batch // ranks * (WHOLE_IMAGE_SIDE if stage.crop == "full" else stage.crop) ** 2
-        )
+        side = WHOLE_IMAGE_SIDE if stage.crop == "full" else stage.crop
+        self._step_pixels = stage.batch // ranks * side**2
         self._least_step_seconds = RECOMPILE_SECONDS if is_compiled else 0
         return self.during("taking its first step")
 
@@ -73,12 +72,9 @@ class Pulse:
         """Enclose the scoring of these images. A pixel should take no longer than it did in training."""
         if not self._steps:
             return self.during("scoring")
-        pixels = max(
-            (math.prod(each.size(index)) for each in readers for index in range(len(each))), default=0
-        )
-        return self.during(
-            "scoring", max(self._image_seconds, self._step_seconds * pixels / self._step_pixels)
-        )
+        sizes = (reader.size(index) for reader in readers for index in range(len(reader)))
+        seconds = self._step_seconds * max(map(math.prod, sizes), default=0) / self._step_pixels
+        return self.during("scoring", max(self._image_seconds, seconds))
 
     @contextmanager
     def during(self, activity: str, expected_seconds: float | None = None) -> Iterator[None]:

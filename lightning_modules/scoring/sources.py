@@ -18,13 +18,7 @@ from data_shards.images.decoding import Image
 from data_shards.storage.pairs import PairReader
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.distributed import ranks
-from lightning_modules.hardware.devices import (
-    CPU,
-    cudnn_settings,
-    random_state,
-    restore_random_state,
-    synchronize,
-)
+from lightning_modules.hardware import devices
 from lightning_modules.jobs.schema import ImageScores, Tiles
 from lightning_modules.metrics import METRICS
 from lightning_modules.scoring.samples import sample_strip, save_samples
@@ -119,15 +113,15 @@ def tiles_that_fit(
     tiles: Mapping[str, int] = {},
 ) -> Tiles:
     """Predict the tiles that `score_sources` will use. On a GPU, this runs each source's largest image."""
-    state = random_state(device)
+    state = devices.random_state(device)
     # Untrained weights may give an output that is not finite. That says nothing about memory.
     with evaluating(dehazer), suppress(DivergedError):
         choice = TileChoice(dehazer, _largest_sizes(readers), device, tiles)
-        if device != CPU:
+        if device != devices.CPU:
             images = [(source, _largest(reader)) for source, reader in readers.items() if len(reader)]
             on_device = [name for name in metrics if not METRICS[name].runs_on_host]
             choice.retrying(lambda: _score_images(choice, readers, images, on_device, silent, False))
-    restore_random_state(state, device)
+    devices.restore_random_state(state, device)
     return choice.tiles
 
 
@@ -148,11 +142,9 @@ def _score_images(
     keeps_samples: bool,
 ) -> dict[ImageKey, _ScoredImage]:
     device, own, threads = choice.device, images[ranks.rank() :: ranks.count()], torch.get_num_threads()
-    deferred = [name for name in metrics if device != CPU and METRICS[name].runs_on_host]
-    score, score_on_host = (
-        image_scorer([name for name in metrics if name not in deferred]),
-        image_scorer(deferred),
-    )
+    deferred = [name for name in metrics if device != devices.CPU and METRICS[name].runs_on_host]
+    score = image_scorer([name for name in metrics if name not in deferred])
+    score_on_host = image_scorer(deferred)
     done: dict[ImageKey, _ScoredImage] = {}
     pending: deque[tuple[ImageKey, Future[dict[str, float]]]] = deque()
     with (
@@ -164,7 +156,7 @@ def _score_images(
                 hazy, clear = (as_tensor(image, device) for image in readers[source][index])
                 began = time.perf_counter()
                 output = dehazer(hazy)
-                synchronize(device)
+                devices.synchronize(device)
                 seconds, scores = time.perf_counter() - began, score(output, clear)
                 sample = sample_strip(hazy, output, clear) if keeps_samples and index == 0 else None
                 done[source, index] = _ScoredImage(scores, dehazer.label(hazy, clear), seconds, sample)
@@ -185,7 +177,7 @@ def evaluating(dehazer: Dehazer) -> Iterator[None]:
     dehazer.eval()
     try:
         # Scored images come in many sizes, and cuDNN would time its algorithms again for each.
-        with torch.no_grad(), cudnn_settings(benchmark=False, tf32=False):
+        with torch.no_grad(), devices.cudnn_settings(benchmark=False, tf32=False):
             yield
     finally:
         for module, training in modes.items():

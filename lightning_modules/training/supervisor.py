@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
@@ -27,44 +28,36 @@ def is_pause_requested(runtime: RuntimeConfig) -> bool:
         return False
 
 
+@dataclass(eq=False)
 class Supervisor(Callback):
-    def __init__(
-        self,
-        method: TrainingMethod,
-        job: Job,
-        deadline: float,
-        runtime: RuntimeConfig,
-        report: Callable[[Update], None],
-        validate: Callable[[], Scored],
-        save: Callable[[], None],
-        pulse: Pulse,
-    ) -> None:
-        self._method = method
-        self._job = job
-        self._deadline = deadline
-        self._runtime = runtime
-        self._first_step = method.steps_done
-        self._report = report
-        self._validate = validate
-        self._save = save
-        self._pulse = pulse
+    method: TrainingMethod
+    job: Job
+    deadline: float
+    runtime: RuntimeConfig
+    report: Callable[[Update], None]
+    validate: Callable[[], Scored]
+    save: Callable[[], None]
+    pulse: Pulse
+
+    def __post_init__(self) -> None:
+        self._first_step = self.method.steps_done
         self._reported = self._saved = self._looked = time.monotonic()
         self.last_loss: float | None = None
 
     @property
     def taken(self) -> int:
-        return self._method.steps_done - self._first_step
+        return self.method.steps_done - self._first_step
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
-        self._pulse.step()
-        step = self._method.steps_done
+        self.pulse.step()
+        step = self.method.steps_done
         reporting, saving, pausing = ranks.broadcast(self._due)
-        is_last = step == self._job.last_step
-        validating = step % validation_interval(self._method.stage.steps, self._runtime.validate_every) == 0
+        is_last = step == self.job.last_step
+        validating = step % validation_interval(self.method.stage.steps, self.runtime.validate_every) == 0
         # Reading the loss waits for the GPU, so it is read only when something depends on it.
         if not (validating or saving or is_last or reporting):
             return
-        loss = self._method.take_mean_loss()
+        loss = self.method.take_mean_loss()
         if not math.isfinite(loss):
             raise DivergedError(f"the loss is {loss}")
         self.last_loss = loss
@@ -72,13 +65,13 @@ class Supervisor(Callback):
             return
         # Saving comes first, so that a validation that crashes or is killed costs no training.
         if saving or validating:
-            self._save()
+            self.save()
             self._saved = time.monotonic()
         try:
-            means = mean_scores([self._validate().scores]) if validating else None
+            means = mean_scores([self.validate().scores]) if validating else None
         except PausedError:
             means, pausing = None, True
-        self._report(Update(step=self._job.earlier_steps + step, taken=self.taken, loss=loss, means=means))
+        self.report(Update(step=self.job.earlier_steps + step, taken=self.taken, loss=loss, means=means))
         self._reported = time.monotonic()
         if pausing:
             raise PausedError
@@ -86,9 +79,9 @@ class Supervisor(Callback):
     def _due(self) -> tuple[bool, bool, bool]:
         """Whether it is time to report, to save and to pause."""
         now = time.monotonic()
-        pausing = self.taken == self._job.allowed_steps or now >= self._deadline
+        pausing = self.taken == self.job.allowed_steps or now >= self.deadline
         if now - self._looked >= REPORT_SECONDS:
             self._looked = now
-            pausing |= is_pause_requested(self._runtime)
-        saving = pausing or now - self._saved >= self._runtime.checkpoint_seconds
+            pausing |= is_pause_requested(self.runtime)
+        saving = pausing or now - self._saved >= self.runtime.checkpoint_seconds
         return now - self._reported >= REPORT_SECONDS, saving, pausing

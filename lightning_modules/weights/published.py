@@ -24,15 +24,10 @@ _USUAL_KEYS = ("", "model", "state_dict", "params", "model_state_dict")
 _SETTINGS_TYPES: list[Any] = [
     Namespace,
     PosixPath,
-    *(
-        (OrderedDict, f"{module}.AttributeDict")
-        for module in (
-            "lightning.fabric.utilities.data",
-            "lightning.pytorch.utilities.parsing",
-            "lightning_fabric.utilities.data",
-            "pytorch_lightning.utilities.parsing",
-        )
-    ),
+    (OrderedDict, "lightning.fabric.utilities.data.AttributeDict"),
+    (OrderedDict, "lightning.pytorch.utilities.parsing.AttributeDict"),
+    (OrderedDict, "lightning_fabric.utilities.data.AttributeDict"),
+    (OrderedDict, "pytorch_lightning.utilities.parsing.AttributeDict"),
 ]
 
 
@@ -193,7 +188,15 @@ def _read(path: Path) -> object:
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path of the weights.")
     try:
-        return _parse(path)
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        if path.suffix == ".mat":
+            from scipy.io import loadmat
+
+            arrays = loadmat(path)
+            return {name: torch.tensor(array) for name, array in arrays.items() if not name.startswith("__")}
+        with torch.serialization.safe_globals([*_numpy_values(), *_SETTINGS_TYPES]):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is not a checkpoint of plain tensors, and loading anything else could run code. "
@@ -201,19 +204,6 @@ def _read(path: Path) -> object:
         ) from None
     except Exception as error:  # Each parser fails in its own ways on a damaged file.
         raise InputError(f"{path} cannot be read as weights ({error!r:.120}). Download it again.") from None
-
-
-def _parse(path: Path) -> object:
-    if path.suffix == ".safetensors":
-        return safetensors.torch.load_file(path)
-    if path.suffix == ".mat":
-        from scipy.io import loadmat
-
-        return {
-            name: torch.tensor(array) for name, array in loadmat(path).items() if not name.startswith("__")
-        }
-    with torch.serialization.safe_globals([*_numpy_values(), *_SETTINGS_TYPES]):
-        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _numpy_values() -> list[Any]:

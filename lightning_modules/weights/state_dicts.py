@@ -85,14 +85,8 @@ def _state_dict(key: str, tensors: dict[str, Tensor]) -> StateDict:
     counters = _COUNTERS if StateDict(key, {}).is_averaged else {"n_averaged"}
     if key and "n_averaged" in tensors and not tensors["n_averaged"].any():
         return StateDict(key, {})  # Averaging had not begun, so these are the untrained weights.
-    return StateDict(
-        key,
-        {
-            name.replace("_orig_mod.", "").removeprefix("module."): tensor
-            for name, tensor in tensors.items()
-            if name not in counters
-        },
-    )
+    names = {name: name.replace("_orig_mod.", "").removeprefix("module.") for name in tensors}
+    return StateDict(key, {names[name]: tensor for name, tensor in tensors.items() if name not in counters})
 
 
 def _words(key: str) -> set[str]:

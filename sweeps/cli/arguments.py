@@ -1,13 +1,24 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+
+def option(metavar: str, help: str, default: str | None = None) -> Any:
+    """An option that takes a value. `default` tells the reader of the help what happens without it."""
+    return typer.Option(metavar=metavar, help=help, show_default=default or False)
+
+
+def flag(name: str, help: str) -> Any:
+    """An option that takes no value, and has no `--no-` form."""
+    return typer.Option(name, help=help)
+
+
 SweepPath = Annotated[Path, typer.Argument(metavar="SWEEP", help="The sweep file.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.", show_default="runs/<name>")]
+Out = Annotated[Path | None, option("DIR", "The run folder.", default="runs/<name>")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

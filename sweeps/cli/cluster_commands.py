@@ -10,8 +10,8 @@ import typer
 from rich.console import Console
 
 import sweeps
-from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath
-from sweeps.cli.output import print_json
+from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath, flag, option
+from sweeps.cli.output import print_json, print_result
 from sweeps.cli.progress import reporting
 from sweeps.cli.sweep_commands import conclude, resumable
 from sweeps.common.text import duration
@@ -25,15 +25,10 @@ app = typer.Typer()
 @app.command()
 def submit(
     sweep: SweepPath,
-    cluster: Annotated[Path, typer.Option(metavar="PROFILE", help="The cluster's profile.")],
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The run folder.", show_default="runs/<name>, on storage"),
-    ] = None,
+    cluster: Annotated[Path, option("PROFILE", "The cluster's profile.")],
+    out: Annotated[Path | None, option("DIR", "The run folder.", default="runs/<name>, on storage")] = None,
     overrides: Overrides = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the script or manifest, and contact nothing.")
-    ] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Print the script or manifest, and contact nothing.")] = False,
     format: Format = "table",
 ) -> None:
     """Start the sweep on Slurm or Kubernetes, or continue it there."""
@@ -51,7 +46,7 @@ def submit(
 @app.command()
 def status(
     run: RunPath,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep refreshing until the sweep stops.")] = False,
+    watch: Annotated[bool, flag("--watch", "Keep refreshing until the sweep stops.")] = False,
     interval: Annotated[
         float, typer.Option(min=0.1, metavar="SECONDS", help="The time between refreshes.")
     ] = 10,
@@ -101,28 +96,19 @@ def _described(found: "Status") -> list[str]:
 def cancel(run: RunPath, format: Format = "table") -> None:
     """Stop a sweep, here or on a cluster, after its running trials have saved checkpoints."""
     done = sweeps.cancel(run)
-    if format == "json":
-        print_json(done)
-    elif done.stopped:
-        print(f"Stopped {done.stopped}. To continue the sweep, run the command that started it again.")
-    else:
-        print(f"Nothing is running for {run}.")
+    stopped = f"Stopped {done.stopped}. To continue the sweep, run the command that started it again."
+    print_result(done, format, stopped if done.stopped else f"Nothing is running for {run}.")
 
 
 @app.command()
 def pull(
     run: RunPath,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the copy goes.", show_default="runs/<name>")
-    ] = None,
+    out: Annotated[Path | None, option("DIR", "Where the copy goes.", default="runs/<name>")] = None,
     format: Format = "table",
 ) -> None:
     """Copy a run's record and its winner's checkpoint off a cluster."""
     done = sweeps.pull(run, out)
-    if format == "json":
-        print_json(done)
-    else:
-        print(f"Record: {done.out}\nWinner: {done.winner or 'no trial has finished'}")
+    print_result(done, format, f"Record: {done.out}", f"Winner: {done.winner or 'no trial has finished'}")
 
 
 @app.command(hidden=True)

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 import sweeps
 from data_shards.errors import InputError
-from sweeps.cli.arguments import Format
+from sweeps.cli.arguments import Format, flag, option
 from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
 
@@ -20,42 +20,36 @@ MAX_SIZES = 4
 app = typer.Typer()
 
 
-def _option(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False)
-
-
 @app.command()
 def shard(
     source: Annotated[Path, typer.Argument(help="A dataset folder or zip as downloaded, or a CSV of pairs.")],
     out: Annotated[Path, typer.Argument(help="A new folder for the shards.")],
     hazy: Annotated[
-        str | None, _option("The hazy images: a folder in the dataset, or a glob.", "WHERE")
+        str | None, option("WHERE", "The hazy images: a folder in the dataset, or a glob.")
     ] = None,
     clear: Annotated[
-        str | None, _option("The clear images: a folder in the dataset, or a glob.", "WHERE")
+        str | None, option("WHERE", "The clear images: a folder in the dataset, or a glob.")
     ] = None,
-    val: Annotated[float | None, _option("Scenes for validation: a count, or a share below 1.", "N")] = None,
-    test: Annotated[float | None, _option("Scenes for testing: a count, or a share below 1.", "N")] = None,
+    val: Annotated[float | None, option("N", "Scenes for validation: a count, or a share below 1.")] = None,
+    test: Annotated[float | None, option("N", "Scenes for testing: a count, or a share below 1.")] = None,
     splits: Annotated[
-        str | None, _option("Your own split: a CSV with columns image and split.", "CSV")
+        str | None, option("CSV", "Your own split: a CSV with columns image and split.")
     ] = None,
     scenes: Annotated[
-        str | None, _option("How images form scenes: folder, image or a regular expression.", "RULE")
+        str | None, option("RULE", "How images form scenes: folder, image or a regular expression.")
     ] = None,
     bit_depth: Annotated[
-        int | None, _option("The bits in use in 16-bit, 32-bit or float files, such as 12.", "BITS")
+        int | None, option("BITS", "The bits in use in 16-bit, 32-bit or float files, such as 12.")
     ] = None,
-    skip_bad: Annotated[
-        bool, typer.Option("--skip-bad", help="Leave out unpaired and damaged images.")
-    ] = False,
+    skip_bad: Annotated[bool, flag("--skip-bad", "Leave out unpaired and damaged images.")] = False,
     haze: Annotated[
-        str | None, _option("Synthesise haze on clear photos: light,medium,dense.", "DENSITIES")
+        str | None, option("DENSITIES", "Synthesise haze on clear photos: light,medium,dense.")
     ] = None,
     pattern: Annotated[
-        str | None, _option("The synthetic haze: homogeneous (default) or patchy.", "NAME")
+        str | None, option("NAME", "The synthetic haze: homogeneous (default) or patchy.")
     ] = None,
-    copies: Annotated[int | None, _option("Synthetic versions of each photo (default 1).", "N")] = None,
-    seed: Annotated[int | None, _option("The synthetic haze's seed (default 0).", "N")] = None,
+    copies: Annotated[int | None, option("N", "Synthetic versions of each photo (default 1).")] = None,
+    seed: Annotated[int | None, option("N", "The synthetic haze's seed (default 0).")] = None,
     format: Format = "table",
 ) -> None:
     """Pack a dataset, as downloaded, into WebDataset shards."""
@@ -84,9 +78,9 @@ def shard(
 @app.command()
 def inspect(
     shards: Annotated[str, typer.Argument(help="A folder of shards, or an s3:// URL.")],
-    pairs: Annotated[bool, typer.Option("--pairs", help="List every pair and its split.")] = False,
+    pairs: Annotated[bool, flag("--pairs", "List every pair and its split.")] = False,
     sheet: Annotated[
-        Path | None, _option("The contact sheet. By default it goes in the cache.", "PNG")
+        Path | None, option("PNG", "The contact sheet. By default it goes in the cache.")
     ] = None,
     verify: Annotated[bool, typer.Option(help="Read every shard and check its checksum.")] = True,
     format: Format = "table",
@@ -99,9 +93,8 @@ def inspect(
     elif format == "json":
         print_json(summary.listing)
     else:
-        print_table(
-            ["hazy", "clear", "split"], ([p.hazy, p.clear, p.split] for p in summary.listing), range(3)
-        )
+        rows = ([pair.hazy, pair.clear, pair.split] for pair in summary.listing)
+        print_table(["hazy", "clear", "split"], rows, range(3))
 
 
 def _print_summary(summary: "ShardSummary", format: str) -> None:
@@ -122,12 +115,8 @@ def _print_summary(summary: "ShardSummary", format: str) -> None:
 
 @app.command()
 def cache(
-    clear: Annotated[
-        bool, typer.Option("--clear", help="Remove decoded images that are not in use.")
-    ] = False,
-    shards: Annotated[
-        bool, typer.Option("--shards", help="With --clear, also remove shards made on first use.")
-    ] = False,
+    clear: Annotated[bool, flag("--clear", "Remove decoded images that are not in use.")] = False,
+    shards: Annotated[bool, flag("--shards", "With --clear, also remove shards made on first use.")] = False,
     format: Format = "table",
 ) -> None:
     """Show or clear the decoded images and the shards made on first use."""

@@ -1,5 +1,7 @@
 """Prints the results of `evaluate`."""
 
+from collections.abc import Iterable
+
 from sweeps.cli.output import print_json, print_table
 from sweeps.common.text import printable, setting
 from sweeps.evaluation.result import DetectionEvaluation, Evaluation
@@ -14,24 +16,23 @@ def print_evaluation(evaluation: Evaluation | DetectionEvaluation, format: str) 
         _print_pairs(evaluation)
 
 
+def _cells(scores: Iterable[float]) -> list[str]:
+    return [f"{score:.4f}" for score in scores]
+
+
 def _print_detection(evaluation: DetectionEvaluation) -> None:
     changes = evaluation.change
     rows = [
-        ["hazy", *(f"{evaluation.hazy[name]:.4f}" for name in changes)],
-        ["dehazed", *(f"{getattr(evaluation, name):.4f}" for name in changes)],
+        ["hazy", *_cells(evaluation.hazy[name] for name in changes)],
+        ["dehazed", *_cells(getattr(evaluation, name) for name in changes)],
         ["change", *(f"{each.value:+z.4f}" for each in changes.values())],
     ]
     if reaches := [f"±{each.high - each.value:.4f}" for each in changes.values() if each.high is not None]:
         rows.append(["95% interval", *reaches])
     print_table(["", *changes], rows)
     print()
-    print_table(
-        ["AP50", "hazy", "dehazed"],
-        (
-            [printable(name), *(f"{ap:.4f}" for ap in both.values())]
-            for name, both in evaluation.classes.items()
-        ),
-    )
+    rows = [[printable(name), *_cells(both.values())] for name, both in evaluation.classes.items()]
+    print_table(["AP50", "hazy", "dehazed"], rows)
     scored = f"{evaluation.objects:,} objects in {evaluation.photos:,} photos (--split {evaluation.split})"
     print(f"\n{scored}; {evaluation.protocol}.")
     drawn = evaluation.pictures
@@ -45,9 +46,8 @@ def _print_pairs(evaluation: Evaluation) -> None:
     means = list(evaluation.sources.items())
     if len(means) > 1:
         means.append(("mean of sources", dict(evaluation)))
-    print_table(
-        ["source", *metrics], ([name, *(f"{row[metric]:.4f}" for metric in metrics)] for name, row in means)
-    )
+    rows = ([name, *_cells(row[metric] for metric in metrics)] for name, row in means)
+    print_table(["source", *metrics], rows)
     print(f"\n{evaluation.pairs} pairs (--split {evaluation.split}); {evaluation.protocol}.")
     if evaluation.model is not None and evaluation.macs is not None:
         print(

@@ -12,9 +12,7 @@ from sweeps.cli import (
     cluster_commands,
     data_commands,
     demo_command,
-    deploy_commands,
     model_commands,
-    recipe_commands,
     recommend_commands,
     result_commands,
     sweep_commands,
@@ -31,7 +29,6 @@ app = typer.Typer(
 )
 for commands in (
     demo_command,
-    recipe_commands,
     sweep_commands,
     cluster_commands,
     result_commands,
@@ -39,7 +36,6 @@ for commands in (
     sync_command,
     data_commands,
     model_commands,
-    deploy_commands,
 ):
     app.add_typer(commands.app)
 

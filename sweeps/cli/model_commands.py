@@ -1,5 +1,6 @@
-"""Commands about dehazers."""
+"""Commands that list, score, run and export dehazers."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,25 +9,25 @@ import typer
 import sweeps
 from data_shards.errors import InputError
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
-from sweeps.cli.arguments import Format
+from sweeps.cli.arguments import Format, flag, option
 from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
 from sweeps.common.text import setting
 
 app = typer.Typer()
 
-Weights = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Weights for a model that is given by name.")
-]
+Weights = Annotated[Path | None, option("FILE", "Weights for a model that is given by name.")]
 ModelOptions = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="OPTION=VALUE", help="An option of the model, as in strength=0.8."),
 ]
+Model = Annotated[str, typer.Argument(help="A run folder, a checkpoint, an exported file or a model's name.")]
+Overwrite = Annotated[bool, flag("--overwrite", "Replace earlier outputs, but never an input.")]
 
 
 @app.command()
 def models(
-    macs: Annotated[bool, typer.Option("--macs", help="Also count multiply-accumulates at 256x256.")] = False,
+    macs: Annotated[bool, flag("--macs", "Also count multiply-accumulates at 256x256.")] = False,
     format: Format = "table",
 ) -> None:
     """List the built-in dehazers, with their options and sizes."""
@@ -59,39 +60,25 @@ def evaluate(
         Literal["test", "val", "all"] | None,
         typer.Option(help="The images to score.", show_default="test; all of a VOC or COCO set"),
     ] = None,
-    metrics: Annotated[
-        list[str] | None, typer.Option(metavar="NAME,...", help="Metrics besides PSNR and SSIM.")
-    ] = None,
+    metrics: Annotated[list[str] | None, option("NAME,...", "Metrics besides PSNR and SSIM.")] = None,
     weights: Weights = None,
     overrides: ModelOptions = None,
     resize: Annotated[
-        int | None,
-        typer.Option(
-            metavar="PIXELS", help="The longest side; 0 is full size.", show_default="as in training"
-        ),
+        int | None, option("PIXELS", "The longest side; 0 is full size.", default="as in training")
     ] = None,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each image's scores here.")] = None,
-    add: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Add a row to the leaderboard of the run in DATA.")
-    ] = None,
+    csv: Annotated[Path | None, option("FILE", "Write each image's scores here.")] = None,
+    add: Annotated[str | None, option("NAME", "Add a row to the leaderboard of the run in DATA.")] = None,
     detector: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME", help="A Hugging Face or torchvision detector.", show_default=DEFAULT_DETECTOR
-        ),
+        str | None, option("NAME", "A Hugging Face or torchvision detector.", default=DEFAULT_DETECTOR)
     ] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option(metavar="OLD=NEW,...", help="Rename detection classes.")
-    ] = None,
+    classes: Annotated[list[str] | None, option("OLD=NEW,...", "Rename detection classes.")] = None,
     confidence: Annotated[
         float | None,
         typer.Option(
             help="The threshold for precision, recall and F1.", show_default=str(DEFAULT_CONFIDENCE)
         ),
     ] = None,
-    pictures: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Draw each photo's boxes here.")
-    ] = None,
+    pictures: Annotated[Path | None, option("DIR", "Draw each photo's boxes here.")] = None,
     format: Format = "table",
 ) -> None:
     """Score a dehazer, or some other method's outputs, on held-out pairs or by what a detector finds."""
@@ -122,3 +109,72 @@ def _renames(listed: list[str]) -> dict[str, str]:
     if any(len(pair) != 2 for pair in pairs):
         raise InputError("--classes: write each as old=new, as in --classes van=car,rider=person.")
     return {old.strip(): new.strip() for old, new in pairs}
+
+
+@app.command()
+def dehaze(
+    model: Model,
+    input: Annotated[Path, typer.Argument(help="An image, a video, or a folder of them.")],
+    out: Annotated[Path, typer.Argument(help="A folder, or a file for one input.")],
+    weights: Weights = None,
+    overrides: ModelOptions = None,
+    tile: Annotated[
+        int | None, option("PIXELS", "The largest side of a tile; 0 turns tiling off.", default="by memory")
+    ] = None,
+    side_by_side: Annotated[
+        bool, flag("--side-by-side", "Also write input and output in one picture.")
+    ] = False,
+    maps: Annotated[bool, flag("--maps", "Also write depth and transmission maps.")] = False,
+    classes: Annotated[
+        bool, flag("--classes", "Also write a routed model's haze class for each image.")
+    ] = False,
+    overwrite: Overwrite = False,
+    format: Format = "table",
+) -> None:
+    """Dehaze an image, a video or a folder."""
+    with reporting() as progress:
+        result = sweeps.dehaze(
+            model,
+            input,
+            out,
+            weights=weights,
+            overrides=overrides or (),
+            tile=tile,
+            side_by_side=side_by_side,
+            maps=maps,
+            classes=classes,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    if format == "json":
+        print_json(result)
+    else:
+        done, total = len(result.outputs), len(result.outputs) + len(result.failed)
+        place = result.outputs[0].output if done == total == 1 else out
+        print(f"Dehazed {done:,} of {total:,} into {place}.", *result.notes, sep="\n")
+        if result.classes:
+            print(f"The classes are in {result.classes}.")
+    for failure in result.failed:
+        print(f"error: {failure.input} was not dehazed: {failure.reason}.", file=sys.stderr)
+    if result.failed:
+        raise typer.Exit(1 if result.outputs else 2)
+
+
+@app.command()
+def export(
+    model: Model,
+    out: Annotated[Path, typer.Argument(help="A folder for both formats, or a .onnx or .safetensors file.")],
+    weights: Weights = None,
+    overrides: ModelOptions = None,
+    overwrite: Overwrite = False,
+    format: Format = "table",
+) -> None:
+    """Write a dehazer as ONNX and safetensors, each checked against the original, with a model card."""
+    with reporting():
+        result = sweeps.export(model, out, weights=weights, overrides=overrides or (), overwrite=overwrite)
+    if format == "json":
+        print_json(result)
+        return
+    for file in result.files.values():
+        print(f"Wrote {file.path}. Its output differs from the original's by at most {file.difference:.2g}.")
+    print(f"Wrote {result.card}, the model card.", *result.notes, sep="\n")

@@ -13,6 +13,14 @@ def print_json(result: object) -> None:
     print(to_json(result, indent=2, inf_nan_mode="null").decode())
 
 
+def print_result(result: object, format: str, *lines: str) -> None:
+    """Print `result` as JSON if that is the `format`, and otherwise the `lines` that describe it."""
+    if format == "json":
+        print_json(result)
+    else:
+        print(*lines, sep="\n")
+
+
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Collection[int] = (0,)
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 import sweeps
 from sweeps.cli.arguments import Format, RunPath
-from sweeps.cli.output import print_json
+from sweeps.cli.output import print_result
 from sweeps.cli.progress import reporting
 from sweeps.common.text import printable
 
@@ -28,8 +28,7 @@ def leaderboard(
         typer.Option(min=0, metavar="N", help="Rows to show; 0 for all.", show_default="50 in a table"),
     ] = None,
     format: Annotated[
-        Literal["table", "csv", "json", "markdown", "latex"],
-        typer.Option(help="The output format."),
+        Literal["table", "csv", "json", "markdown", "latex"], typer.Option(help="The output format.")
     ] = "table",
 ) -> None:
     """Rank configurations by their validation score, within or across sweeps."""
@@ -49,7 +48,5 @@ def report(
     """Write a self-contained HTML report in the run folder."""
     with reporting() as progress:
         written = sweeps.report(run, pictures, progress)
-    if format == "json":
-        print_json(written)
-    else:
-        print(*map(printable, [written.sentence, *written.notes, f"Report: {written.path}"]), sep="\n")
+    lines = [written.sentence, *written.notes, f"Report: {written.path}"]
+    print_result(written, format, *map(printable, lines))

@@ -1,5 +1,6 @@
-"""Commands that take a sweep file."""
+"""Commands that write or take a sweep file."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,11 @@ import typer
 
 import sweeps
 from data_shards.common.progress import Progress
-from sweeps.cli.arguments import Format, Out, Overrides, SweepPath
-from sweeps.cli.output import print_json
+from data_shards.errors import InputError
+from sweeps.cli.arguments import Format, Out, Overrides, SweepPath, flag, option
+from sweeps.cli.output import print_json, print_result, print_table
 from sweeps.cli.progress import reporting
+from sweeps.commands.init import recipes
 from sweeps.scheduling.pausing import EXIT_STATUS, Paused, stopping_on_signals
 
 if TYPE_CHECKING:
@@ -22,13 +25,38 @@ app = typer.Typer()
 
 
 @app.command()
+def init(
+    recipe: Annotated[str | None, typer.Argument(help="Leave it out to list the recipes.")] = None,
+    out: Annotated[Path | None, option("FILE", "The file to write.", default="<recipe>.yaml")] = None,
+    quick: Annotated[bool, flag("--quick", "A variant that takes minutes on a CPU.")] = False,
+    source: Annotated[list[str] | None, option("NAME=PATH", "Where one of the recipe's datasets is.")] = None,
+    format: Format = "table",
+) -> None:
+    """Write a commented sweep file to start from."""
+    if recipe is None and format == "json":
+        print_json([{"name": name, "question": question} for name, question in recipes().items()])
+    elif recipe is None:
+        print_table(["recipe", "what it asks"], recipes().items(), (0, 1))
+    else:
+        path = sweeps.init(recipe, out, quick, dict(map(_name_and_path, source or ())))
+        wrote = f"Wrote {path}. Point its sources at your datasets, then:"
+        commands = "  hazesweep check {0} && hazesweep run {0}".format(shlex.quote(str(path)))
+        print_result({"file": path}, format, wrote, commands)
+
+
+def _name_and_path(assignment: str) -> tuple[str, str]:
+    name, _, path = assignment.partition("=")
+    if not path:
+        raise InputError(f"--source {assignment}: write it as name=path, as in nh_haze=data/NH-HAZE.")
+    return name, path
+
+
+@app.command()
 def check(
     sweep: SweepPath,
     out: Out = None,
     overrides: Overrides = None,
-    cluster: Annotated[
-        Path | None, typer.Option(metavar="PROFILE", help="Check the resources against this cluster.")
-    ] = None,
+    cluster: Annotated[Path | None, option("PROFILE", "Check the resources against this cluster.")] = None,
     format: Format = "table",
 ) -> None:
     """Validate and dry-run a sweep file. Show its plan, its cost and a picture of augmented crops."""
@@ -71,8 +99,7 @@ def run(
     out: Out = None,
     overrides: Overrides = None,
     address: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Join this Ray cluster, or `auto`, from one of its nodes."),
+        str | None, option("HOST:PORT", "Join this Ray cluster, or `auto`, from one of its nodes.")
     ] = None,
     format: Format = "table",
 ) -> None:

@@ -33,6 +33,5 @@ def check(
     folder = run_folder(profile, file.sweep.name, out)
     shards = shards_folder(profile) if profile.kind == "slurm" else None
     with fetching_for(profile):
-        return check_plan(
-            make_plan(file, folder, progress, cluster=profile.all_nodes, shards=shards), progress
-        )
+        plan = make_plan(file, folder, progress, cluster=profile.all_nodes, shards=shards)
+        return check_plan(plan, progress)

@@ -56,9 +56,8 @@ def dehaze(
     restorer = Restorer(found.dehazer, tile, maps, classes, progress)
     pipeline = Pipeline(restorer, side_by_side, progress)
     targets = [target for item in listing.items for target in pipeline.targets(item)]
-    check_destinations(
-        targets + [listing.table] * classes, (item.source for item in listing.items), overwrite
-    )
+    sources = [item.source for item in listing.items]
+    check_destinations(targets + [listing.table] * classes, sources, overwrite)
     results = list(pipeline.run(listing.items))
     outputs = [result for result in results if isinstance(result, Dehazed)]
     failed = [result for result in results if isinstance(result, Failure)]

@@ -12,7 +12,7 @@ from data_shards.common.extras import require_extra
 from data_shards.common.files import replacing
 from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
-from lightning_modules.deployment.onnx_graph import CHECKED_SHAPES, hazy_probe
+from lightning_modules.deployment.onnx_graph import CHECKED_SHAPES, checked_graph, hazy_probe
 from lightning_modules.jobs.schema import Options
 from lightning_modules.weights.checkpoints import exported_checkpoint, load_dehazer, read_checkpoint
 from sweeps.common.paths import PathLike
@@ -56,9 +56,8 @@ def export(
         kind: ExportedFile(path=paths[kind], sha256=hashlib.sha256(data).hexdigest(), difference=difference)
         for kind, (data, difference) in made.items()
     }
-    contents = {paths[kind]: data for kind, (data, _) in made.items()} | {
-        card: model_card(found, files).encode()
-    }
+    contents = {paths[kind]: data for kind, (data, _) in made.items()}
+    contents[card] = model_card(found, files).encode()
     card.parent.mkdir(parents=True, exist_ok=True)
     # No file takes its place until all are on the disk, so a full disk cannot leave a card without its model.
     with ExitStack() as stack:
@@ -86,8 +85,6 @@ def _paths(out: Path) -> tuple[dict[str, Path], Path]:
 
 
 def _onnx(model: FoundModel) -> tuple[bytes, float]:
-    from lightning_modules.deployment.onnx_graph import checked_graph
-
     try:
         return checked_graph(model.dehazer)
     except InputError as error:

@@ -74,12 +74,9 @@ def inspect(
     shown = []
     for split in SPLITS:
         reader = PairReader(location, split, resize=512, cache=ImageCache(budget=0))
-        spread = {
-            index * len(reader) // PAIRS_PER_SPLIT_ON_SHEET for index in range(PAIRS_PER_SPLIT_ON_SHEET)
-        }
-        shown += [
-            (f"{split}: {reader.pairs[i].hazy.path}", *reader[i]) for i in sorted(spread) if reader.pairs
-        ]
+        count = min(len(reader), PAIRS_PER_SPLIT_ON_SHEET)
+        for index in (step * len(reader) // count for step in range(count)):
+            shown.append((f"{split}: {reader.pairs[index].hazy.path}", *reader[index]))
     # The default is not beside the shards, which may be read-only or part of the user's dataset.
     path = Path(sheet or cache_root() / "sheets" / f"{manifest.checksum[:12]}.png")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -69,9 +69,8 @@ def _lacking_test(record: Record) -> dict[int, list[int]]:
 
 def _needs_plugins(record: Record, number: int) -> bool:
     """Whether scoring this configuration would run a plugin, which `leaderboard` never does."""
-    return any(
-        [*plugin_metrics(record), *plugin_models(record.configurations[number].configuration.settings.model)]
-    )
+    model = record.configurations[number].configuration.settings.model
+    return any([*plugin_metrics(record), *plugin_models(model)])
 
 
 def _unscored(record: Record) -> tuple[list[tuple[int, int]], list[str]]:

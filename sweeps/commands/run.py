@@ -3,7 +3,6 @@ import os
 import signal
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from cluster.ray.joined import joined_ray, watching_nodes
 from data_shards.common.progress import Progress, silent
@@ -26,32 +25,31 @@ def run(
 
     `overrides` are like `trial.steps=100`. `address` names a Ray cluster of which this machine is a node.
     """
-    return _run(SweepFile(sweep, overrides), out, None, address, progress)
+    return _run(SweepFile(sweep, overrides), out, address, progress)
 
 
 def run_submitted(progress: Progress = silent) -> Leaderboard:
     """Run the sweep that `submit` sent to this cluster job, on the Ray cluster that the job started."""
-    sent, address = Submission.received(), os.environ.get("RAY_ADDRESS")
-    return _run(sent.file(), sent.out, sent.shards, address, progress, is_submitted=True)
+    sent = Submission.received()
+    return _run(sent.file(), sent.out, os.environ.get("RAY_ADDRESS"), progress, sent)
 
 
 def _run(
     file: SweepFile,
     out: PathLike | None,
-    shards: Path | None,
     address: str | None,
     progress: Progress,
-    is_submitted: bool = False,
+    sent: Submission | None = None,
 ) -> Leaderboard:
     with ExitStack() as stack:
         cluster = stack.enter_context(joined_ray(address)) if address else None
-        if address and is_submitted:
+        if address and sent:
             stack.enter_context(watching_nodes(_pause))
         # Imported after the file is read, so that a typo is reported without waiting for torch.
         from sweeps.planning.plan import make_plan
         from sweeps.scheduling.driver import carry_out, on_joined_ray, on_local_ray
 
-        plan = make_plan(file, out, progress, cluster=cluster, shards=shards)
+        plan = make_plan(file, out, progress, cluster=cluster, shards=sent.shards if sent else None)
         return rank(carry_out(plan, on_joined_ray if address else on_local_ray, progress))
 
 

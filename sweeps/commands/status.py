@@ -117,21 +117,16 @@ def _recorded(folder: Path) -> Status:
 def _failure(record: Record) -> str | None:
     if record.stop_cause:
         return f"The sweep stopped, because {record.stop_cause}"
-    crashed = record.crashed()
-    return (
-        f"{len(crashed)} configuration(s), such as {crashed[0]}, had a trial that failed."
-        if crashed
-        else None
-    )
+    if crashed := record.crashed():
+        return f"{len(crashed)} configuration(s), such as {crashed[0]}, had a trial that failed."
+    return None
 
 
 def _running(record: Record, job: str, step: int) -> list[RunningTrial]:
-    trials = [
-        trial for trial in record.trials_by_job[job] if job in record.running and trial.purpose != "test"
-    ]
     return [
         RunningTrial(
             trial=record.configurations[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1]
         )
-        for trial in trials
+        for trial in record.trials_by_job[job]
+        if job in record.running and trial.purpose != "test"
     ]

@@ -19,15 +19,9 @@ from sweeps.common.paths import PathLike
 from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
 from sweeps.record.writer import locked
+from sweeps.submission import request
 from sweeps.submission.receipt import CLUSTER_FOLDER, Receipt, live_driver, read_receipt
-from sweeps.submission.request import (
-    VARIABLE,
-    Submission,
-    make_submission,
-    node_variables,
-    run_folder,
-    shards_folder,
-)
+from sweeps.submission.request import Submission
 
 logger = logging.getLogger(__name__)
 
@@ -58,19 +52,18 @@ def submit(
     `trial.steps=100`. A `dry_run` only returns the script or manifest, and contacts and writes nothing.
     """
     file, profile = SweepFile(sweep, overrides), read_profile(cluster)
-    folder = run_folder(profile, file.sweep.name, out)
-    submission = make_submission(file, profile, folder)
+    folder = request.run_folder(profile, file.sweep.name, out)
+    submission = request.make_submission(file, profile, folder)
     if not dry_run:
         _refuse_a_second_job(folder)
     profile = _request(file, profile, submission, dry_run, progress)
     name = job_name(file.sweep.name, str(submission.out))
-    variables = node_variables(profile) | {VARIABLE: submission.encoded()}
+    variables = request.node_variables(profile) | {request.VARIABLE: submission.encoded()}
     if isinstance(profile, SlurmProfile):
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
-        text = slurm_client.batch_script(
-            profile, BatchJob(name, command, variables | {"HF_HUB_OFFLINE": "1"})
-        )
+        variables["HF_HUB_OFFLINE"] = "1"
+        text = slurm_client.batch_script(profile, BatchJob(name, command, variables))
     else:
         manifest = ray_job(profile, BatchJob(name, ["hazesweep", "run-submitted"], variables))
         text = _as_yaml(manifest)
@@ -116,19 +109,18 @@ def _request(
             trials = count_trials(file, profile.all_nodes)
     else:
         with fetching_for(profile):
-            plan = make_plan(
-                file, submission.out, progress, cluster=profile.all_nodes, shards=shards_folder(profile)
-            )
+            shards = request.shards_folder(profile)
+            plan = make_plan(file, submission.out, progress, cluster=profile.all_nodes, shards=shards)
             earlier_record(plan)
         trials = plan.search.planned * len(plan.search.seeds)
-    request = smallest_request(profile, file.sweep.resources, trials)
-    if (request.nodes, request.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
+    smallest = smallest_request(profile, file.sweep.resources, trials)
+    if (smallest.nodes, smallest.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
         logger.info(
             "Requesting only %d node(s) with %d GPU(s) each, because the sweep can use no more.",
-            request.nodes,
-            request.gpus_per_node,
+            smallest.nodes,
+            smallest.gpus_per_node,
         )
-    return request
+    return smallest
 
 
 def _as_yaml(manifest: object) -> str:

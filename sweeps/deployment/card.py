@@ -54,10 +54,8 @@ def trial_of(model: FoundModel) -> Trial | None:
     if model.run is None or model.weights is None:
         return None
     job = model.weights.resolve().stem
-    return next(
-        (each for each in model.run.trials_by_job[job] if each.purpose != "test" and each.jobs[-1] == job),
-        None,
-    )
+    trials = (trial for trial in model.run.trials_by_job[job] if trial.purpose != "test")
+    return next((trial for trial in trials if trial.jobs[-1] == job), None)
 
 
 def _provenance(model: FoundModel) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -83,9 +84,7 @@ class Pipeline:
     def _video(self, item: Item, result: Dehazed) -> None:
         from sweeps.deployment.video import rewrite_video
 
-        rewrite_video(
-            item.source, self.targets(item), lambda frame: self._render(frame, result), self._progress
-        )
+        rewrite_video(item.source, self.targets(item), partial(self._render, result=result), self._progress)
 
     def _render(self, hazy: Image, result: Dehazed) -> list[Image]:
         """Return one picture for each target, and record the input's size and haze class in `result`."""

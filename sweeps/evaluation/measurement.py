@@ -14,7 +14,7 @@ from data_shards.storage.pairs import PairReader
 from lightning_modules.complexity import count_macs
 from lightning_modules.hardware.devices import best_device, is_out_of_memory
 from lightning_modules.jobs.schema import describe_size, mean_scores
-from lightning_modules.metrics import METRICS
+from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring.sources import DivergedError, Scored, evaluating, score_sources
@@ -38,14 +38,8 @@ def metric_names(asked: Sequence[str]) -> list[str]:
 
 
 def check_sizes(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> None:
-    metric = max(metrics, key=lambda name: METRICS[name].smallest_side)
     for reader in readers.values():
-        for index, pair in enumerate(reader.pairs):
-            if min(reader.size(index)) < METRICS[metric].smallest_side:
-                raise InputError(
-                    f"{pair.hazy.path} is too small for {metric}, which needs "
-                    f"{METRICS[metric].smallest_side} pixels a side. Remove it, or raise --resize."
-                )
+        check_image_sizes(reader.pairs, reader.resize, metrics, "--resize")
 
 
 def score_model(

@@ -18,7 +18,7 @@ from data_shards.storage.pairs import read_size
 from lightning_modules.hardware.devices import CPU, best_device
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from lightning_modules.jobs.schema import Options, RuntimeConfig
-from lightning_modules.metrics import METRICS
+from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.metrics.plugin import PluginMetric
 from sweeps.common.paths import CHECKPOINTS_NAME, SAMPLES_NAME
 from sweeps.config.model import Resources, Sweep
@@ -200,12 +200,6 @@ def _check_objective(sweep: Sweep) -> None:
 
 
 def _check_image_sizes(sweep: Sweep, sources: Mapping[str, OpenSource]) -> None:
-    metric = max(sweep.metric_names, key=lambda name: METRICS[name].smallest_side)
     for name, source in sources.items():
-        for pair in source.scored_pairs:
-            if min(read_size(pair, sweep.resize)) < METRICS[metric].smallest_side:
-                raise InputError(
-                    f"{pair.hazy.path} is too small for {metric}, which needs "
-                    f"{METRICS[metric].smallest_side} pixels a side. Remove it, or raise `resize`.",
-                    ("sources", name),
-                )
+        with inside("sources", name):
+            check_image_sizes(source.scored_pairs, sweep.resize, sweep.metric_names, "`resize`")

@@ -39,9 +39,8 @@ class Receipt(BaseModel):
         return Kubernetes(self.profile) if isinstance(self.profile, KubernetesProfile) else None
 
     def state(self) -> QueueState:
-        return (
-            self.kubernetes.state(self.name) if self.kubernetes else slurm_client.state(self.job, self.name)
-        )
+        kubernetes = self.kubernetes
+        return kubernetes.state(self.name) if kubernetes else slurm_client.state(self.job, self.name)
 
     def save(self, folder: Path) -> None:
         with replacing(folder / CLUSTER_FOLDER / SUBMISSION_NAME) as file:

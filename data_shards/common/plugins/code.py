@@ -81,9 +81,8 @@ class Code(BaseModel):
 
     def packed(self) -> str:
         files = {place: source.decode("latin-1") for place, source in self.files.items()}
-        return base64.b64encode(
-            zlib.compress(json.dumps([self.names, files, self.origins]).encode())
-        ).decode()
+        content = json.dumps([self.names, files, self.origins]).encode()
+        return base64.b64encode(zlib.compress(content)).decode()
 
     @classmethod
     def unpacked(cls, packed: str) -> Self:
