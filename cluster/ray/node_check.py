@@ -41,10 +41,9 @@ def check_nodes(folder: Path, paths: Sequence[str], versions: Mapping[str, str])
 
     with tempfile.NamedTemporaryFile(dir=folder, prefix=".marker-") as marker:
         found = _ask(working_nodes(), faults, marker.name)
-    problems = [f"  {host} {fault}" for host, fault in found]
-    if problems:
+    if problems := "".join(f"  {host} {fault}\n" for host, fault in found):
         raise ClusterError(
-            "no trial was started, because the nodes differ:\n" + "\n".join(problems) + "\n"
+            f"no trial was started, because the nodes differ:\n{problems}"
             "Keep the data and the run folder on storage that all nodes share (a profile's `storage`), "
             "and install the same packages on all."
         )

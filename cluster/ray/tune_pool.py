@@ -51,7 +51,9 @@ def run_with_tune(
     callbacks += [_Listener(searcher), _EverySecond(partial(_kill_overdue, searcher, overdue))]
 
     def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory([_bundle({**resources, "gpu": config.get("gpu", 0)})])
+        amounts = {**resources, "gpu": config.get("gpu", 0)}
+        bundle = {name.upper() if name in ("cpu", "gpu") else name: each for name, each in amounts.items()}
+        return tune.PlacementGroupFactory([bundle])
 
     settings = {
         "TUNE_DISABLE_AUTO_INIT": "1",
@@ -106,10 +108,6 @@ def _original_errors() -> Iterator[None]:
             if isinstance(cause, OSError):  # Tune could not write its own files, as on a full disk.
                 raise cause from None
         raise
-
-
-def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
-    return {name.upper() if name in ("cpu", "gpu") else name: amount for name, amount in resources.items()}
 
 
 class _Scheduler(FIFOScheduler):

@@ -73,9 +73,8 @@ def _annotation_files(files: Files) -> list[str]:
 
     def holds(path: str, mark: bytes) -> bool:
         # Without its zero bytes, UTF-16 reads as ASCII.
-        return (
-            0 < files[path].size <= MAX_FILE_BYTES and mark in files[path].read().replace(b"\0", b"").lower()
-        )
+        file = files[path]
+        return 0 < file.size <= MAX_FILE_BYTES and mark in file.read().replace(b"\0", b"").lower()
 
     xml = sorted(path for path in files if suffix(path) == ".xml")
     # Every XML file in these folders is listed, so that a damaged one is reported and not skipped.
@@ -153,9 +152,8 @@ def _photo(path: str, file: File, annotation: Annotation) -> Photo:
     for box in annotation.boxes:
         if not box.name:
             raise InputError(f"a box in {annotation.origin} has no class name")
-        if not (max(0, -box.left) < box.width and max(0, -box.top) < box.height) or (
-            box.left >= width or box.top >= height
-        ):
+        has_area = max(0, -box.left) < box.width and max(0, -box.top) < box.height
+        if not has_area or box.left >= width or box.top >= height:
             raise InputError(
                 f"a box of {box.name!r:.40} in {annotation.origin} is empty, or outside the photo"
             )

@@ -36,9 +36,8 @@ def finished_shards(out: Path, origin: str) -> Manifest | None:
             if not (out / shard.name).is_file() or (out / shard.name).stat().st_size != shard.length:
                 raise InputError(f"{out / shard.name} is missing or cut short. Delete {out} and run again.")
         return manifest
-    if out.exists() and (
-        not out.is_dir() or {path.name for path in out.iterdir()} - {_LOCK, _STAGE, "lost+found"}
-    ):
+    allowed = {_LOCK, _STAGE, "lost+found"}
+    if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - allowed):
         raise InputError(f"{out} exists and is not an empty folder. Choose another place for the shards.")
     return None
 

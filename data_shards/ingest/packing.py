@@ -68,12 +68,9 @@ def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> t
         with FileTarWriter(stream, encoder=False, mtime=0) as writer:
             writer.tarstream.copybufsize = SHARD_BYTES
             for key, scene, split, pair in samples:
-                hazy, clear = pair.hazy, pair.clear
-                about = {"hazy": hazy.path, "clear": clear.path, "scene": scene, "split": split}
-                images = {
-                    _field("hazy", hazy): _reread(files, hazy),
-                    _field("clear", clear): _reread(files, clear),
-                }
+                sides = {"hazy": pair.hazy, "clear": pair.clear}
+                about = {"hazy": pair.hazy.path, "clear": pair.clear.path, "scene": scene, "split": split}
+                images = {_field(side, info): _reread(files, info) for side, info in sides.items()}
                 writer.write({"__key__": key, "json": json.dumps(about).encode(), **images})
         stream.flush()
         os.fsync(stream.fileno())
@@ -91,16 +88,10 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
             raise _changed(info)
         return StoredImage(shard=name, offset=member.offset_data, **info._asdict())
 
-    pairs = [
-        Pair(
-            key=key,
-            scene=scene,
-            split=split,
-            hazy=stored(key, "hazy", pair.hazy),
-            clear=stored(key, "clear", pair.clear),
-        )
-        for key, scene, split, pair in samples
-    ]
+    pairs = []
+    for key, scene, split, pair in samples:
+        hazy, clear = stored(key, "hazy", pair.hazy), stored(key, "clear", pair.clear)
+        pairs.append(Pair(key=key, scene=scene, split=split, hazy=hazy, clear=clear))
     return ShardFile(name=name, length=path.stat().st_size, sha256=file_sha256(path)), pairs
 
 

@@ -46,16 +46,14 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
         _refuse_unless_skipped(dataset, valid, layout.problems)
         layout.notes.append(f"Skipped bad files, with their pairs:{_listing(layout.problems)}")
     # Again, because the size of synthetic haze is known only now.
-    destination.require_space(
-        out, sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid)
-    )
+    needed = sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid)
+    destination.require_space(out, needed)
     layout.notes += remarks(valid)
     scenes = find_scenes(valid, "image" if dataset.first_rules else dataset.options.scenes)
     splits = assign_splits(valid, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
     # Numbered keys, because WebDataset cuts a name at its first dot.
-    samples = [
-        Sample(f"{index:07}", *row) for index, row in enumerate(zip(scenes.names, splits, valid, strict=True))
-    ]
+    described = zip(scenes.names, splits, valid, strict=True)
+    samples = [Sample(f"{index:07}", *row) for index, row in enumerate(described)]
     rows = ((pair.hazy.sha256, pair.clear.sha256, split, scene) for _, scene, split, pair in samples)
     if checksum and pairs_checksum(rows) != checksum:
         raise InputError(f"{dataset.source} has different images or splits from those that the run recorded.")

@@ -86,13 +86,9 @@ class MixedStream:
         hazy, clear = pixels[0], pixels[1]
         for row, ((source, plan), (height, width)) in enumerate(zip(samples, sizes, strict=True)):
             self._sequences[source].render(plan, hazy[row, :height, :width], clear[row, :height, :width])
-        return Batch(
-            hazy,
-            clear,
-            np.array([source for source, _ in samples], np.int64),
-            np.array([plan.pair for _, plan in samples], np.int64),
-            np.array(sizes, np.int64),
-        )
+        sources = np.array([source for source, _ in samples], np.int64)
+        pairs = np.array([plan.pair for _, plan in samples], np.int64)
+        return Batch(hazy, clear, sources, pairs, np.array(sizes, np.int64))
 
 
 def _check_mixture(mixture: Mapping[int, Mapping[str, float]], sources: Mapping[str, PairReader]) -> None:

@@ -32,11 +32,10 @@ class Detector:
         with torch.no_grad():
             found = self._find(torch.tensor(image, device=device).permute(2, 0, 1))
         corners = found["boxes"].clamp(min=0).minimum(found["boxes"].new_tensor(image.shape[1::-1] * 2))
+        rows = zip(corners.tolist(), found["labels"].tolist(), found["scores"].tolist(), strict=True)
         return [
             Box(self.labels.get(label, ""), left, top, right - left, bottom - top, confidence=score)
-            for (left, top, right, bottom), label, score in zip(
-                corners.tolist(), found["labels"].tolist(), found["scores"].tolist(), strict=True
-            )
+            for (left, top, right, bottom), label, score in rows
         ]
 
     @contextmanager

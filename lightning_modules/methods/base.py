@@ -139,9 +139,8 @@ class TrainingMethod(LightningModule):
             )
         )
         for output in prediction.smaller:
-            clear, hazy = (
-                F.interpolate(side, output.shape[-2:], mode="bilinear") for side in (pairs.clear, pairs.hazy)
-            )
+            clear = F.interpolate(pairs.clear, output.shape[-2:], mode="bilinear")
+            hazy = F.interpolate(pairs.hazy, output.shape[-2:], mode="bilinear")
             total = total + self.image_loss(Comparison(output.float(), clear, hazy))
         return total
 

@@ -49,9 +49,8 @@ class Bottleneck(nn.Module):
     def forward(self, x: Tensor, index: int = 0) -> Tensor:
         y = x
         for step, layer in enumerate((self.reduce, self.filter)):
-            y = F.relu(
-                torch.addcmul(self.shifts[step], self.norms[2 * index + step](layer(y)), self.scales[step])
-            )
+            normed = self.norms[2 * index + step](layer(y))
+            y = F.relu(torch.addcmul(self.shifts[step], normed, self.scales[step]))
         return F.relu(x + self.expand(y))
 
 

@@ -50,9 +50,8 @@ class DetailConvolution(nn.Module):
         )  # fmt: skip
         bias = torch.stack([branch.get_parameter("bias") for branch in branches]).sum(0)
         # An export has to see the kernel's shape as plain numbers.
-        return F.conv2d(
-            x, kernel.reshape(self.plain.out_channels, self.plain.in_channels, 3, 3), bias, padding=1
-        )
+        kernel = kernel.reshape(self.plain.out_channels, self.plain.in_channels, 3, 3)
+        return F.conv2d(x, kernel, bias, padding=1)
 
 
 class GuidedAttention(nn.Module):
@@ -64,9 +63,8 @@ class GuidedAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         spatial = self.spatial(torch.cat([x.mean(1, keepdim=True), x.amax(1, keepdim=True)], 1))
-        return torch.sigmoid(
-            self.refine(torch.stack([x, spatial + self.channel(global_mean(x))], 2).flatten(1, 2))
-        )
+        interleaved = torch.stack([x, spatial + self.channel(global_mean(x))], 2).flatten(1, 2)
+        return torch.sigmoid(self.refine(interleaved))
 
 
 class Block(nn.Module):
@@ -132,22 +130,16 @@ class DEANet(Dehazer):
     @torch.no_grad()
     def _start_as_identity(self) -> None:
         """No skip spans the network, so twelve channels start by carrying each 2 x 2 of pixels through."""
-        carriers = (
-            self.head,
-            self.full_down,
-            self.half_up,
-            self.half_fusion.output,
-            self.full_up,
-            self.output,
-        )
-        for layer in (*carriers, self.half_fusion.attention.refine):
+        fusion = self.half_fusion
+        carriers = self.head, self.full_down, self.half_up, fusion.output, self.full_up, self.output
+        for layer in (*carriers, fusion.attention.refine):
             start_near(layer, scale=0.05)
         skip_gain = 1 + torch.tensor(0.5).sigmoid()
         for channel, (colour, row, column) in enumerate(product(range(3), (1, 2), (1, 2))):
             self.head.weight[colour, colour, 1, 1] = self.output.weight[colour, colour, 1, 1] = 1
             for layer in (self.full_down, self.full_up):
                 layer.weight[channel, colour, row, column] = 1
-            self.half_fusion.output.weight[channel, channel] = 1 / skip_gain
+            fusion.output.weight[channel, channel] = 1 / skip_gain
 
     def check_training(self, shape: TrainingShape) -> None:
         SIZE.check(shape)

@@ -35,9 +35,8 @@ class WindowAttention(nn.Module):
         x = mirror(mirror(x, 1, self.shift, rows * WINDOW), 2, self.shift, columns * WINDOW)
         x = x.reshape(batch, rows, WINDOW, columns, WINDOW, 3, self.heads, -1).permute(5, 0, 1, 3, 6, 2, 4, 7)
         query, key, value = x.flatten(5, 6).flatten(1, 3)  # Each: window, head, token, channel.
-        logits = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3) + self.position_bias(
-            self.offsets
-        ).permute(2, 0, 1)
+        similarity = (query * query.shape[3] ** -0.5) @ key.transpose(2, 3)
+        logits = similarity + self.position_bias(self.offsets).permute(2, 0, 1)
         x = (logits.softmax(3) @ value).reshape(batch, rows, columns, self.heads, WINDOW, WINDOW, -1)
         x = x.permute(0, 3, 6, 1, 4, 2, 5).reshape(batch, -1, rows * WINDOW, columns * WINDOW)
         return x.narrow(2, self.shift, height).narrow(3, self.shift, width)

@@ -6,14 +6,7 @@ from torch import Tensor, nn
 
 from lightning_modules.dehazer import Dehazer
 from lightning_modules.layers.convolutions import conv, start_near
-from lightning_modules.layers.feature_attention import (
-    HAZY_DEVIATION,
-    HAZY_MEAN,
-    FeatureAttentionBlock,
-    Gate,
-    Standardise,
-    global_mean,
-)
+from lightning_modules.layers.feature_attention import FeatureAttentionBlock, Gate, Standardise, global_mean
 from lightning_modules.networks import NETWORKS
 
 WIDTH = 64
@@ -62,5 +55,5 @@ class FFANet(Dehazer):
             nn.init.dirac_(layer.weight[:3])
             layer.get_parameter("bias")[:3] = 0
         gain = GROUPS * 0.5 * 0.5  # Both gates start half open.
-        self.output.weight[:, :3, 1, 1] += torch.diag(torch.tensor(HAZY_DEVIATION) - 1) / gain
-        self.output.get_parameter("bias").copy_(torch.tensor(HAZY_MEAN))
+        self.output.weight[:, :3, 1, 1] += torch.diag(self.standardise.deviation.flatten() - 1) / gain
+        self.output.get_parameter("bias").copy_(self.standardise.mean.flatten())

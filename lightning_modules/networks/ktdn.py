@@ -54,9 +54,8 @@ class Enhancer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.refine(x)
-        return torch.tanh(
-            self.output(torch.cat([*(F.interpolate(path(x), x.shape[2:]) for path in self.paths), x], 1))
-        )
+        pooled = [F.interpolate(path(x), x.shape[2:]) for path in self.paths]
+        return torch.tanh(self.output(torch.cat([*pooled, x], 1)))
 
 
 class Res2NetDehazer(Dehazer):

@@ -40,10 +40,8 @@ class DeformableDepthwise(nn.Module):
         rows, columns = torch.arange(height, device=x.device)[:, None], torch.arange(width, device=x.device)
         result = torch.zeros_like(x)
         for tap in range(9):
-            row, column = (
-                rows + (tap // 3 - 1) + offsets[:, 2 * tap],
-                columns + (tap % 3 - 1) + offsets[:, 2 * tap + 1],
-            )
+            row = rows + (tap // 3 - 1) + offsets[:, 2 * tap]
+            column = columns + (tap % 3 - 1) + offsets[:, 2 * tap + 1]
             grid = torch.stack([(2 * column + 1) / width - 1, (2 * row + 1) / height - 1], 3)
             weight = self.weight.flatten(1)[:, tap, None, None]
             result = torch.addcmul(result, F.grid_sample(x, grid, align_corners=False), weight)

@@ -132,11 +132,8 @@ def load_weights(dehazer: Dehazer, path: Path) -> WeightsChoice:
         return load_published(network, path)
     # The model that the file names is not built, since that could be anyone's code.
     prefix = "network." if set(LINKS) & set(checkpoint["model"]) else ""
-    stored = {
-        name.removeprefix(prefix): each
-        for name, each in checkpoint["weights"].items()
-        if name.startswith(prefix)
-    }
+    weights = checkpoint["weights"]
+    stored = {name.removeprefix(prefix): each for name, each in weights.items() if name.startswith(prefix)}
     wanted = network.state_dict()
     for name in [*wanted, *stored]:
         found, needed = (

@@ -68,11 +68,8 @@ def load_published(network: Dehazer, path: Path) -> WeightsChoice:
     errors: list[str] = []
     raw = _one_fit(network, [each for each in found if not each.is_averaged], path, errors)
     # A layer of the network itself may be called `ema` or `avg`.
-    averages = [
-        _completed(each, raw)
-        for each in found
-        if each.is_averaged and not (raw and each.is_inside(raw.found))
-    ]
+    outside = (each for each in found if not (raw and each.is_inside(raw.found)))
+    averages = [_completed(each, raw) for each in outside if each.is_averaged]
     wants_raw = raw is not None and RAW_SUFFIX in path.suffixes
     averaged = None if wants_raw else _one_fit(network, averages, path, errors)
     if (chosen := averaged or raw) is None:
@@ -91,9 +88,8 @@ def load_published(network: Dehazer, path: Path) -> WeightsChoice:
         note = f"Using the raw weights {place}, not the averaged ones under '{averages[0].key}'."
         return WeightsChoice(note, "raw")
     if averages and not averaged:
-        return WeightsChoice(
-            f"Using the weights {place}, since '{averages[0].key}' does not fit: {errors[-1]}."
-        )
+        note = f"Using the weights {place}, since '{averages[0].key}' does not fit: {errors[-1]}."
+        return WeightsChoice(note)
     return WeightsChoice("" if chosen.found.key in _USUAL_KEYS else f"Using the weights {place}.")
 
 

@@ -4,7 +4,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -14,10 +14,8 @@ from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath, flag, op
 from sweeps.cli.output import print_json, print_result
 from sweeps.cli.progress import reporting
 from sweeps.cli.sweep_commands import conclude, resumable
+from sweeps.commands.status import Status
 from sweeps.common.text import duration
-
-if TYPE_CHECKING:
-    from sweeps.commands.status import Status
 
 app = typer.Typer()
 
@@ -68,7 +66,7 @@ def status(
         time.sleep(interval)
 
 
-def _described(found: "Status") -> list[str]:
+def _described(found: Status) -> list[str]:
     hint = " (run the same command again to continue it)" if found.state in ("interrupted", "failed") else ""
     lines = [f"{found.name}: {found.state}{hint}"]
     if queue := found.queue:

@@ -1,19 +1,19 @@
 """Commands about datasets, shards and the cache."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
 import sweeps
+from data_shards.common.validation import validated
 from data_shards.errors import InputError
+from data_shards.ingest.options import ShardOptions
 from sweeps.cli.arguments import Format, flag, option
 from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
-
-if TYPE_CHECKING:
-    from sweeps.commands.inspect import ShardSummary
+from sweeps.commands.inspect import ShardSummary
 
 MAX_SIZES = 4
 
@@ -53,9 +53,6 @@ def shard(
     format: Format = "table",
 ) -> None:
     """Pack a dataset, as downloaded, into WebDataset shards."""
-    from data_shards.common.validation import validated
-    from data_shards.ingest.options import ShardOptions
-
     synthesis = {"density": haze and haze.split(","), "pattern": pattern, "copies": copies, "seed": seed}
     written: dict[str, Any] = {"hazy": hazy, "clear": clear, "splits": splits, "skip_bad": skip_bad}
     written |= {"scenes": scenes, "bit_depth": bit_depth}
@@ -97,7 +94,7 @@ def inspect(
         print_table(["hazy", "clear", "split"], rows, range(3))
 
 
-def _print_summary(summary: "ShardSummary", format: str) -> None:
+def _print_summary(summary: ShardSummary, format: str) -> None:
     if format == "json":
         print_json(summary.model_dump(exclude={"listing"}))
         return

@@ -10,7 +10,8 @@ import sweeps
 from data_shards.errors import InputError
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
 from sweeps.cli.arguments import Format, flag, option
-from sweeps.cli.output import print_json, print_table
+from sweeps.cli.evaluation_view import print_evaluation
+from sweeps.cli.output import print_json, print_result, print_table
 from sweeps.cli.progress import reporting
 from sweeps.common.text import setting
 
@@ -82,8 +83,6 @@ def evaluate(
     format: Format = "table",
 ) -> None:
     """Score a dehazer, or some other method's outputs, on held-out pairs or by what a detector finds."""
-    from sweeps.cli.evaluation_view import print_evaluation
-
     with reporting() as progress:
         evaluation = sweeps.evaluate(
             model,
@@ -146,14 +145,10 @@ def dehaze(
             overwrite=overwrite,
             progress=progress,
         )
-    if format == "json":
-        print_json(result)
-    else:
-        done, total = len(result.outputs), len(result.outputs) + len(result.failed)
-        place = result.outputs[0].output if done == total == 1 else out
-        print(f"Dehazed {done:,} of {total:,} into {place}.", *result.notes, sep="\n")
-        if result.classes:
-            print(f"The classes are in {result.classes}.")
+    done, total = len(result.outputs), len(result.outputs) + len(result.failed)
+    place = result.outputs[0].output if done == total == 1 else out
+    table = [f"The classes are in {result.classes}."] if result.classes else []
+    print_result(result, format, f"Dehazed {done:,} of {total:,} into {place}.", *result.notes, *table)
     for failure in result.failed:
         print(f"error: {failure.input} was not dehazed: {failure.reason}.", file=sys.stderr)
     if result.failed:
@@ -172,9 +167,8 @@ def export(
     """Write a dehazer as ONNX and safetensors, each checked against the original, with a model card."""
     with reporting():
         result = sweeps.export(model, out, weights=weights, overrides=overrides or (), overwrite=overwrite)
-    if format == "json":
-        print_json(result)
-        return
-    for file in result.files.values():
-        print(f"Wrote {file.path}. Its output differs from the original's by at most {file.difference:.2g}.")
-    print(f"Wrote {result.card}, the model card.", *result.notes, sep="\n")
+    written = [
+        f"Wrote {file.path}. Its output differs from the original's by at most {file.difference:.2g}."
+        for file in result.files.values()
+    ]
+    print_result(result, format, *written, f"Wrote {result.card}, the model card.", *result.notes)

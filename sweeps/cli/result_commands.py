@@ -7,6 +7,7 @@ import typer
 
 import sweeps
 from sweeps.cli.arguments import Format, RunPath
+from sweeps.cli.leaderboard_view import print_leaderboard
 from sweeps.cli.output import print_result
 from sweeps.cli.progress import reporting
 from sweeps.common.text import printable
@@ -32,8 +33,6 @@ def leaderboard(
     ] = "table",
 ) -> None:
     """Rank configurations by their validation score, within or across sweeps."""
-    from sweeps.cli.leaderboard_view import print_leaderboard
-
     with reporting() as progress:
         board = sweeps.leaderboard(*runs, split=split, progress=progress)
     print_leaderboard(board, format, top)

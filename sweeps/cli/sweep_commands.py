@@ -5,21 +5,22 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import sweeps
 from data_shards.common.progress import Progress
 from data_shards.errors import InputError
+from sweeps.analysis.leaderboard import Leaderboard
 from sweeps.cli.arguments import Format, Out, Overrides, SweepPath, flag, option
+from sweeps.cli.doctor_view import print_diagnosis
+from sweeps.cli.leaderboard_view import print_leaderboard
 from sweeps.cli.output import print_json, print_result, print_table
+from sweeps.cli.plan_view import print_plan
 from sweeps.cli.progress import reporting
 from sweeps.commands.init import recipes
 from sweeps.scheduling.pausing import EXIT_STATUS, Paused, stopping_on_signals
-
-if TYPE_CHECKING:
-    from sweeps.analysis.leaderboard import Leaderboard
 
 app = typer.Typer()
 
@@ -60,8 +61,6 @@ def check(
     format: Format = "table",
 ) -> None:
     """Validate and dry-run a sweep file. Show its plan, its cost and a picture of augmented crops."""
-    from sweeps.cli.plan_view import print_plan
-
     with reporting() as progress:
         checked = sweeps.check(sweep, out, overrides or (), progress, cluster)
     (print_json if format == "json" else print_plan)(checked)
@@ -76,8 +75,6 @@ def doctor(
     format: Format = "table",
 ) -> None:
     """Test this machine's GPUs and driver on every training method, and time the speed options."""
-    from sweeps.cli.doctor_view import print_diagnosis
-
     with reporting() as progress:
         diagnosis = sweeps.doctor(sweep, overrides or (), progress)
     (print_json if format == "json" else print_diagnosis)(diagnosis)
@@ -119,9 +116,7 @@ def resumable() -> Iterator[Progress]:
         raise typer.Exit(EXIT_STATUS if isinstance(stop, Paused) else 130) from None
 
 
-def conclude(board: "Leaderboard", format: str) -> None:
-    from sweeps.cli.leaderboard_view import print_leaderboard
-
+def conclude(board: Leaderboard, format: str) -> None:
     print_leaderboard(board, format)
     print(f"Run folder: {board.folder}", file=sys.stderr)
     if board.crashed:

@@ -82,9 +82,8 @@ def _write_classes(outputs: Sequence[Dehazed], path: Path) -> None:
         writer.writerow(["image", "frame", "class", "confidence"])
         for output in outputs:
             name = inert(output.output.relative_to(path.parent).as_posix())
-            writer.writerows(
-                [name, frame, haze.name, haze.confidence] for frame, haze in enumerate(output.classes, 1)
-            )
+            for frame, haze in enumerate(output.classes, 1):
+                writer.writerow([name, frame, haze.name, haze.confidence])
 
 
 def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> list[str]:

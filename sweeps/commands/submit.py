@@ -79,9 +79,8 @@ def submit(
                 (notes / "job.yaml").write_text(text)
                 profile, job = Kubernetes(profile).pinned(), name
                 Kubernetes(profile).submit(manifest)
-            Receipt(sweep=file.sweep.name, name=name, job=job, out=str(submission.out), profile=profile).save(
-                folder
-            )
+            remote = str(submission.out)
+            Receipt(sweep=file.sweep.name, name=name, job=job, out=remote, profile=profile).save(folder)
     size = profile.model_dump(include={"kind", "nodes", "gpus_per_node"})
     return Submitted(job=job, out=str(folder), text=text, **size)
 

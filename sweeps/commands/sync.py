@@ -31,9 +31,8 @@ def sync(
     record = read_record(run)
     stored = Wandb.model_validate(record.header.sweep.get("wandb") or {})
     # The stored mode was for the nodes that trained, which may have had no internet.
-    settings = stored.model_copy(
-        update={"project": project or stored.project, "entity": entity or stored.entity, "mode": None}
-    )
+    changes = {"project": project or stored.project, "entity": entity or stored.entity, "mode": None}
+    settings = stored.model_copy(update=changes)
     trials = [trial for row in record.trials.values() for trial in row.values()]
     snapshots = [trial_snapshot(record, trial) for trial in trials]
     snapshots = [each for each in snapshots if each.history or each.summary]
