@@ -1,11 +1,13 @@
 """Running tasks as Ray Tune trials in reused workers. Tune places them, and the queue holds all state."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -15,11 +17,10 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from cluster.common.environment import environment
-from cluster.common.tasks import Overdue, TaskQueue, Work
+from cluster.common.tasks import Overdue, Result, TaskQueue, Work
 from cluster.ray.gpu_shares import spread_shares
 from cluster.ray.internals import HEAD_NODE_RESOURCE, actor_of, free_abandoned_devices, keep_idle_workers
 from cluster.ray.joined import node_sizes
-from cluster.ray.tune_worker import Worker
 
 # With several ranks, Ray Train reserves the devices, and Tune's actor only passes messages on.
 _MESSENGER = {HEAD_NODE_RESOURCE: 0.001}
@@ -181,6 +182,53 @@ def _kill_overdue(searcher: _QueueSearcher, overdue: Overdue, trials: list[Trial
     for trial in trials:
         if searcher.running.get(trial.trial_id) in tasks and (actor := actor_of(trial)):
             ray.kill(actor)
+
+
+class Worker(tune.Trainable):
+    """The Tune actor that runs one task after another in the same process.
+
+    Tasks run on a separate thread, so they never wait for the driver to collect their updates.
+    All tasks share that one thread, because torch keeps the state of CUDA graphs per thread.
+    """
+
+    def setup(self, config: dict[str, Any], work: Work | None = None) -> None:
+        assert work is not None
+        self._work = work
+        self._payloads: SimpleQueue[str] = SimpleQueue()
+        self._messages: SimpleQueue[str | Result | BaseException] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._payloads.put(new_config["payload"])
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            payload = self._payloads.get()
+            try:
+                self._messages.put(self._work(payload, self._messages.put))
+            except BaseException as error:
+                self._messages.put(error)
+
+    def step(self) -> dict[str, Any]:
+        """Return all waiting updates together, since each call costs the driver time, and any result."""
+        updates: list[str] = []
+        while not (updates and self._messages.empty()):
+            message = self._messages.get()
+            if isinstance(message, str):
+                updates.append(message)
+            elif isinstance(message, Result):
+                if not message.worker_is_sound:
+                    # Tune replaces an actor only if it raises.
+                    self._messages.put(RuntimeError("this worker is replaced after a failure"))
+                return {"updates": updates, "result": message.payload, "done": message.worker_is_sound}
+            elif updates:
+                self._messages.put(message)
+                break
+            else:
+                raise RuntimeError(f"{type(message).__name__}: {message}") from message
+        return {"updates": updates}
 
 
 class _Listener(tune.Callback):

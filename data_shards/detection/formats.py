@@ -81,12 +81,10 @@ def read_coco(path: str, content: bytes) -> list[Annotation]:
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not readable JSON ({error})") from None
     names = {str(category.id): category.name.strip() for category in file.categories}
-    found = {
-        str(image.id): Annotation(
-            f"{path}, image {image.id}", [image.file_name], (image.width, image.height), []
-        )
-        for image in file.images
-    }
+    found = {}
+    for entry in file.images:
+        origin, size = f"{path}, image {entry.id}", (entry.width, entry.height)
+        found[str(entry.id)] = Annotation(origin, [entry.file_name], size, [])
     if len(found) < len(file.images) or len(names) < len(file.categories):
         raise InputError("two images, or two categories, have the same id")
     for index, each in enumerate(file.annotations):

@@ -133,11 +133,9 @@ class TrainingMethod(LightningModule):
     def compare(self, prediction: Prediction, pairs: Pairs, teacher_features: Tensor | None = None) -> Tensor:
         """The stage's weighted loss, summed over every resolution that the network predicts."""
         assert self.image_loss is not None
-        total: Tensor = self.image_loss(
-            Comparison(
-                prediction.image.float(), pairs.clear, pairs.hazy, prediction.features, teacher_features
-            )
-        )
+        image = prediction.image.float()
+        full_size = Comparison(image, pairs.clear, pairs.hazy, prediction.features, teacher_features)
+        total: Tensor = self.image_loss(full_size)
         for output in prediction.smaller:
             clear = F.interpolate(pairs.clear, output.shape[-2:], mode="bilinear")
             hazy = F.interpolate(pairs.hazy, output.shape[-2:], mode="bilinear")

@@ -108,13 +108,10 @@ def _activated(layer: nn.Module) -> nn.Sequential:
 
 
 def _stage(width: int, depth: int) -> nn.Sequential:
-    middles = [*(nn.Identity() for _ in range(depth - 1)), MultiScale(width)]
-    return nn.Sequential(
-        *(
-            Residual(conv(width, width, 3), nn.GELU(), middle, start_near(conv(width, width, 3)))
-            for middle in middles
-        )
-    )
+    blocks = nn.Sequential()
+    for middle in [*(nn.Identity() for _ in range(depth - 1)), MultiScale(width)]:
+        blocks.append(Residual(conv(width, width, 3), nn.GELU(), middle, start_near(conv(width, width, 3))))
+    return blocks
 
 
 class SideInput(nn.Module):

@@ -1,18 +1,22 @@
-"""Scores a dehazer on every image of some sources."""
+"""Scores a dehazer on every image of some sources, and saves a small picture of its results."""
 
 import math
 import time
 from collections import ChainMap, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image as Pillow
 from torch import Tensor
+from torch.nn import functional as F
 
+from data_shards.common.files import replacing
 from data_shards.common.progress import Progress, silent
 from data_shards.images.decoding import Image
 from data_shards.storage.pairs import PairReader
@@ -21,12 +25,12 @@ from lightning_modules.distributed import ranks
 from lightning_modules.hardware import devices
 from lightning_modules.jobs.schema import ImageScores, Tiles
 from lightning_modules.metrics import METRICS
-from lightning_modules.scoring.samples import sample_strip, save_samples
 from lightning_modules.scoring.tile_choice import TileChoice, TooLargeError
-from lightning_modules.tensors import to_unit_range
+from lightning_modules.tensors import to_image, to_unit_range
 
 # Scores are rounded to this many decimals, which halves their size in the record.
 DECIMALS = 6
+SAMPLE_WIDTH = 320
 
 ImageKey = tuple[str, int]
 """A source, and an index in its reader."""
@@ -182,3 +186,21 @@ def evaluating(dehazer: Dehazer) -> Iterator[None]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def sample_strip(hazy: Tensor, output: Tensor, clear: Tensor) -> Image:
+    """The three images side by side, each at most `SAMPLE_WIDTH` wide."""
+    height, width = hazy.shape[2:]
+    size = (max(1, height * SAMPLE_WIDTH // width), SAMPLE_WIDTH) if width > SAMPLE_WIDTH else (height, width)
+    small = [F.interpolate(side.float().clamp(0, 1), size, mode="area")[0] for side in (hazy, output, clear)]
+    return to_image(torch.cat(small, 2))
+
+
+def save_samples(strips: Iterable[Image], path: Path) -> None:
+    """Stack the strips vertically, and save them as a JPEG."""
+    strips = list(strips)
+    width = max(strip.shape[1] for strip in strips)
+    sheet = np.vstack([np.pad(strip, [(0, 0), (0, width - strip.shape[1]), (0, 0)]) for strip in strips])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, durable=False) as file:
+        Pillow.fromarray(sheet).save(file, "JPEG", quality=85)

@@ -36,12 +36,8 @@ def find_state_dicts(content: object) -> list[StateDict]:
         return []
     # A LightningModule may give its network any name, and keep a loss's network beside it.
     any_prefix = "pytorch-lightning_version" in content
-    return [
-        group
-        for found in _nested(content, ())
-        for group in (found, *_by_prefix(found, any_prefix))
-        if group.tensors
-    ]
+    groups = (group for found in _nested(content, ()) for group in (found, *_by_prefix(found, any_prefix)))
+    return [group for group in groups if group.tensors]
 
 
 def raw_weights_key(content: object) -> str | None:

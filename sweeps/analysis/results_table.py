@@ -150,11 +150,8 @@ def _ratio_parts(rows: list[Row], titles: list[str], column: int) -> tuple[list[
 
 def _matching(titles: list[str], patterns: str) -> list[int]:
     wanted = [pattern.strip().casefold() for pattern in patterns.split(",")]
-    return [
-        index
-        for index, title in enumerate(titles)
-        if title and any(title.casefold() == each or fnmatchcase(title.casefold(), each) for each in wanted)
-    ]
+    named = ((index, title.casefold()) for index, title in enumerate(titles) if title)
+    return [index for index, name in named if any(name == each or fnmatchcase(name, each) for each in wanted)]
 
 
 def _check_columns(

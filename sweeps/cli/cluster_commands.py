@@ -75,10 +75,8 @@ def _described(found: Status) -> list[str]:
     if found.planned:
         counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in found.trials.items())
         lines.append(f"Configurations: {counts or 'none yet'}, of {found.planned} planned")
-        lines += [
-            f"  {trial.trial} seed {trial.seed}: step {trial.step:,} of {trial.steps:,}"
-            for trial in found.running
-        ]
+        for trial in found.running:
+            lines.append(f"  {trial.trial} seed {trial.seed}: step {trial.step:,} of {trial.steps:,}")
         if found.best is not None:
             lines.append(f"Highest on the leaderboard: {found.best}, {found.best_score:.4g}")
         lines.append(

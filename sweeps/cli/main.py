@@ -11,7 +11,6 @@ from data_shards.errors import InputError
 from sweeps.cli import (
     cluster_commands,
     data_commands,
-    demo_command,
     model_commands,
     recommend_commands,
     result_commands,
@@ -28,7 +27,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for commands in (
-    demo_command,
     sweep_commands,
     cluster_commands,
     result_commands,

@@ -36,15 +36,11 @@ def models(
     if format == "json":
         print_json(summaries)
         return
-    rows = (
-        [
-            model.name,
-            f"{model.description}\n{setting(model.options) if model.options else ''}".strip(),
-            f"{model.parameters:,}",
-            *([] if model.macs is None else [f"{model.macs / 1e9:.2f}"]),
-        ]
-        for model in summaries
-    )
+    rows = []
+    for model in summaries:
+        about = f"{model.description}\n{setting(model.options) if model.options else ''}".strip()
+        cost = [] if model.macs is None else [f"{model.macs / 1e9:.2f}"]
+        rows.append([model.name, about, f"{model.parameters:,}", *cost])
     print_table(["name", "what it is, and its options", "parameters", *["GMACs"] * macs], rows, (0, 1))
 
 

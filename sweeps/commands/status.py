@@ -61,11 +61,10 @@ def status(run: PathLike) -> Status:
     if (found := _from_head(receipt) if queue.phase == "running" else None) is None:
         has_record = (folder / HEADER_NAME).exists()
         found = _recorded(folder) if has_record else Status(name=receipt.sweep, state="interrupted")
-        found.note = (
-            "The record is on the cluster. Run `hazesweep pull` to update the copy here."
-            if receipt.kubernetes
-            else f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
-        )
+        if receipt.kubernetes:
+            found.note = "The record is on the cluster. Run `hazesweep pull` to update the copy here."
+        else:
+            found.note = f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
     found.queue = queue
     if queue.phase in ("queued", "running") or (queue.phase == "unknown" and found.state == "interrupted"):
         found.state = queue.phase

@@ -25,11 +25,8 @@ class Arguments:
         is_bare = getattr(function, "__qualname__", "") in ("Module.__init__", "object.__init__")
         parameters = [] if is_bare else parameters_of(target)[inputs:]
         self._takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self.parameters = {
-            each.name: each
-            for each in parameters
-            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) and each.name not in reserved
-        }
+        named = (each for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY))
+        self.parameters = {each.name: each for each in named if each.name not in reserved}
 
     def resolve(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """Return the options as JSON data, with every default that JSON can represent filled in."""
