@@ -14,14 +14,7 @@ import numpy as np
 from data_shards.common.progress import Progress
 from data_shards.common.workers import in_parallel
 from data_shards.errors import InputError
-from data_shards.images.bit_depth import (
-    UNIT_RANGE,
-    bits_used,
-    describe_depth,
-    nearly_black,
-    shared_depth,
-    to_8_bits,
-)
+from data_shards.images import bit_depth
 from data_shards.images.decoding import Image, centre_crop, decode, decode_deep, encode_png
 from data_shards.ingest.files import File, Files
 from data_shards.ingest.layout import Candidate, Layout
@@ -58,21 +51,21 @@ class DeepFile(NamedTuple):
     sha256: str
 
 
-def convert(files: Files, deep: Mapping[str, DeepFile], bit_depth: int | None) -> list[str]:
+def convert(files: Files, deep: Mapping[str, DeepFile], given_depth: int | None) -> list[str]:
     """Make each of the `deep` files read as an 8-bit image, and return notes for the user."""
     by_type: dict[str, dict[str, int]] = defaultdict(dict)
     for path in sorted(deep):
         by_type[deep[path].number_type][path] = deep[path].bits_used
     notes = []
     for number_type, depths in by_type.items():
-        if bit_depth is None or max(depths.values()) == UNIT_RANGE:
-            bits = shared_depth(depths)
-            if black := nearly_black(depths, bits):
-                notes.append(f"Warning: {some(black)} are nearly black as {describe_depth(bits)}.")
+        if given_depth is None or max(depths.values()) == bit_depth.UNIT_RANGE:
+            bits = bit_depth.shared_depth(depths)
+            if black := bit_depth.nearly_black(depths, bits):
+                notes.append(f"Warning: {some(black)} are nearly black as {bit_depth.describe_depth(bits)}.")
         else:
-            bits = min(bit_depth, 8 * np.dtype(number_type).itemsize)
+            bits = min(given_depth, 8 * np.dtype(number_type).itemsize)
         notes.append(
-            f"Read {len(depths)} {number_type} images as {describe_depth(bits)}, scaled to 8 bits. "
+            f"Read {len(depths)} {number_type} images as {bit_depth.describe_depth(bits)}, scaled to 8 bits. "
             "--bit-depth sets another range."
         )
         for path in depths:
@@ -84,7 +77,7 @@ def _as_8_bits(file: File, bits: int) -> bytes:
     data = file.read()
     if (values := decode_deep(data)) is None:
         raise InputError("it changed after it was listed")
-    image = to_8_bits(values, bits)
+    image = bit_depth.to_8_bits(values, bits)
     with suppress(InputError):
         if np.array_equal(decode(data), image):
             return data  # A full-range 16-bit file is read correctly as it is, so the shard keeps its bytes.
@@ -92,7 +85,7 @@ def _as_8_bits(file: File, bits: int) -> bytes:
 
 
 def examine(
-    files: Files, layout: Layout, progress: Progress, bit_depth: int | None, high_byte: bool = False
+    files: Files, layout: Layout, progress: Progress, given_depth: int | None, high_byte: bool = False
 ) -> list[ValidPair]:
     """Return the valid pairs in path order, and add the others to the layout's problems.
 
@@ -118,7 +111,7 @@ def examine(
         data = files[path].read()
         sha256 = hashlib.sha256(data).hexdigest()
         if defer_deep and (values := decode_deep(data)) is not None:
-            deep[path] = DeepFile(values.dtype.name, bits_used(values), sha256)
+            deep[path] = DeepFile(values.dtype.name, bit_depth.bits_used(values), sha256)
             return None
         image = decode(data)
         original = deep[path].sha256 if path in deep and deep[path].sha256 != sha256 else ""
@@ -126,7 +119,7 @@ def examine(
 
     # The range of deep files is known only once all have been seen, so their pairs take a second pass.
     check(list(by_clear.values()), partial(read, defer_deep=not high_byte))
-    layout.notes += convert(files, deep, bit_depth)
+    layout.notes += convert(files, deep, given_depth)
     waiting = [[pair for pair in job if deep.keys() & {pair.hazy, pair.clear}] for job in by_clear.values()]
     for job in filter(None, waiting):
         for pair in job:

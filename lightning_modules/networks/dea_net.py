@@ -23,14 +23,11 @@ class DetailConvolution(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.differences = nn.ModuleDict(
-            {
-                "central": conv(width, width, 3),
-                "horizontal": nn.Conv1d(width, width, 3),
-                "vertical": nn.Conv1d(width, width, 3),
-                "angular": conv(width, width, 3),
-            }
-        )
+        self.differences = nn.ModuleDict()
+        self.differences["central"] = conv(width, width, 3)
+        self.differences["horizontal"] = nn.Conv1d(width, width, 3)
+        self.differences["vertical"] = nn.Conv1d(width, width, 3)
+        self.differences["angular"] = conv(width, width, 3)
         self.plain = conv(width, width, 3)
         # Buffers, so that a forward pass copies nothing to the GPU. Checkpoints omit them.
         self.sides = nn.Buffer(torch.tensor([1.0, 0.0, -1.0]), persistent=False)

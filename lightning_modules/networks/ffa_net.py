@@ -19,12 +19,10 @@ class FFANet(Dehazer):
 
     def __init__(self, blocks: PositiveInt = 19) -> None:
         super().__init__()
-        self.groups = nn.ModuleList(
-            nn.Sequential(
-                *(FeatureAttentionBlock(WIDTH) for _ in range(blocks)), start_near(conv(WIDTH, WIDTH, 3))
-            )
-            for _ in range(GROUPS)
-        )
+        self.groups = nn.ModuleList()
+        for _ in range(GROUPS):
+            layers = [FeatureAttentionBlock(WIDTH) for _ in range(blocks)]
+            self.groups.append(nn.Sequential(*layers, start_near(conv(WIDTH, WIDTH, 3))))
         self.group_gate = Gate(GROUPS * WIDTH, 4, GROUPS * WIDTH)
         self.pixel_gate = Gate(WIDTH, WIDTH // 8, 1)
         self.standardise = Standardise()

@@ -1,7 +1,7 @@
 """Commands about datasets, shards and the cache."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -13,7 +13,9 @@ from data_shards.ingest.options import ShardOptions
 from sweeps.cli.arguments import Format, flag, option
 from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
-from sweeps.commands.inspect import ShardSummary
+
+if TYPE_CHECKING:
+    from sweeps.commands.inspect import ShardSummary
 
 MAX_SIZES = 4
 
@@ -94,7 +96,7 @@ def inspect(
         print_table(["hazy", "clear", "split"], rows, range(3))
 
 
-def _print_summary(summary: ShardSummary, format: str) -> None:
+def _print_summary(summary: "ShardSummary", format: str) -> None:
     if format == "json":
         print_json(summary.model_dump(exclude={"listing"}))
         return

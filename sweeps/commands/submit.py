@@ -114,11 +114,8 @@ def _request(
         trials = plan.search.planned * len(plan.search.seeds)
     smallest = smallest_request(profile, file.sweep.resources, trials)
     if (smallest.nodes, smallest.gpus_per_node) != (profile.nodes, profile.gpus_per_node):
-        logger.info(
-            "Requesting only %d node(s) with %d GPU(s) each, because the sweep can use no more.",
-            smallest.nodes,
-            smallest.gpus_per_node,
-        )
+        message = "Requesting only %d node(s) with %d GPU(s) each, because the sweep can use no more."
+        logger.info(message, smallest.nodes, smallest.gpus_per_node)
     return smallest
 
 
