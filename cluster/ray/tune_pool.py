@@ -1,11 +1,13 @@
 """Running tasks as Ray Tune trials in reused workers. Tune places them, and the queue holds all state."""
 
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import ray
@@ -15,11 +17,10 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from cluster.common.environment import environment
-from cluster.common.tasks import Overdue, TaskQueue, Work
+from cluster.common.tasks import Overdue, Result, TaskQueue, Work
 from cluster.ray.gpu_shares import spread_shares
 from cluster.ray.internals import HEAD_NODE_RESOURCE, actor_of, free_abandoned_devices, keep_idle_workers
 from cluster.ray.joined import node_sizes
-from cluster.ray.tune_worker import Worker
 
 # With several ranks, Ray Train reserves the devices, and Tune's actor only passes messages on.
 _MESSENGER = {HEAD_NODE_RESOURCE: 0.001}
@@ -46,13 +47,14 @@ def run_with_tune(
 
         work, resources = TrainGroup(work, workers, resources, scratch), _MESSENGER
         callbacks.append(_EverySecond(lambda _: free_abandoned_devices()))
-    searcher = _QueueSearcher(
-        queue, spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0))
-    )
+    shares = spread_shares(node_sizes(), slots, resources.get("cpu", 1), resources.get("gpu", 0))
+    searcher = _QueueSearcher(queue, shares)
     callbacks += [_Listener(searcher), _EverySecond(partial(_kill_overdue, searcher, overdue))]
 
     def reservation(config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory([_bundle({**resources, "gpu": config.get("gpu", 0)})])
+        amounts = {**resources, "gpu": config.get("gpu", 0)}
+        bundle = {name.upper() if name in ("cpu", "gpu") else name: each for name, each in amounts.items()}
+        return tune.PlacementGroupFactory([bundle])
 
     settings = {
         "TUNE_DISABLE_AUTO_INIT": "1",
@@ -109,10 +111,6 @@ def _original_errors() -> Iterator[None]:
         raise
 
 
-def _bundle(resources: Mapping[str, float]) -> dict[str, float]:
-    return {name.upper() if name in ("cpu", "gpu") else name: amount for name, amount in resources.items()}
-
-
 class _Scheduler(FIFOScheduler):
     """Gives the worker that has just finished to the newest trial."""
 
@@ -124,9 +122,8 @@ class _Scheduler(FIFOScheduler):
             keep_idle_workers(tune_controller, resources, -1)
         self._kept = ()
         # An older trial is waiting for a new worker. Tune would cancel that, and the pool would never fill.
-        return next(
-            (each for each in reversed(tune_controller.get_trials()) if each.status == Trial.PENDING), None
-        )
+        newest_first = reversed(tune_controller.get_trials())
+        return next((trial for trial in newest_first if trial.status == Trial.PENDING), None)
 
     def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
         keep_idle_workers(tune_controller, trial.placement_group_factory, 1)
@@ -185,6 +182,53 @@ def _kill_overdue(searcher: _QueueSearcher, overdue: Overdue, trials: list[Trial
     for trial in trials:
         if searcher.running.get(trial.trial_id) in tasks and (actor := actor_of(trial)):
             ray.kill(actor)
+
+
+class Worker(tune.Trainable):
+    """The Tune actor that runs one task after another in the same process.
+
+    Tasks run on a separate thread, so they never wait for the driver to collect their updates.
+    All tasks share that one thread, because torch keeps the state of CUDA graphs per thread.
+    """
+
+    def setup(self, config: dict[str, Any], work: Work | None = None) -> None:
+        assert work is not None
+        self._work = work
+        self._payloads: SimpleQueue[str] = SimpleQueue()
+        self._messages: SimpleQueue[str | Result | BaseException] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._payloads.put(new_config["payload"])
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            payload = self._payloads.get()
+            try:
+                self._messages.put(self._work(payload, self._messages.put))
+            except BaseException as error:
+                self._messages.put(error)
+
+    def step(self) -> dict[str, Any]:
+        """Return all waiting updates together, since each call costs the driver time, and any result."""
+        updates: list[str] = []
+        while not (updates and self._messages.empty()):
+            message = self._messages.get()
+            if isinstance(message, str):
+                updates.append(message)
+            elif isinstance(message, Result):
+                if not message.worker_is_sound:
+                    # Tune replaces an actor only if it raises.
+                    self._messages.put(RuntimeError("this worker is replaced after a failure"))
+                return {"updates": updates, "result": message.payload, "done": message.worker_is_sound}
+            elif updates:
+                self._messages.put(message)
+                break
+            else:
+                raise RuntimeError(f"{type(message).__name__}: {message}") from message
+        return {"updates": updates}
 
 
 class _Listener(tune.Callback):

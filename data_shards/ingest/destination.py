@@ -1,6 +1,5 @@
 """Writes shards into a folder safely. The manifest is written last, and no foreign file is deleted."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from data_shards.common.files import replacing
 from data_shards.errors import InputError
 from data_shards.ingest.packing import UNFINISHED
 from data_shards.storage.cache_folder import free_bytes
@@ -36,9 +36,8 @@ def finished_shards(out: Path, origin: str) -> Manifest | None:
             if not (out / shard.name).is_file() or (out / shard.name).stat().st_size != shard.length:
                 raise InputError(f"{out / shard.name} is missing or cut short. Delete {out} and run again.")
         return manifest
-    if out.exists() and (
-        not out.is_dir() or {path.name for path in out.iterdir()} - {_LOCK, _STAGE, "lost+found"}
-    ):
+    allowed = {_LOCK, _STAGE, "lost+found"}
+    if out.exists() and (not out.is_dir() or {path.name for path in out.iterdir()} - allowed):
         raise InputError(f"{out} exists and is not an empty folder. Choose another place for the shards.")
     return None
 
@@ -89,10 +88,8 @@ def write_once(out: Path, origin: str, write: Callable[[Path], Manifest]) -> Man
         stage.mkdir()
         try:
             manifest = write(stage)
-            with (stage / UNFINISHED).open("w", encoding="utf-8") as stream:
-                stream.write(manifest.model_dump_json())
-                stream.flush()
-                os.fsync(stream.fileno())
+            with replacing(stage / UNFINISHED) as file:
+                file.write(manifest.model_dump_json().encode())
             for shard in manifest.shards:
                 (stage / (shard.name + UNFINISHED)).rename(out / shard.name)
             (stage / UNFINISHED).rename(out / MANIFEST_NAME)

@@ -36,12 +36,8 @@ def find_state_dicts(content: object) -> list[StateDict]:
         return []
     # A LightningModule may give its network any name, and keep a loss's network beside it.
     any_prefix = "pytorch-lightning_version" in content
-    return [
-        group
-        for found in _nested(content, ())
-        for group in (found, *_by_prefix(found, any_prefix))
-        if group.tensors
-    ]
+    groups = (group for found in _nested(content, ()) for group in (found, *_by_prefix(found, any_prefix)))
+    return [group for group in groups if group.tensors]
 
 
 def raw_weights_key(content: object) -> str | None:
@@ -85,14 +81,8 @@ def _state_dict(key: str, tensors: dict[str, Tensor]) -> StateDict:
     counters = _COUNTERS if StateDict(key, {}).is_averaged else {"n_averaged"}
     if key and "n_averaged" in tensors and not tensors["n_averaged"].any():
         return StateDict(key, {})  # Averaging had not begun, so these are the untrained weights.
-    return StateDict(
-        key,
-        {
-            name.replace("_orig_mod.", "").removeprefix("module."): tensor
-            for name, tensor in tensors.items()
-            if name not in counters
-        },
-    )
+    names = {name: name.replace("_orig_mod.", "").removeprefix("module.") for name in tensors}
+    return StateDict(key, {names[name]: tensor for name, tensor in tensors.items() if name not in counters})
 
 
 def _words(key: str) -> set[str]:

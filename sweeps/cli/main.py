@@ -11,10 +11,7 @@ from data_shards.errors import InputError
 from sweeps.cli import (
     cluster_commands,
     data_commands,
-    demo_command,
-    deploy_commands,
     model_commands,
-    recipe_commands,
     recommend_commands,
     result_commands,
     sweep_commands,
@@ -30,8 +27,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for commands in (
-    demo_command,
-    recipe_commands,
     sweep_commands,
     cluster_commands,
     result_commands,
@@ -39,7 +34,6 @@ for commands in (
     sync_command,
     data_commands,
     model_commands,
-    deploy_commands,
 ):
     app.add_typer(commands.app)
 

@@ -61,11 +61,10 @@ def status(run: PathLike) -> Status:
     if (found := _from_head(receipt) if queue.phase == "running" else None) is None:
         has_record = (folder / HEADER_NAME).exists()
         found = _recorded(folder) if has_record else Status(name=receipt.sweep, state="interrupted")
-        found.note = (
-            "The record is on the cluster. Run `hazesweep pull` to update the copy here."
-            if receipt.kubernetes
-            else f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
-        )
+        if receipt.kubernetes:
+            found.note = "The record is on the cluster. Run `hazesweep pull` to update the copy here."
+        else:
+            found.note = f"Log: {folder / CLUSTER_FOLDER / LOG_NAME}"
     found.queue = queue
     if queue.phase in ("queued", "running") or (queue.phase == "unknown" and found.state == "interrupted"):
         found.state = queue.phase
@@ -117,21 +116,16 @@ def _recorded(folder: Path) -> Status:
 def _failure(record: Record) -> str | None:
     if record.stop_cause:
         return f"The sweep stopped, because {record.stop_cause}"
-    crashed = record.crashed()
-    return (
-        f"{len(crashed)} configuration(s), such as {crashed[0]}, had a trial that failed."
-        if crashed
-        else None
-    )
+    if crashed := record.crashed():
+        return f"{len(crashed)} configuration(s), such as {crashed[0]}, had a trial that failed."
+    return None
 
 
 def _running(record: Record, job: str, step: int) -> list[RunningTrial]:
-    trials = [
-        trial for trial in record.trials_by_job[job] if job in record.running and trial.purpose != "test"
-    ]
     return [
         RunningTrial(
             trial=record.configurations[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1]
         )
-        for trial in trials
+        for trial in record.trials_by_job[job]
+        if job in record.running and trial.purpose != "test"
     ]
