@@ -25,6 +25,10 @@ def advice(ranked: Sequence[Contender], gaps: Sequence[Gap]) -> str:
     wanted = tolerance(record.header)
     if risk is not None and risk <= wanted:
         return ""
+    if not record.finalists.numbers and any(
+        entry.configuration.is_branch for entry in record.configurations.values()
+    ):
+        return "`hazesweep recommend` says what more repeats of the mixture search would buy."
     close = [(row, gap) for row, gap in against if risk is None or (gap.low or 0) < -wanted]
     if any(row.record is not record for row, _ in close):
         return "To compare the leading configurations on the same fresh seeds, list them in one sweep."

@@ -68,7 +68,7 @@ def gaps_to_first(
 
     Args:
         header: Gives the objective.
-        rows: The configurations' scores. Each shares a seed with the first, and one seed has one set of images.
+        rows: The configurations' scores. Each shares a seed with the first, and a seed has one set of images.
         contenders: How many configurations the first was picked from, by default `len(rows)`.
         headers: The header that lists each seed's scenes. A seed that is absent has those of `header`.
         looks: How many times the search could have stopped on seeing these intervals.

@@ -86,9 +86,9 @@ def gaps(header: Header, ranked: Sequence[Contender]) -> list[Gap]:
     if len(ranked) < 2:
         return [Gap(0.0)] * len(ranked)
     # Two runs may use one seed on different scenes. Those of the better trained row then count.
-    worst_first = sorted(reversed(ranked), key=lambda each: not each.configuration.is_external)
-    headers = {seed: one for each in worst_first for seed, one in each.headers.items()}
-    headers = {seed: headers[seed] for seed in [*ranked[0].headers, *headers]}
+    headers: dict[int, Header] = {}
+    for each in sorted(ranked, key=lambda each: each.configuration.is_external):
+        headers |= {seed: one for seed, one in each.headers.items() if seed not in headers}
     scores = [_on_same_scenes(each, headers) for each in ranked]
     paired = [place for place, each in enumerate(scores) if not each.keys().isdisjoint(scores[0])]
     most_looks = max(map(looks, {each.record for each in ranked}))

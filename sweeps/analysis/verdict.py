@@ -21,17 +21,10 @@ def verdict(
     advice: str,
 ) -> tuple[bool, str]:
     """Whether one row beats all the others, and the sentences that say so."""
+    has_branches = any(row.status == "branch" for row in unranked)
+    if has_branches and not any(row.finalist for row in ranked):
+        return False, "This run compares mixtures by its branches. `hazesweep recommend` gives its answer."
     if len(ranked) < 2:
-        if any(not row.record.header.is_validated for row in unranked):
-            return False, (
-                "This run trains on every scene that is not a test scene, so it has no validation scores. "
-                "`hazesweep leaderboard RUN --split test` scores it on the test split."
-            )
-        if any(row.status == "branch" for row in unranked):
-            return (
-                False,
-                "This run compares mixtures by its branches. `hazesweep recommend` gives its answer.",
-            )
         return False, "There is nothing to compare: fewer than two configurations have finished."
     leader, rivals = ranked[0].label, list(zip(ranked[1:], gaps[1:], strict=True))
     if unfinished:

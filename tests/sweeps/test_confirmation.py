@@ -8,8 +8,10 @@ import sweeps
 from benchmarks.certainty import Sweep, folded_header, followed_advice, rates
 from lightning_modules.jobs.schema import Outcome
 from sweeps.analysis.certainty import gaps_to_first
+from sweeps.analysis.contenders import gaps, line_up
 from sweeps.analysis.leaderboard import rank
 from sweeps.analysis.repeats import runs_spent
+from sweeps.analysis.verdict import verdict
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Objective
 from sweeps.record import entries
@@ -155,3 +157,12 @@ def test_a_tie_names_the_settings_the_margin_the_bound_and_the_next_step():
     parts += [f"margin of {second.gap.behind:.2g}", f"at most {board.at_risk:.2g}", board.advice]
     assert [part for part in parts if part not in board.verdict] == []
     assert "--set search.confirm=" in board.advice
+
+
+def test_a_verdict_explains_pruned_rows_and_sends_a_mixture_search_to_recommend(tmp_path):
+    record = read_record(SimulatedRun(tmp_path / "r").add("x", 20).add("y", 20).add("z", 9).write())
+    *ranked, last = line_up([record])[0]
+    behind = gaps(record.header, ranked)
+    for status, said in [("pruned", "1 more was pruned: stopped early"), ("branch", "hazesweep recommend")]:
+        last.status = status
+        assert said in verdict(ranked, [last], behind, False, [], None, "")[1]
