@@ -32,6 +32,7 @@ SPLITS = {"fresh": (10, 5), "fixed": (SCENES, 1)}
 """The scenes in a fold, and the number of folds."""
 SMALL_LEADS = (0.01, 1, 2)
 """For the coverage of `at_risk`, in standard errors of a difference on one seed. A tie risks nothing."""
+SWEEPS = {"claims": 150, "leads": 200, "bounds": 150, "stopping": 150, "advice": 25}
 
 
 class Rates(NamedTuple):
@@ -184,7 +185,8 @@ def print_table(table: str, repeats: int) -> None:
             print(f"{split}, {trials} trials: {told}", flush=True)
         for trials, lead, noise, confirm in cases(table, split) if table != "advice" else ():
             # Two equal trials come closest to the limit, so they get more sweeps.
-            got = rates(trials, lead, repeats * (5 if trials == 2 and not lead else 1), split, noise, confirm)
+            count = repeats * 20 // 3 if trials == 2 and not lead else repeats
+            got = rates(trials, lead, count, split, noise, confirm)
             print(
                 f"{split}, {trials:2} trials, lead {lead:.3f}, seed noise {noise:.3f}: "
                 f"claimed {got.claimed:.1%}, found {got.found:.1%}, covered {got.covered:.1%}, "
@@ -194,6 +196,6 @@ def print_table(table: str, repeats: int) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:2] or ("claims", "leads", "bounds", "stopping", "advice"):
+    for name in sys.argv[1:2] or SWEEPS:
         print(name)
-        print_table(name, int(sys.argv[2]) if sys.argv[2:] else 40 if name == "advice" else 200)
+        print_table(name, int(sys.argv[2]) if sys.argv[2:] else SWEEPS[name])
