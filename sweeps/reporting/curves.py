@@ -33,7 +33,9 @@ def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> C
 
     def with_curves(rows: Iterable[Row], least: int, most: int) -> list[tuple[Row, dict[int, Means]]]:
         curves = ((row, _curve(record, row)) for row in rows)
-        return list(itertools.islice(((row, curve) for row, curve in curves if len(curve) >= least), most))
+        # A branch is scored once more than a full run is, where its trunk ends.
+        enough = ((row, curve) for row, curve in curves if len(curve) >= least + (row.number in branches))
+        return list(itertools.islice(enough, most))
 
     # The first branch carries on with the trunk's own mixture, so it stands for the trunk.
     branches = [n for n, each in record.configurations.items() if each.configuration.is_branch]
