@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sweeps.analysis.leaderboard import Leaderboard
+from sweeps.analysis.mixture_scores import Measured, MixtureScores
 from sweeps.analysis.objective import is_detected
 from sweeps.analysis.peers import SAME_SHARE, Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.config.simplex import Floats, ratio_shares
 from sweeps.reporting.chart import Chart, Dot, Line, thinned
-from sweeps.reporting.mixture_scores import Measured, MixtureScores
 from sweeps.reporting.table import decimals
 from sweeps.reporting.ternary import Surface, Ternary, shades, ternary
 

@@ -7,12 +7,12 @@ from pydantic import BaseModel
 
 from lightning_modules.jobs.schema import Means, Options, mean_scores
 from sweeps.analysis.leaderboard import describe_protocol, rank
+from sweeps.analysis.mixture_scores import MixtureScores
 from sweeps.analysis.objective import objective_value
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommending import recommend_run
 from sweeps.record.entries import Trial
 from sweeps.record.record import OPEN, Record
-from sweeps.reporting.mixture_scores import MixtureScores
 
 
 class Snapshot(BaseModel):
