@@ -38,8 +38,10 @@ def advice(ranked: Sequence[Contender], gaps: Sequence[Gap]) -> str:
     if (own.metric, own.across) != (record.header.objective.metric, record.header.objective.across):
         return "This run spends its repeats on its own objective. Start a new run with this `objective`."
     if not any(can_repeat(leader, row) for row, _ in close):
-        seeds = len(record.results(next(iter(record.trials)))) + 1
-        runs = sum(not row.configuration.is_external for row in ranked)
+        trained = [row for row in ranked if not row.configuration.is_external]
+        if leader.configuration.is_external and all(row.configuration.is_external for row, _ in close):
+            return f"To tell the added models apart, {MORE_SCENES}."
+        seeds, runs = len(record.results(trained[0].number)) + 1, len(trained)
         return (
             "An added model has scores on the search's scenes only. To compare it on one more seed, "
             f"run the sweep again with --set search.seeds={seeds}, which costs about {runs} more run(s)."
