@@ -39,7 +39,5 @@ if __name__ == "__main__":
     for case in CASES:
         found = np.array([one_sweep(number, *case) for number in range(SWEEPS)])
         (holds, covers, bias, runs, _), at_risk = found.mean(0), np.median(found[:, -1])
-        print(
-            f"{case[0]:8} {case[1]:11} {holds:14.0%} {covers:13.0%} {bias:+13.2f} {runs:5.1f} {at_risk:15.2f}",
-            flush=True,
-        )
+        rates = f"{holds:14.0%} {covers:13.0%} {bias:+13.2f} {runs:5.1f} {at_risk:15.2f}"
+        print(f"{case[0]:8} {case[1]:11} {rates}", flush=True)

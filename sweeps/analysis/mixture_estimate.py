@@ -68,7 +68,7 @@ def candidates(region: MixtureRegion, chosen: Floats, count: int = CANDIDATES) -
 
 
 class MixtureEstimate:
-    """What `runs` say about an objective: a weighted mean of sources, or without `weights` the worst source."""
+    """What `runs` say about the objective: a weighted mean or, without `weights`, the worst source."""
 
     def __init__(
         self, runs: Sequence[ScoredRun], weights: Mapping[str, float] | None, region: MixtureRegion
@@ -148,7 +148,7 @@ class MixtureEstimate:
         influences -= together @ influences / together.sum(1, keepdims=True)
         from_scenes = influences @ influences.T
         centred = scores - together @ scores / together.sum(1)
-        scenes = np.count_nonzero(influences.any(0))
+        scenes = int(influences.any(0).sum())
         one_scene = np.sqrt(np.diag(from_scenes).mean() * np.count_nonzero(influences, axis=1).mean())
         unit = max(one_scene, 0.1 * centred.std(), 1e-9)
         # A seed moves near mixtures alike, through the trunk that they share, and also each run on its own.
@@ -159,7 +159,7 @@ class MixtureEstimate:
         return Response(self._mixtures, scores, repeats, noises, freedom=max(2, scenes - len(weights)))
 
     def _scene_influences(self, weights: Mapping[str, float]) -> Floats:
-        """Runs x scenes: how far each scene pulls each run's score. A scene counts once, however it is used."""
+        """Runs x scenes: how far each scene pulls each run's score. Each scene has one column."""
         places: dict[str, int] = {}
         for run in self.runs:
             for scene in (scene for name in weights for scene in run.scenes[name]):

@@ -107,11 +107,16 @@ def _more_repeats(peers: Peers, found: BranchAnswer) -> str:
             break
     else:
         return f"Even {repeats} repeats would only bring the bound to about {bound:.2g}. {in_full}"
-    record, more = peers.record, repeats - found.repeats
+    # The search stops as soon as it is decided, so allowing more than the forecast costs only what is needed.
+    record, expected = peers.record, repeats - found.repeats
+    more = 2 * expected + 2
     settings = [record.configurations[number].configuration.settings for number in peers.branches]
     steps = sum({job.id: job.steps for each in settings for job in each.jobs(0)}.values())
     search_seeds = len(Sweep.model_validate(record.header.sweep).seeds)
-    changes, search = f"--set search.confirm={repeats - search_seeds}", record.header.sweep.get("search", {})
+    changes, search = (
+        f"--set search.confirm={found.repeats + more - search_seeds}",
+        record.header.sweep.get("search", {}),
+    )
     if search.get("steps"):
         changes += f" --set search.steps={record.spent.steps + more * steps + settings[0].steps}"
     if search.get("gpu_hours"):
@@ -119,9 +124,11 @@ def _more_repeats(peers: Peers, found: BranchAnswer) -> str:
             record.spent.device_seconds / 3600 * (1 + (more * steps + settings[0].steps) / record.spent.steps)
         )
         changes += f" --set search.gpu_hours={math.ceil(110 * hours) / 100:g}"
+    cost = steps / settings[0].steps
     return (
-        f"Repeat the `hazesweep run` command with {changes}. Up to {more} more repeat(s) should bring the bound "
-        f"to about {bound:.2g}, for {more * steps / settings[0].steps:.1f} runs, and one more if the answer changes."
+        f"Repeat the `hazesweep run` command with {changes}. About {expected * cost:.0f} more runs should "
+        f"bring the bound to {bound:.2g}. The search stops once it is decided, or after {more * cost:.0f}, "
+        "and takes one more if the answer changes."
     )
 
 
@@ -144,6 +151,7 @@ def _from_leaderboard(peers: Peers) -> Recommendation:
         score=0,
     )
     _name_the_model(answer, peers, leader)
+    answer.score = rows[leader].score or 0
     baselines = {
         name: next((n for n in peers.numbers if peers.is_baseline(peers.shares(n), name)), None)
         for name in BASELINES

@@ -50,6 +50,8 @@ def recommend_table(
     tolerance = tolerance or DEFAULT_TOLERANCE * float(np.ptp(table.scores))
     # With fewer rows than this, the fit can pass through all of them, and their noise is a guess.
     decided = distinct > 2 * used + 1 and at_risk <= tolerance
+    baseline, fitted = next(iter(baselines.values())), len(table.scores if is_flat else rows)
+    advice = f"Train this mixture and {baseline} on several seeds, and add the results to the table."
     answer = Recommendation(
         mixture=dict(zip(table.sources, best.tolist(), strict=True)),
         ratio=ratio,
@@ -59,12 +61,10 @@ def recommend_table(
         objective=f"mean of the score columns, {'lower' if minimize else 'higher'} is better",
         score=float(centre + better * response.predict(best[None])[0]),
         margins={"equal": None},
-        to_decide=""
-        if decided
-        else f"Train this mixture and {next(iter(baselines.values()))} on several seeds, and add the results to the table.",
+        to_decide="" if decided else advice,
         notes=[
             *notes,
-            f"Fitted to {len(table.scores) if is_flat else len(rows):,} rows, with a cross-validated error of "
+            f"Fitted to {fitted:,} rows, with a cross-validated error of "
             f"{response.cross_validated_error:.2g}. These figures are predictions: confirm them by training.",
         ],
     )

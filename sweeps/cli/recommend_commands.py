@@ -102,9 +102,7 @@ def _print_answer(answer: "Recommendation") -> None:
     print_table(["gain over", "ratio", "by", "95% interval"], margins, (0, 1))
     lines = [f"For a tighter bound: {answer.to_decide}"] * bool(answer.to_decide) + answer.notes
     if answer.sweep_file:
-        lines.append(
-            f"Optionally, to train on every scene but the test scenes: hazesweep train {shlex.quote(answer.sweep_file)}"
-        )
+        lines.append(f"To train on every non-test scene: hazesweep train {shlex.quote(answer.sweep_file)}")
     print("", *lines, sep="\n")
     if answer.predicted is not None:
         print()

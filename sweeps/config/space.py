@@ -63,7 +63,7 @@ class Space:
         return Configuration(rows=rows, point=point, params=params, weights=weights, settings=settings)
 
     def pinned(self, path: str, value: Any, trials: int | None) -> "Space":
-        """The same space with one field fixed, and with the default search of the rest but no confirmation."""
+        """The same space with one field fixed, and with the default search of the rest and no finalists."""
         search = self.sweep.search.model_copy(
             update={"method": None, "trials": trials, "confirm": 0, "mixtures": []}
         )

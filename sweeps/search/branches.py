@@ -38,7 +38,7 @@ def design(region: MixtureRegion) -> list[str]:
 
 
 def branch(space: Space, point: Options, like: StageSettings | None = None) -> Configuration:
-    """The branch for this point. It decays over a sixth of the steps, or as the recorded branch `like` does."""
+    """The branch for this point. It takes a sixth of the steps, or as many as the branch `like` does."""
     path, region = only_simplex(space)
     whole, trunk = space.configuration(point), space.configuration({**point, path: middle(region)}).settings
     if not trunk.stages:

@@ -155,7 +155,7 @@ class MixtureSearch(Search):
         """The scheduler asks many times between two results, so the fit is kept until the next one."""
         if (key := tuple(record.outcomes)) not in self._answers:
             peers = Peers(record)
-            self._answers = {key: peers.estimate and BranchAnswer(peers, peers.estimate)}
+            self._answers = {key: BranchAnswer(peers, peers.estimate) if peers.estimate else None}
         return self._answers[key]
 
     def _ask_answer(self, record: Record, point: Options, answer: BranchAnswer) -> Iterator[list[Request]]:

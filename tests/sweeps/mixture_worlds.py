@@ -107,7 +107,7 @@ class World:
 
 
 def random_truth(random, size, count=3):
-    """Each source gains about `size` dB from its own data, with a bend of its own, and a little from others'."""
+    """Each source gains about `size` dB from its own data, and a little from the others'."""
     knee = np.exp(random.uniform(np.log(0.03), np.log(0.4)))
     gains = size * (np.diag(random.uniform(0.5, 1.5, count)) + random.normal(0, 0.25, (count, count)))
     return lambda shares: np.log1p(shares / knee) / np.log1p(1 / knee) @ gains.T

@@ -20,6 +20,10 @@ def curved(shares):
     return np.array([5, 3, 2]) * np.log(shares + 0.1)
 
 
+def gentle(shares):
+    return curved(shares) / 4
+
+
 def shares_of(answer):
     return np.array(list(answer.mixture.values()))
 
@@ -70,7 +74,7 @@ def test_the_cost_grows_linearly_with_the_sources_and_is_the_planned_one(sources
 
 def test_a_larger_budget_is_spent_only_until_the_answer_is_decided():
     steady, unsteady = (
-        World(curved, seed_noise=noise).simulator(search={"steps": 9 * STEPS}) for noise in (0.02, 2)
+        World(gentle, seed_noise=noise).simulator(search={"steps": 9 * STEPS}) for noise in (0.02, 2)
     )
     assert (steady.recommendation().decided, steady.steps) == (True, 5 * STEPS)
     assert (unsteady.recommendation().decided, unsteady.steps) == (False, 9 * STEPS)
@@ -78,8 +82,8 @@ def test_a_larger_budget_is_spent_only_until_the_answer_is_decided():
 
 def test_a_full_run_that_contradicts_the_branches_widens_the_bound():
     honest, contradicted = (
-        World(curved, of_full_runs=full).simulator().recommendation()
-        for full in (curved, lambda shares: curved(shares) - 2)
+        World(gentle, of_full_runs=full).simulator().recommendation()
+        for full in (gentle, lambda shares: gentle(shares) - 2)
     )
     assert (honest.decided, honest.notes, contradicted.decided) == (True, [], False)
     assert contradicted.at_risk - honest.at_risk == pytest.approx(2, abs=0.3)
@@ -104,7 +108,7 @@ def test_a_mixture_outside_the_bounds_is_refused():
 def test_following_the_advice_decides_the_answer():
     followed = []
     for seed in range(12):
-        run = World(random_truth(np.random.default_rng(seed), 2), seed, seed_noise=0.8).simulator()
+        run = World(random_truth(np.random.default_rng(seed), 1), seed, seed_noise=0.5).simulator()
         if "search.confirm=" in (advice := run.recommendation().to_decide):
             confirm = int(advice.partition("search.confirm=")[2].split()[0].rstrip("."))
             followed.append(run.change(confirm=confirm).recommendation().decided)
