@@ -25,6 +25,11 @@ def verdict(
     if has_branches and not any(row.finalist for row in ranked):
         return False, "This run compares mixtures by its branches. `hazesweep recommend` gives its answer."
     if len(ranked) < 2:
+        if any(not row.record.header.is_validated for row in unranked):
+            return False, (
+                "This run trains on every scene that is not a test scene, so it has no validation scores. "
+                "`hazesweep leaderboard RUN --split test` scores it on the test split."
+            )
         return False, "There is nothing to compare: fewer than two configurations have finished."
     leader, rivals = ranked[0].label, list(zip(ranked[1:], gaps[1:], strict=True))
     if unfinished:
