@@ -17,8 +17,8 @@ OURS = ("benchmarks", "cluster", "data_shards", "lightning_modules", "sweeps", "
 def test_everything_that_it_imports_from_hazesweep_exists(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(OURS):
-            if node.module == "benchmarks.patch_stores":  # It needs the `bench` extra.
-                continue
             for alias in node.names:
+                if "patch_stores" in f"{node.module}.{alias.name}":  # It needs the `bench` extra.
+                    continue
                 module = importlib.import_module(node.module)
                 assert hasattr(module, alias.name) or pkgutil.resolve_name(f"{node.module}.{alias.name}")
