@@ -164,7 +164,7 @@ def _from_leaderboard(peers: Peers) -> Recommendation:
                 sign(header) * ((rows[leader].score or 0) - (rows[number].score or 0)),
             )
             interval = (
-                {"margin": gap.behind, "low": gap.low, "high": gap.high}
+                {"margin": gap.behind - gap.luck, "low": gap.low, "high": gap.high}
                 if gap and leads
                 else {"margin": behind}
             )

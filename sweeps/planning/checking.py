@@ -137,7 +137,7 @@ def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
 
 def _resolvable_margin(plan: Plan) -> float | None:
     sweep = plan.file.sweep
-    if sweep.objective.metric != "psnr":
+    if sweep.method == "mixture" or sweep.objective.metric != "psnr":
         return None
     used = plan.folds[: 1 + len(plan.search.fresh_seeds)]
     scenes = {

@@ -92,16 +92,15 @@ def test_a_cap_on_hours_pauses_the_sweep_and_a_larger_one_continues_it_exactly(s
 
 
 def test_check_itemises_the_plan_and_refuses_one_that_cannot_fit(sweep_file, hazesweep):
-    path = sweep_file("space: {mixture: simplex}\nsearch: {method: mixture, confirm: 2}", steps=100)
+    path = sweep_file("space: {mixture: simplex}\nsearch: {method: mixture, confirm: 2}", steps=120)
     checked = sweeps.check(path)
     assert [(item["runs"], item["steps"]) for item in checked.expenses] == [
-        (1, 100),
-        (7, 250),
-        (3, 300),
-        (2, 200),
-        (6, 600),
+        (14, 480),
+        (7, 240),
+        (1, 120),
     ]
-    assert 0.5 < checked.resolvable_margin < 2
-    for cap, said in [("steps=1249", "at least 1,250 steps"), ("gpu_hours=1e-6", "GPU-hours at the speed")]:
+    for cap, said in [("steps=359", "at least 360 steps"), ("gpu_hours=1e-6", "GPU-hours at the speed")]:
         result = hazesweep("check", path, "--set", f"search.{cap}")
         assert (result.status, said in result.err) == (2, True), result.err
+    grid = sweeps.check(sweep_file("space: {lr: [0.1, 0.2, 0.3]}\nsearch: {confirm: 2}"))
+    assert 0.5 < grid.resolvable_margin < 2
