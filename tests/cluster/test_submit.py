@@ -66,7 +66,7 @@ def programs(tmp_path, monkeypatch):
         (SLURM + "nodes: 3", "profile.yaml:5: nodes: this key is also on line 2"),
         (SLURM.replace("nodes: 2", "nodes: 0"), "profile.yaml:2: nodes: 0 is not allowed"),
         (SLURM.replace("12:00:00", "12h"), "profile.yaml:4: time: '12h' is not allowed. Write it like"),
-        (SLURM.replace("12:00:00", "00:00:00"), "profile.yaml:4: time: Slurm counts in whole minutes"),
+        (SLURM.replace("12:00:00", "00:00:00"), "profile.yaml:4: time: Slurm counts time in whole minutes"),
         (SLURM + "warning_seconds: 43200", "profile.yaml:5: warning_seconds: the job would be told to stop"),
         (SLURM + 'account: "a\\ntouch pwned"', "profile.yaml:5: account: "),
         (SLURM + 'directives:\n- --exclusive\n- "--comment=a\\nb"', "profile.yaml:7: directives[1]: "),
