@@ -93,7 +93,7 @@ class Recommendation(BaseModel):
         ends = zip(mixtures.min(0).round(3).tolist(), mixtures.max(0).round(3).tolist(), strict=True)
         self.range = dict(zip(self.mixture, ends, strict=True))
 
-    def describe(self, named: str, unit: str) -> str:
+    def describe(self, named: str, unit: str, best: str = "the best mixture") -> str:
         """The answer in two sentences. `named` says which mixture it is, and `unit` follows each score."""
         key = NEAREST_TO_EQUAL if NEAREST_TO_EQUAL in self.margins else "equal"
         facts = []
@@ -105,5 +105,5 @@ class Recommendation(BaseModel):
         if self.at_risk is None:
             facts.append("has the best score so far, but the noise is not known")
         else:
-            facts.append(f"is at most {self.at_risk:.2g}{unit} behind the best mixture")
+            facts.append(f"is at most {self.at_risk:.2g}{unit} behind {best}")
         return f"Train on {named}. It {', and '.join(facts)}."

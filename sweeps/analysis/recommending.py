@@ -48,10 +48,10 @@ def recommend_run(peers: Peers) -> Recommendation:
         record.spent.steps / record.configurations[peers.reference].configuration.settings.steps, 2
     )
     metric = record.header.objective.metric
-    answer.sentence = answer.describe(
-        f"{':'.join(peers.sources)} at {answer.ratio}", " dB" if metric == "psnr" else f" {metric}"
-    )
-    answer.sentence += f" The sweep cost {answer.runs:.1f} runs." * bool(answer.runs)
+    named, unit = f"{':'.join(peers.sources)} at {answer.ratio}", " dB" if metric == "psnr" else f" {metric}"
+    best = "the best mixture" if peers.simplex and estimate else "the best of those tried"
+    cost = f" The sweep {'cost' if record.complete else 'has so far cost'} {answer.runs:.1f} runs."
+    answer.sentence = answer.describe(named, unit, best) + cost * bool(answer.runs)
     return answer
 
 

@@ -77,7 +77,7 @@ def _risk(leader: Contender, at_risk: float | None) -> str:
 def _pruned(unranked: Sequence[Contender]) -> str:
     count = sum(row.status == "pruned" for row in unranked)
     meaning = "stopped early for scoring below the median of the others at the same step, and not ranked"
-    return f"{count:,} more {'was' if count == 1 else 'were'} pruned: {meaning}." if count else ""
+    return f"Pruned configurations ({count:,}) were {meaning}." if count else ""
 
 
 def _interval(gap: Gap) -> str:

@@ -23,6 +23,7 @@ def reporting() -> Iterator[Progress]:
         # Whatever a library prints must not land among the results.
         stack.enter_context(redirect_stdout(sys.stderr))
         for logger in map(logging.getLogger, LOGGERS):
+            stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.INFO)
             logger.addHandler(handler)
             stack.callback(logger.removeHandler, handler)

@@ -30,6 +30,8 @@ class Curves:
 
 def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> Curves | None:
     """Return None if no configuration was validated more than once. Only `leader` gets the first colour."""
+    if not record.header.is_validated:
+        return None
 
     def with_curves(rows: Iterable[Row], least: int, most: int) -> list[tuple[Row, dict[int, Means]]]:
         curves = ((row, _curve(record, row)) for row in rows)
