@@ -102,14 +102,11 @@ def _more_repeats(peers: Peers, found: BranchAnswer) -> str:
     in_full = "Compare your favourites in full runs: list them under `space.mixture` in a new sweep."
     if found.shortfall:
         return f"More repeats would not help, because branches misjudge this training. {in_full}"
-    for repeats in range(found.repeats + 1, max(MAX_ADVISED_REPEATS, found.repeats + 1) + 1):
-        if (bound := found.expected_at_risk(repeats)) <= AIM * found.tolerance:
-            break
-    else:
-        return f"Even {repeats} repeats would only bring the bound to about {bound:.2g}. {in_full}"
+    counts = range(found.repeats + 1, MAX_ADVISED_REPEATS + 1)
+    needed = next((n for n in counts if found.expected_at_risk(n) <= AIM * found.tolerance), None)
+    record, expected = peers.record, needed - found.repeats if needed else found.repeats
     # The search stops as soon as it is decided, so allowing more than the forecast costs only what is needed.
-    record, expected = peers.record, repeats - found.repeats
-    more = 2 * expected + 2
+    more = 2 * expected + 2 if needed else expected
     settings = [record.configurations[number].configuration.settings for number in peers.branches]
     steps = sum({job.id: job.steps for each in settings for job in each.jobs(0)}.values())
     search_seeds = len(Sweep.model_validate(record.header.sweep).seeds)
@@ -124,12 +121,12 @@ def _more_repeats(peers: Peers, found: BranchAnswer) -> str:
             record.spent.device_seconds / 3600 * (1 + (more * steps + settings[0].steps) / record.spent.steps)
         )
         changes += f" --set search.gpu_hours={math.ceil(110 * hours) / 100:g}"
-    cost = steps / settings[0].steps
+    cost, bound = steps / settings[0].steps, found.expected_at_risk(found.repeats + expected)
+    limit = f"The search stops once it is decided, or after {more * cost:.0f}."
     return (
-        f"Repeat the `hazesweep run` command with {changes}. About {expected * cost:.0f} more runs should "
-        f"bring the bound to {bound:.2g}. The search stops once it is decided, or after {more * cost:.0f}, "
-        "and takes one more if the answer changes."
-    )
+        f"Repeat the `hazesweep run` command with {changes}. About {expected * cost:.0f} more runs, and "
+        f"one if the answer changes, should bring the bound to {bound:.2g}. "
+    ) + (limit if needed else "Repeats are unlikely to reach the tolerance at any reasonable cost.")
 
 
 def _from_leaderboard(peers: Peers) -> Recommendation:

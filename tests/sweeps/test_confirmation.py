@@ -163,6 +163,9 @@ def test_a_verdict_explains_pruned_rows_and_sends_a_mixture_search_to_recommend(
     record = read_record(SimulatedRun(tmp_path / "r").add("x", 20).add("y", 20).add("z", 9).write())
     *ranked, last = line_up([record])[0]
     behind = gaps(record.header, ranked)
-    for status, said in [("pruned", "1 more was pruned: stopped early"), ("branch", "hazesweep recommend")]:
+    for status, said in [
+        ("pruned", "Pruned configurations (1) were stopped early"),
+        ("branch", "hazesweep recommend"),
+    ]:
         last.status = status
         assert said in verdict(ranked, [last], behind, False, [], None, "")[1]

@@ -109,7 +109,7 @@ def test_following_the_advice_decides_the_answer():
     followed = []
     for seed in range(12):
         run = World(random_truth(np.random.default_rng(seed), 1), seed, seed_noise=0.5).simulator()
-        if "search.confirm=" in (advice := run.recommendation().to_decide):
+        if "stops once it is decided" in (advice := run.recommendation().to_decide):
             confirm = int(advice.partition("search.confirm=")[2].split()[0].rstrip("."))
             followed.append(run.change(confirm=confirm).recommendation().decided)
     assert len(followed) >= 4
