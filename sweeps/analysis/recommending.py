@@ -8,7 +8,7 @@ import numpy as np
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import mean_scores
 from sweeps.analysis.branch_answer import BranchAnswer
-from sweeps.analysis.leaderboard import rank
+from sweeps.analysis.leaderboard import Row, rank
 from sweeps.analysis.mixture_estimate import MixtureEstimate, candidates
 from sweeps.analysis.objective import (
     describe_objective,
@@ -167,7 +167,7 @@ def _from_leaderboard(peers: Peers) -> Recommendation:
             )
             answer.margins[name] = Margin(ratio=peers.ratio(number), **interval)
     if not is_detected(header):
-        answer.sources = _measured_effects(peers, baselines["equal"])
+        answer.sources = _measured_effects(peers, rows, baselines["equal"])
     tied = [number for number in peers.rivals if rows[number].tied]
     answer.as_good = list(dict.fromkeys(map(peers.ratio, tied)))
     answer.set_range(np.array([peers.shares(number) for number in [leader, *tied]]))
@@ -186,18 +186,14 @@ def _name_the_model(answer: Recommendation, peers: Peers, number: int) -> None:
     answer.trial, answer.params = entry.label, entry.configuration.params
     answer.model = str(record.checkpoint(record.trials[number][next(iter(results))]))
     answer.score = fmean(objective_value(record.header, each.scores) for each in results.values())
+    means = mean_scores(each.scores for each in results.values())
     for name, effect in answer.sources.items():
-        effect.score = _source_means(record, number)[name]
+        effect.score = means[name][pair_metric(record.header)]
 
 
-def _source_means(record: Record, number: int) -> dict[str, float]:
-    means = mean_scores(each.scores for each in record.results(number).values())
-    return {name: metrics.get(pair_metric(record.header), 0) for name, metrics in means.items()}
-
-
-def _measured_effects(peers: Peers, equal: int | None) -> dict[str, SourceEffect]:
-    better = sign(peers.record.header)
-    means = {number: _source_means(peers.record, number) for number in peers.numbers}
+def _measured_effects(peers: Peers, rows: dict[int, Row], equal: int | None) -> dict[str, SourceEffect]:
+    better, metric = sign(peers.record.header), pair_metric(peers.record.header)
+    means = {n: {name: rows[n].metrics[name][metric] for name in peers.sources} for n in peers.numbers}
     return {
         name: SourceEffect(
             score=(score := means[peers.numbers[0]][name]),

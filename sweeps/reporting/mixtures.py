@@ -27,7 +27,8 @@ class MixturePlots:
     """Whether the rows shown differ in nothing but their mixture."""
     is_sample: bool
     are_gains: bool
-    """Whether the scores are gains over equal weights."""
+    """Whether the scores are gains over `baseline`."""
+    baseline: str
     branches: list[tuple[str, Measured]]
     """Each branch with its ratio, best first."""
     map: Ternary | None = None
@@ -56,6 +57,7 @@ def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | Non
         are_peers=answer is not None,
         is_sample=len(numbers) > MAX_DOTS,
         are_gains=scores.are_gains,
+        baseline=_baseline_name(answer),
         branches=[(peers.ratio(each.number), each) for each in scores.measured if each.is_branch],
         are_slices=len(used) > 3,
     )
@@ -67,6 +69,11 @@ def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | Non
     else:
         plots.charts = [plotter.curve(source, used, None) for source in used]
     return plots
+
+
+def _baseline_name(answer: Recommendation | None) -> str:
+    """A simplex's bounds may have moved the baseline away from equal weights."""
+    return answer.baseline_name("equal") if answer else "equal weights"
 
 
 class _Plotter:
@@ -125,7 +132,7 @@ class _Plotter:
             lines.append(Line(sorted((dot.x, dot.y) for dot in dots), "joined"))
         title = f"{self._board.metric} on {source}" if source else "The objective"
         title = f"More or less {name}" if len(used) > 2 else title
-        caption = "gain over equal weights" * scores.are_gains
+        caption = f"gain over {_baseline_name(self._answer)}" * scores.are_gains
         return Chart(title, f"share of {name}, %", lines, dots, bands, caption=caption)
 
     def _least_as_good(self) -> float:
