@@ -22,7 +22,6 @@ from sweeps.analysis.objective import (
 from sweeps.analysis.peers import SAME_SHARE, Peers
 from sweeps.analysis.recommendation import Margin, Recommendation, SourceEffect
 from sweeps.config.model import Sweep
-from sweeps.record.record import Record
 
 BASELINES = ("equal", "natural", "best single")
 MAX_ADVISED_REPEATS = 12
