@@ -6,8 +6,10 @@ KUBERNETES := $(CURDIR)/.venv/kubernetes
 SHARED_ISOLATION := $(wildcard ../shared/bin/loopback-only)
 OWN_ISOLATION := $(if $(shell unshare -rn true 2>/dev/null && echo yes),unshare -rn sh -c 'ip link set lo up && exec "$$@"' --)
 ISOLATED := $(or $(SHARED_ISOLATION),$(OWN_ISOLATION))
+PYTEST := OMP_NUM_THREADS=1 $(ISOLATED) $(BIN)/pytest -q -rs
+TRAINING_TESTS := tests/data_shards tests/lightning_modules
 
-.PHONY: demo test test-clusters test-gpu lint bench
+.PHONY: demo test test-training test-sweeps test-clusters test-gpu lint bench
 
 demo: .venv/.installed
 	$(SHARED_ISOLATION) $(BIN)/hazesweep demo
@@ -15,8 +17,15 @@ demo: .venv/.installed
 test: lint
 	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
 	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
-	$(ISOLATED) $(BIN)/pytest -q -rs tests/devices
-	$(ISOLATED) $(BIN)/pytest -q -rs
+	$(MAKE) --jobs=2 --keep-going --output-sync test-training test-sweeps
+
+# The two halves of `test` take a core each. The simulated device needs a process of its own.
+test-training:
+	$(PYTEST) tests/devices
+	$(PYTEST) $(TRAINING_TESTS)
+
+test-sweeps:
+	$(PYTEST) $(addprefix --ignore=,$(TRAINING_TESTS))
 
 # The device tests on a real card. They need no Ray, and run in the environment of GPU_PYTHON if it is given.
 test-gpu: $(if $(GPU_PYTHON),,.venv/.installed-dev)
