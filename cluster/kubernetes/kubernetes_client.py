@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import IO, Any
 
-from cluster.common.profile import KubernetesProfile
 from cluster.common.submitted_job import QueueState, call
 from cluster.kubernetes.manifests import Manifest, reader_pod
+from cluster.kubernetes.profile import KubernetesProfile
 
 POD_SECONDS = 600
 _ENDED = ("Complete", "Failed", "ValidationFailed")

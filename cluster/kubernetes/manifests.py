@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from cluster.common.profile import KubernetesProfile, seconds
+from cluster.common.profile import seconds
 from cluster.common.submitted_job import BatchJob
+from cluster.kubernetes.profile import KubernetesProfile
 from cluster.ray.privacy import OBJECT_STORE_BYTES
 
 Manifest = dict[str, Any]

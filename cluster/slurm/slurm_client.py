@@ -5,8 +5,9 @@ import sys
 import time
 from pathlib import Path
 
-from cluster.common.profile import SlurmProfile, seconds
+from cluster.common.profile import seconds
 from cluster.common.submitted_job import BatchJob, QueueState, call
+from cluster.slurm.profile import SlurmProfile
 
 LOG_NAME = "job.log"
 _RUNNING = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT")

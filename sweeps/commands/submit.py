@@ -8,11 +8,13 @@ from pathlib import Path
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
-from cluster.common.profile import KubernetesProfile, Profile, SlurmProfile
 from cluster.common.submitted_job import BatchJob, job_name
 from cluster.kubernetes.kubernetes_client import Kubernetes
 from cluster.kubernetes.manifests import ray_job
+from cluster.kubernetes.profile import KubernetesProfile
+from cluster.profiles import Profile
 from cluster.slurm import slurm_client
+from cluster.slurm.profile import SlurmProfile
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from sweeps.common.paths import PathLike

@@ -3,7 +3,7 @@ from pydantic import BaseModel
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from sweeps.common.paths import PathLike
-from sweeps.config.model import Wandb
+from sweeps.config.wandb_section import Wandb
 from sweeps.record.record import read_record
 from sweeps.tracking.snapshots import summary_snapshot, trial_snapshot
 from sweeps.tracking.wandb_runs import wandb_runs

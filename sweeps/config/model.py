@@ -27,6 +27,7 @@ from data_shards.ingest.options import ShardOptions
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
 from lightning_modules.jobs.schema import Optimisation, Options, Steps, Strict
+from sweeps.config.wandb_section import Wandb
 
 MAX_SOURCES = 10
 MAX_TRIALS = 100_000
@@ -262,19 +263,6 @@ class Resources(Strict):
     def in_one_process(self) -> Self:
         gpus = self.gpus_per_trial and min(1.0, self.gpus_per_trial)
         return self.model_copy(update={"gpus_per_trial": gpus, "workers_per_trial": None})
-
-
-class Wandb(Strict):
-    project: str = "hazesweep"
-    """The W&B project."""
-    entity: str | None = None
-    """The team or user that owns the project."""
-    mode: Literal["online", "offline", "disabled"] | None = None
-    """By default `WANDB_MODE`, else `online` if you are logged in, else `offline`."""
-    tags: list[str] = []
-    """Tags for every W&B run."""
-    upload_winner: bool = False
-    """Attach the best trial's checkpoint to the summary run, as an artifact."""
 
 
 class Sweep(Strict):

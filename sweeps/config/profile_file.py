@@ -2,7 +2,8 @@
 
 import os
 
-from cluster.common.profile import PROFILES, Profile, SlurmProfile
+from cluster.profiles import PROFILES, Profile
+from cluster.slurm.profile import SlurmProfile
 from data_shards.common.validation import validated
 from data_shards.errors import InputError, unknown
 from sweeps.config.located_file import LocatedFile

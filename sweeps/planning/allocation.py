@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from cluster.common.machine import Node, usable_cpus
-from cluster.common.profile import Profile
+from cluster.profiles import Profile
 from data_shards.errors import InputError
 from sweeps.config.model import Resources
 from sweeps.planning.gpus import may_use_local_gpu

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from huggingface_hub import constants
 
 from cluster.common.environment import environment, module_setting
-from cluster.common.profile import KubernetesProfile, Profile
+from cluster.kubernetes.profile import KubernetesProfile
+from cluster.profiles import Profile
 from lightning_modules.detection.detectors import load_detector
 from lightning_modules.losses.backbones import WeightSource, weights_from
 from sweeps.submission.request import node_variables

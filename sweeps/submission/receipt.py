@@ -10,9 +10,10 @@ from typing import Annotated, Literal, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
 
-from cluster.common.profile import KubernetesProfile, Profile
 from cluster.common.submitted_job import QueueState
 from cluster.kubernetes.kubernetes_client import Kubernetes
+from cluster.kubernetes.profile import KubernetesProfile
+from cluster.profiles import Profile
 from cluster.slurm import slurm_client
 from data_shards.common.files import replacing
 from data_shards.errors import InputError

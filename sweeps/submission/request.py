@@ -6,7 +6,8 @@ from typing import Final, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from cluster.common.profile import KubernetesProfile, Profile
+from cluster.kubernetes.profile import KubernetesProfile
+from cluster.profiles import Profile
 from data_shards.common.plugins.code import Code
 from data_shards.errors import InputError
 from sweeps.config.sweep_file import SweepFile

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from sweeps.config.model import Wandb
+from sweeps.config.wandb_section import Wandb
 from sweeps.record.entries import Ended, PruningDecision, Started, Trial, Validated
 from sweeps.record.record import RecordReader
 from sweeps.tracking.snapshots import Snapshot, summary_snapshot, trial_snapshot

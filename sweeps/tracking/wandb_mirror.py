@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-from sweeps.config.model import Wandb
+from sweeps.config.wandb_section import Wandb
 from sweeps.record.writer import RecordWriter
 
 FLUSH_SECONDS = 120

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from cluster.common.environment import environment
 from data_shards.errors import InputError
-from sweeps.config.model import Wandb
+from sweeps.config.wandb_section import Wandb
 from sweeps.record.entries import Header
 from sweeps.record.record import BROKEN
 from sweeps.tracking.snapshots import Snapshot

@@ -12,8 +12,8 @@ from ruamel.yaml import YAML
 
 import sweeps
 from cluster.common.machine import Node
-from cluster.common.profile import PROFILES
 from cluster.common.submitted_job import job_name
+from cluster.profiles import PROFILES
 from sweeps.config.model import Resources
 from sweeps.config.profile_file import read_profile
 from sweeps.planning.allocation import allocate
@@ -257,11 +257,12 @@ def test_check_judges_resources_against_the_profile_and_invents_no_gpu_time(
 
 
 def test_the_manual_explains_every_field_and_its_profiles_are_valid(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = "".join((docs / f"{name}.md").read_text() for name in ("clusters", *PROFILES))
     explained = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", page, re.MULTILINE))))
     assert {name for kind in PROFILES.values() for name in kind.model_fields} <= explained
     kinds = []
     for text in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
         (path := tmp_path / "profile.yaml").write_text(text)
         kinds.append(read_profile(path).kind)
-    assert kinds == list(PROFILES)
+    assert set(kinds) == set(PROFILES)

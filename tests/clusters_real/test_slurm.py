@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cluster.common.profile import SlurmProfile
 from cluster.common.submitted_job import BatchJob
+from cluster.slurm.profile import SlurmProfile
 from cluster.slurm.slurm_client import batch_script
 from sweeps.record.record import read_record
 from tests.cluster.support import AWKWARD, holding, wait_for

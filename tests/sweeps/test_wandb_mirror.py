@@ -17,7 +17,7 @@ from PIL import Image
 from wandb.proto import wandb_internal_pb2
 
 import sweeps
-from sweeps.config.model import Wandb
+from sweeps.config.wandb_section import Wandb
 from sweeps.record.record import read_record
 from sweeps.scheduling.job_queue import JobQueue
 from sweeps.tracking import wandb_mirror
