@@ -20,7 +20,12 @@ _SMALL = {"cpu": "500m", "memory": "1Gi"}
 # KubeRay needs the dashboard, which probes the cloud metadata addresses unless this file is in its home.
 # It also sends one report to say that usage reports are off, so the report's URL is made invalid.
 _NO_PROBES = "ray_bootstrap_config.yaml"
-_QUIET = {"HOME": HOME, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "nowhere"}
+POD_VARIABLES = {
+    "HOME": HOME,
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere",
+    "RAY_TMPDIR": "/tmp/scratch",
+}
 
 
 def ray_job(profile: KubernetesProfile, job: BatchJob) -> Manifest:
@@ -98,7 +103,7 @@ def _pod(profile: KubernetesProfile, name: str, amounts: Mapping[str, str]) -> M
 def _ray_pod(profile: KubernetesProfile, job: BatchJob, cpus: int, gpus: int, memory: int) -> Manifest:
     amounts = {"cpu": str(cpus), "memory": f"{memory // 2**20}Mi"}
     spec = _pod(profile, "ray", amounts | ({"nvidia.com/gpu": str(gpus)} if gpus else {}))
-    variables = {**_QUIET, "RAY_TMPDIR": "/tmp/scratch", **job.variables}
+    variables = {**job.variables, **POD_VARIABLES}
     spec["containers"][0] |= {
         # Kubernetes would expand $(NAME) in a value, and reads $$ as $.
         "env": [{"name": name, "value": value.replace("$", "$$")} for name, value in variables.items()],

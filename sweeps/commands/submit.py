@@ -18,6 +18,7 @@ from cluster.slurm.profile import SlurmProfile
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from sweeps.common.paths import PathLike
+from sweeps.config.located_file import LocatedFile
 from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
 from sweeps.record.writer import locked
@@ -56,15 +57,17 @@ def submit(
     file, profile = SweepFile(sweep, overrides), read_profile(cluster)
     folder = request.run_folder(profile, file.sweep.name, out)
     submission = request.make_submission(file, profile, folder)
+    with LocatedFile(cluster, "").located():
+        request.refuse_reserved_variables(profile)
+    variables = {**profile.env, **request.node_variables(profile), request.VARIABLE: submission.encoded()}
     if not dry_run:
         _refuse_a_second_job(folder)
     profile = _request(file, profile, submission, dry_run, progress)
     name = job_name(file.sweep.name, str(submission.out))
-    variables = request.node_variables(profile) | {request.VARIABLE: submission.encoded()}
     if isinstance(profile, SlurmProfile):
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
-        variables["HF_HUB_OFFLINE"] = "1"
+        variables.setdefault("HF_HUB_OFFLINE", "1")
         text = slurm_client.batch_script(profile, BatchJob(name, command, variables))
     else:
         manifest = ray_job(profile, BatchJob(name, ["hazesweep", "run-submitted"], variables))

@@ -6,8 +6,10 @@ from typing import Final, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
+from cluster.kubernetes.manifests import POD_VARIABLES
 from cluster.kubernetes.profile import KubernetesProfile
 from cluster.profiles import Profile
+from cluster.ray.privacy import private_variables
 from data_shards.common.plugins.code import Code
 from data_shards.errors import InputError
 from sweeps.config.sweep_file import SweepFile
@@ -95,3 +97,13 @@ def node_variables(profile: Profile) -> dict[str, str]:
         variables |= {"HF_HOME": str(folder / "weights"), "HF_HUB_CACHE": str(folder / "weights" / "hub")}
         variables["TORCH_HOME"] = str(folder / "weights" / "torch")
     return variables
+
+
+def refuse_reserved_variables(profile: Profile) -> None:
+    """Refuse a name in the profile's `env` that hazesweep itself sets."""
+    reserved = {VARIABLE, "RAY_ADDRESS", *node_variables(profile), *private_variables("", one_machine=False)}
+    if isinstance(profile, KubernetesProfile):
+        reserved |= POD_VARIABLES.keys()
+    for name in profile.env:
+        if name in reserved:
+            raise InputError(f"hazesweep sets {name} itself. Remove it.", ("env", name))

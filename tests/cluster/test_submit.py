@@ -76,6 +76,10 @@ def programs(tmp_path, monkeypatch):
         (SLURM + "storage: s3://bucket", "profile.yaml:5: storage: runs need a folder"),
         (SLURM + "scratch: $TMPDIR", "profile.yaml:5: scratch: '$TMPDIR' is not allowed"),
         (KUBERNETES.replace("image: example/hazesweep\n", ""), "image: this field is required"),
+        (SLURM + "env:\n  A: b\n  RAY_AUTH_TOKEN: c", "profile.yaml:7: env.RAY_AUTH_TOKEN: hazesweep sets"),
+        (SLURM + "storage: shared\nenv: {HF_HOME: /a}", "profile.yaml:6: env.HF_HOME: hazesweep sets"),
+        (KUBERNETES + "env: {HOME: /a}", "profile.yaml:6: env.HOME: hazesweep sets HOME itself"),
+        (KUBERNETES + "env: {HAZESWEEP_ORDER: a}", "profile.yaml:6: env.HAZESWEEP_ORDER: hazesweep sets"),
         (KUBERNETES + "retries: -1", "profile.yaml:6: retries: -1 is not allowed"),
         (KUBERNETES + "queue: Two Words", "profile.yaml:6: queue: "),
         (KUBERNETES + "mount_path: data", "profile.yaml:6: mount_path: "),
@@ -166,6 +170,7 @@ def test_the_script_hands_awkward_text_to_the_job_unchanged(submit, programs, tm
         "scratch": f"/{AWKWARD}",
         "modules": [AWKWARD],
         "setup": ["export SITE=ours"],
+        "env": {"NOTE": AWKWARD, "HF_HUB_OFFLINE": 0},
     }
     fields |= {"partition": "a,b", "account": "c", "qos": "d", "directives": ["--exclusive"], "gpu_type": "e"}
     profile = SLURM + "".join(f"{name}: {json.dumps(value)}\n" for name, value in fields.items())
@@ -177,6 +182,7 @@ def test_the_script_hands_awkward_text_to_the_job_unchanged(submit, programs, tm
     assert order["text"] == Path("tiny.yaml").read_text()
     assert order["out"] == str(tmp_path / AWKWARD / "runs" / AWKWARD)
     assert (variables["HF_HOME"], variables["SITE"]) == (str(tmp_path / AWKWARD / "weights"), "ours")
+    assert (variables["NOTE"], variables["HF_HUB_OFFLINE"]) == (AWKWARD, "0")
     assert f"--scratch=/{AWKWARD}" in Path("arguments").read_text().splitlines()
     assert Path("loaded").read_text() == f"{AWKWARD}\n"
     assert not list(tmp_path.rglob("pwned"))
@@ -185,7 +191,7 @@ def test_the_script_hands_awkward_text_to_the_job_unchanged(submit, programs, tm
 
 
 def test_the_manifest_cleans_up_retries_and_keeps_text_and_keys_out_of_harms_way(submit):
-    profile = f"{KUBERNETES}wandb_secret: wandb\nqueue: main\nmount_path: /mnt/$(HOME)"
+    profile = f"{KUBERNETES}wandb_secret: wandb\nqueue: main\nmount_path: /mnt/$(HOME)\nenv: {{A: $(B)}}"
     job = YAML().load(submit(profile, f"{EIGHT}name: {json.dumps(AWKWARD)}", "--dry-run").out)
     spec, cluster = job["spec"], job["spec"]["rayClusterSpec"]
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "main"
@@ -206,6 +212,7 @@ def test_the_manifest_cleans_up_retries_and_keeps_text_and_keys_out_of_harms_way
     mounts = {each["mountPath"]: each["name"] for each in pod["containers"][0]["volumeMounts"]}
     [memory] = [each["emptyDir"] for each in pod["volumes"] if each["name"] == mounts["/dev/shm"]]
     assert memory == {"medium": "Memory", "sizeLimit": "65536Mi"}
+    assert {"name": "A", "value": "$$(B)"} in pod["containers"][0]["env"]
     assert (workers["replicas"], pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]) == (2, "4")
 
 
