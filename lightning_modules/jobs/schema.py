@@ -164,6 +164,20 @@ class RuntimeConfig(BaseModel):
         return self.checkpoints / ".pause"
 
 
+LOSS, LEARNING_RATE, GRADIENT_NORM, SPEED = "loss", "lr", "grad_norm", "steps_per_second"
+"""The names of the curves that every trial has."""
+
+
+class CurvePoint(BaseModel):
+    """Finite values by name, such as `loss`, `loss/ssim` and `lr`, after `step` steps of the trial.
+
+    A job that resumes from a checkpoint sends some steps again. The later value of a name then counts.
+    """
+
+    step: int
+    values: dict[str, float]
+
+
 class Update(BaseModel):
     """A running job's progress. `step` counts from the trial's start, and `taken` from this attempt's."""
 
@@ -172,6 +186,8 @@ class Update(BaseModel):
     loss: float | None = None
     means: Means | None = None
     """The mean score per source and metric, if this step was validated."""
+    points: list[CurvePoint] = []
+    """The curve points since the last update. Each is sent once."""
 
 
 class Outcome(BaseModel):
@@ -179,6 +195,8 @@ class Outcome(BaseModel):
     step: int = 0
     taken: int = 0
     loss: float | None = None
+    points: list[CurvePoint] = []
+    """The curve points that no update has carried."""
     seconds: float = 0
     delivered: dict[str, int] = {}
     """Crops of each source that reached the model, earlier stages included."""
