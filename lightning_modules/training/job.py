@@ -48,12 +48,17 @@ from lightning_modules.weights.checkpoints import (
 
 
 def run_job(
-    job: Job, runtime: RuntimeConfig, report: Callable[[Update], None], pulse: Pulse | None = None
+    job: Job,
+    runtime: RuntimeConfig,
+    report: Callable[[Update], None],
+    pulse: Pulse | None = None,
+    on_error: Callable[[Exception], None] = lambda _: None,
 ) -> Outcome:
     """Train and score `job`, resuming from its checkpoint if it has one. Errors are returned as outcomes.
 
     `runtime` holds the run's data and resources. `report` gets the step and the loss about once a second, and
-    `pulse` times the heartbeats. In a torch process group, every rank calls this function.
+    `pulse` times the heartbeats. `on_error` gets the exception of a job that crashes. In a torch process
+    group, every rank calls this function.
     """
     run = _JobRun(job, runtime.on_fold(job.fold), report, pulse or Pulse())
     try:
@@ -64,6 +69,7 @@ def run_job(
     except PausedError:
         return run.outcome(status="paused")
     except Exception as error:
+        on_error(error)
         if run.lost_checkpoint:
             return run.outcome(status="paused", message=str(error), lost_checkpoint=run.lost_checkpoint)
         if fault := environment_fault(error, runtime):
