@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from data_shards.common.plugins.code import Code
+from data_shards.common.plugins.references import is_reference
 from lightning_modules.jobs.detection_task import DetectionTask
 
 Options = dict[str, Any]
@@ -26,6 +27,8 @@ Steps = Annotated[int, BeforeValidator(lambda n: int(n) if isinstance(n, float) 
 Means = dict[str, dict[str, float]]
 Tiles = dict[str, int]
 """The side of the tiles in which a source's images are scored. An absent source is scored whole."""
+CURVE_POINTS = 200
+"""How many curve points a trial keeps, over all its stages."""
 
 
 def mean_scores(repeats: Iterable[ImageScores]) -> Means:
@@ -43,6 +46,11 @@ def describe_size(resize: int | None, tiles: Tiles) -> str:
     return ", ".join(
         [size, *(f"{source} in tiles of {side} pixels" for source, side in sorted(tiles.items()))]
     )
+
+
+def name_of(choice: str | Options) -> str:
+    """The name of an optimiser or a schedule, which is written alone or in a mapping with its options."""
+    return choice if isinstance(choice, str) else str(choice["name"])
 
 
 class Strict(BaseModel):
@@ -84,6 +92,27 @@ class StageSettings(Optimisation):
     mixture: dict[int, dict[str, float]]
     augment: dict[str, dict[str, Options]]
     loss: dict[str, Options]
+    steps_before: int = 0
+    """The steps of the earlier stages whose optimiser and schedule this one keeps."""
+    steps_after: int = 0
+    """The steps of the later stages that keep this one's optimiser and schedule."""
+    mixed_before: int = 0
+    """How many of `steps_before` drew this same mixture and batch size, so that their quotas go on."""
+
+    @property
+    def scheduled_steps(self) -> int:
+        """The steps that the schedule spans."""
+        return self.steps_before + self.steps + self.steps_after
+
+    @property
+    def plugins(self) -> list[str]:
+        """The optimiser and the schedule, if they are given by import path."""
+        return list(filter(is_reference, (name_of(self.optimizer), name_of(self.schedule))))
+
+    @property
+    def can_branch(self) -> bool:
+        """Whether the mixture search may swap the schedule for one that decays only in a branch."""
+        return not (self.steps_before or is_reference(name_of(self.schedule)))
 
 
 class Job(BaseModel):
@@ -109,6 +138,8 @@ class Job(BaseModel):
     """Which of the run's folds it trains and is validated on."""
     tiles: Tiles = {}
     """Sources that other jobs of the run had to score in tiles, so that this one scores them alike."""
+    curve_points: int = CURVE_POINTS
+    """How many curve points the whole stage keeps."""
     allowed_steps: int | None = None
     """The job saves a checkpoint and pauses after this many steps, or after `allowed_seconds`."""
     allowed_seconds: float | None = None
@@ -171,7 +202,7 @@ LOSS, LEARNING_RATE, GRADIENT_NORM, SPEED = "loss", "lr", "grad_norm", "steps_pe
 class CurvePoint(BaseModel):
     """Finite values by name, such as `loss`, `loss/ssim` and `lr`, after `step` steps of the trial.
 
-    A job that resumes from a checkpoint sends some steps again. The later value of a name then counts.
+    A job that resumes after a kill sends the points since its checkpoint again, for the same steps.
     """
 
     step: int
