@@ -31,3 +31,10 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def gpu_hours_line(used: float, held: float) -> str:
+    """The GPU-hours that ran a trial, beside those that the site charges for."""
+    digits = 1 if held >= 1 else 3
+    idle = max(0, 1 - used / held) if held else 0
+    return f"{used:,.{digits}f} GPU-hours used of {held:,.{digits}f} held ({idle:.0%} idle)"

@@ -4,13 +4,15 @@ import hashlib
 import json
 from typing import Annotated, Final, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 from lightning_modules.jobs.schema import ImageScores, Options, Outcome, Update
 from sweeps.config.configuration import RENAMED_FIELDS, Configuration
 from sweeps.config.model import Objective
 
 FORMAT_VERSION: Final = 1
+_WITHOUT_POINTS = PlainSerializer(lambda reported: reported.model_dump(exclude={"points"}))
+"""Curve points are stored apart from the log: see `sweeps.record.curves`."""
 
 
 class SourceRecord(BaseModel):
@@ -138,6 +140,10 @@ class Launched(BaseModel):
     gpus_per_trial: float
     cards: int | None = None
     """The GPUs that the trials spread over."""
+    held_cards: int | None = None
+    """All the GPUs that are charged for, including any that no slot can use. None means `cards`."""
+    held_since: float | None = None
+    """When those GPUs were allocated, if that was before `time`."""
     planned: int
     """How many configurations the search expects to train."""
     retried: list[str]
@@ -222,20 +228,20 @@ class Started(BaseModel):
 class Validated(BaseModel):
     entry: Literal["validated"] = "validated"
     job: str
-    update: Update
+    update: Annotated[Update, _WITHOUT_POINTS]
 
 
 class Ended(BaseModel):
     entry: Literal["ended"] = "ended"
     job: str
     time: float
-    outcome: Outcome
+    outcome: Annotated[Outcome, _WITHOUT_POINTS]
     stalled: bool = False
     """Whether the job was killed because it made no progress."""
 
 
 class Alive(BaseModel):
-    """The steps that each running job has taken in this attempt."""
+    """The launch still holds its devices, and each running job has taken so many steps in this attempt."""
 
     entry: Literal["alive"] = "alive"
     time: float

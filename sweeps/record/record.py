@@ -38,9 +38,13 @@ class Spent:
     device_seconds: float = 0
     """Seconds times the GPUs that held a trial. A trial on the CPU counts as one device."""
     gpu_seconds: float = 0
-    idle_gpu_seconds: float = 0
-    """The time for which the launch's other GPUs held no trial."""
+    held_gpu_seconds: float = 0
+    """Seconds times all the allocated GPUs, from each allocation's start to its last sign of life."""
     job_seconds: float = 0
+
+    @property
+    def idle_gpu_seconds(self) -> float:
+        return max(0, self.held_gpu_seconds - self.gpu_seconds)
 
 
 class Record:
@@ -75,6 +79,8 @@ class Record:
         self.spent = Spent()
         self.paid_until = 0.0
         """The time up to which `spent` counts the running jobs."""
+        self.held_until = 0.0
+        """The time up to which `spent` counts the allocated GPUs."""
         self.taken: Counter[str] = Counter()
         """The steps that each job has taken in its latest attempt."""
         self.stalls: Counter[str] = Counter()
@@ -142,6 +148,7 @@ class Record:
             case entries.Stopped():
                 self.stop_cause = entry.cause
             case entries.Completed():
+                self._hold(entry.time)
                 self.complete = entry.entries in (None, self.entries)
         self.entries += 1
 
@@ -214,6 +221,9 @@ class Record:
 
     def _launch(self, launch: entries.Launched) -> None:
         self.launches.append(launch)
+        # A command that is run again inside one allocation must not pay for the same time twice.
+        self.held_until = min(launch.time, max(self.held_until, launch.held_since or launch.time))
+        self._hold(launch.time)
         self._reset_launch()
         self.losses = Counter(dict.fromkeys(self.losses, 0))
         self._mark_changed(self.configurations)
@@ -243,11 +253,22 @@ class Record:
             self.spent.device_seconds += seconds * devices
             if launch.gpus_per_trial:
                 self.spent.gpu_seconds += seconds * devices
-                self.spent.idle_gpu_seconds += seconds * max(0, (launch.cards or 0) - devices)
+        self._hold(time)
         self.paid_until = time
         for job in self.running.keys() & taken:
             self.spent.steps += taken[job] - self.taken[job]
             self.taken[job] = taken[job]
+
+    def _hold(self, time: float) -> None:
+        if self.launches and time > self.held_until:
+            self.spent.held_gpu_seconds += (time - self.held_until) * self.held_cards
+            self.held_until = time
+
+    @property
+    def held_cards(self) -> float:
+        """The GPUs that the latest launch holds. Older runs recorded fewer of them, or none."""
+        launch = self.launches[-1]
+        return launch.held_cards or launch.cards or len(self.running) * launch.gpus_per_trial
 
     @property
     def busy_devices(self) -> float:

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
@@ -14,6 +15,7 @@ from lightning_modules.jobs.schema import Job, Outcome, Update
 from lightning_modules.weights.checkpoints import DamagedCheckpointError, require_checkpoint
 from sweeps.analysis.objective import objective_value
 from sweeps.planning.plan import Plan
+from sweeps.record.curves import append_points
 from sweeps.record.entries import Alive, Discarded, Ended, Entry, Lost, Started, Stopped, Trial, Validated
 from sweeps.record.writer import RecordWriter
 from sweeps.scheduling.failures import error_line, outcome_of_lost_worker
@@ -28,6 +30,7 @@ MAX_CHECK_SECONDS = 5
 """A longer gap between two checks of the jobs is the driver's own delay, so it is not counted as a stall."""
 
 _MESSAGE: TypeAdapter[Heartbeat | Update] = TypeAdapter(Heartbeat | Update)
+_Reported = TypeVar("_Reported", Update, Outcome)
 logger = logging.getLogger(__name__)
 
 
@@ -91,7 +94,7 @@ class JobQueue:
         if isinstance(update, Heartbeat):
             self._running[task].silence.end(update)
             return
-        self._running[task].update = update
+        self._running[task].update = update = self._store_points(task, update)
         if update.means is not None:
             self._writer.append(Validated(job=task, update=update))
         if time.monotonic() - self._noted >= ALIVE_SECONDS:
@@ -99,7 +102,7 @@ class JobQueue:
         self._show(task)
 
     def finish(self, task: str, result: str) -> None:
-        self._end(task, Outcome.model_validate_json(result))
+        self._end(task, self._store_points(task, Outcome.model_validate_json(result)))
 
     def on_worker_lost(self, task: str, reason: str) -> None:
         running = self._running[task]
@@ -137,6 +140,11 @@ class JobQueue:
         if self._running:
             taken = {job: running.update.taken for job, running in self._running.items()}
             self._writer.append(Alive(time=time.time(), taken=taken))
+
+    def _store_points(self, job: str, reported: _Reported) -> _Reported:
+        """Move the curve points to the job's own file, and return the rest."""
+        append_points(self._record.folder, job, reported.points)
+        return reported.model_copy(update={"points": []})
 
     def _decide(self, free_slots: int) -> Decision:
         """Append the scheduler's entries until it has no more, and return its last decision."""

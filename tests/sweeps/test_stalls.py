@@ -102,7 +102,7 @@ def test_an_hour_costs_every_card_that_holds_a_trial_and_idle_cards_are_counted(
 ):
     record = Record(Path(), header=None)
     launch = {"versions": {}, "device": "", "planned": jobs, "retried": []}
-    record.apply(entries.Launched(time=0, gpus_per_trial=share, cards=cards, **launch))
+    record.apply(entries.Launched(time=100, gpus_per_trial=share, cards=cards, **launch))
     for job in range(jobs):
         record.apply(entries.Started(job=str(job), time=100))
     for job in range(jobs):
