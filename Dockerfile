@@ -15,4 +15,9 @@ RUN pip install --no-cache-dir uv \
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # GKE mounts the driver's libraries and nvidia-smi here, and does not tell the loader.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
+
+# The user is a number, because Kubernetes cannot tell from a name that it is not root.
+RUN useradd --uid 1000 --user-group --create-home hazesweep
+USER 1000:1000
+WORKDIR /home/hazesweep
 CMD ["hazesweep", "--help"]
