@@ -20,6 +20,14 @@ class Adapter:
 
         model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
+    class Optionals(BaseModel):
+        """Like `Extras`, but stored only when set, and left to a plugin that has an argument of the name.
+
+        A new one therefore changes neither the job ids nor the arguments of plugins that do not use it.
+        """
+
+        model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
     target: ClassVar[Target]
     arguments: ClassVar[Arguments]
     inputs: ClassVar[int] = 2
@@ -30,16 +38,31 @@ class Adapter:
     @classmethod
     def of(cls, target: Target) -> type["Adapter"]:
         inputs = 0 if inspect.isclass(target.callable) else cls.inputs
-        arguments = Arguments(target.callable, inputs, [*cls.reserved, *cls.Extras.model_fields])
+        handled = [*cls.Extras.model_fields, *cls.Optionals.model_fields]
+        arguments = Arguments(target.callable, inputs, [*cls.reserved, *cls.Extras.model_fields], handled)
         return type(target.name, (cls,), {"target": target, "arguments": arguments})
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return [*cls.arguments.parameters, *cls.Extras.model_fields]
+        return [*cls.arguments.parameters, *cls.Extras.model_fields, *cls.optional_names()]
+
+    @classmethod
+    def optional_names(cls) -> list[str]:
+        return [name for name in cls.Optionals.model_fields if name not in cls.arguments.parameters]
 
     @classmethod
     def resolve(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        return cls.arguments.resolve(cls._forwarded(options)) | validated(cls.Extras, options).model_dump()
+        return (
+            cls.arguments.resolve(cls._forwarded(options))
+            | validated(cls.Extras, options).model_dump()
+            | cls.optionals(options).model_dump(mode="json", exclude_defaults=True)
+        )
+
+    @classmethod
+    def optionals(cls, options: Mapping[str, Any]) -> Any:
+        """Return the `Optionals` among the options."""
+        names = cls.optional_names()
+        return validated(cls.Optionals, {name: options[name] for name in names if name in options})
 
     @classmethod
     def instance(cls, options: Mapping[str, Any]) -> Any:
@@ -52,7 +75,8 @@ class Adapter:
 
     @classmethod
     def _forwarded(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in options.items() if name not in cls.Extras.model_fields}
+        handled = {*cls.Extras.model_fields, *cls.optional_names()}
+        return {name: value for name, value in options.items() if name not in handled}
 
 
 def called_function(instance: Any) -> Callable[..., Any]:
@@ -73,4 +97,7 @@ def described(value: Any) -> str:
         return f"{str(value.dtype).removeprefix('torch.')} of shape {tuple(value.shape)}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} ({', '.join(map(described, value[:4]))})"
+    if isinstance(value, Mapping):
+        items = (f"{key}: {described(item)}" for key, item in list(value.items())[:4])
+        return f"a {type(value).__name__} ({', '.join(items)})"
     return "None" if value is None else f"a {type(value).__name__}"

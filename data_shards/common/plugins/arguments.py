@@ -16,8 +16,14 @@ _NOT_PLAIN = object()
 class Arguments:
     """A plugin's parameters. They may lack annotations, and have non-JSON defaults such as `nn.ReLU`."""
 
-    def __init__(self, target: Callable[..., Any], inputs: int, reserved: Collection[str]) -> None:
-        """The first `inputs` parameters of `target`, and those named in `reserved`, are not options."""
+    def __init__(
+        self, target: Callable[..., Any], inputs: int, reserved: Collection[str], others: Collection[str] = ()
+    ) -> None:
+        """The first `inputs` parameters of `target`, and those named in `reserved`, are not options.
+
+        `others` are options that are handled elsewhere. They are only suggested for a misspelt name.
+        """
+        self._others = others
         self._name = getattr(target, "__name__", type(target).__name__)
         function = target.__init__ if inspect.isclass(target) else target
         self._namespace = getattr(inspect.unwrap(function), "__globals__", {})
@@ -39,7 +45,8 @@ class Arguments:
         """Check the options, and convert them to the keyword arguments of a call."""
         for name in options:
             if name not in self.parameters and not self._takes_any:
-                raise unknown(f"{self._name} argument", name, self.parameters, (name,))
+                known = dict.fromkeys([*self.parameters, *self._others])
+                raise unknown(f"{self._name} argument", name, known, (name,))
         for name, parameter in self.parameters.items():
             if parameter.default is parameter.empty and name not in options:
                 raise InputError(f"{self._name} has no default for this argument. Add it.", (name,))
