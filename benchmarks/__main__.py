@@ -30,6 +30,7 @@ def commands(data: Path) -> dict[str, list[list[object]]]:
             )
         ],
         "mixture_certainty": [[]],
+        "mixture_overfitting": [["--data", data]],
     }
 
 

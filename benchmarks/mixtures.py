@@ -46,6 +46,19 @@ class Split:
         }
         return self._means("whole", {name: np.isin(scenes[name], chosen[name]) for name in scenes})
 
+    def judging_error(self, pick: int, baseline: int, weights: np.ndarray, left_out: int) -> float:
+        """The standard error of a judged gain, from its 15 scenes a source and its three seeds."""
+        pools = [each["pool"] for seed, each in enumerate(self.first) if seed != left_out]
+        by_seed, variance = np.zeros(len(pools)), 0
+        for source, weight in zip(self.sources, weights, strict=True):
+            picked, base = (
+                np.array([pool[self.ratios[index]]["judged"][source] for pool in pools])
+                for index in (pick, baseline)
+            )
+            by_seed += weight * (picked - base).mean(1)
+            variance += (weight * stats.sem((picked - base).mean(0))) ** 2
+        return np.sqrt(variance + stats.sem(by_seed) ** 2)
+
     def _means(self, kind: str, images: dict | None = None) -> np.ndarray:
         def means(run: dict) -> list[float]:
             return [
@@ -131,7 +144,11 @@ def replay(split: Split, seed: int) -> tuple[dict[str, float], dict[str, list[fl
         claims["at_risk"].append(answer.at_risk)
         claims["at_risk holds"].append(truth.max() - truth[pick] <= answer.at_risk)
         claims["decided"].append(answer.decided)
-        claims["the gain's interval covers"].append(gain.low <= truth[pick] - truth[equal] <= gain.high)
+        miss = truth[pick] - truth[equal] - gain.margin
+        reach = gain.high - gain.margin if miss > 0 else gain.margin - gain.low
+        claims["the gain's interval covers"].append(abs(miss) <= reach)
+        judging_reach = stats.norm.ppf(0.975) * split.judging_error(pick, equal, weights, seed)
+        claims["allowing for the judge's noise"].append(abs(miss) <= np.hypot(reach, judging_reach))
         claims["its width"].append(gain.high - gain.low)
         claims["contradicted"].append(any("contradicts" in note for note in answer.notes))
     return {name: np.mean(each) for name, each in regrets.items()}, claims
