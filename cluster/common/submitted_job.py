@@ -24,7 +24,7 @@ class QueueState(BaseModel):
     job: str
     phase: Literal["queued", "running", "ended", "unknown"]
     detail: str
-    """The state as Slurm or Kubernetes words it."""
+    """The state as Slurm or Kubernetes words it. Further lines say why pods are not starting."""
     succeeded: bool = False
     seconds_left: float | None = None
     """The time until the job reaches its time limit."""
@@ -37,11 +37,16 @@ def job_name(title: str, identity: str) -> str:
 
 
 def call(
-    *command: str, given: str = "", folder: os.PathLike[str] | None = None, into: IO[bytes] | None = None
+    *command: str,
+    given: str = "",
+    folder: os.PathLike[str] | None = None,
+    into: IO[bytes] | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> str:
     """Run a client such as `sbatch` in `folder`, with `given` as its input, and return its output.
 
-    With `into`, the output goes to that file. If the client fails, its message is raised unchanged.
+    With `into`, the output goes to that file. `variables` replace the client's whole environment.
+    If the client fails, its message is raised unchanged.
     """
     try:
         done = subprocess.run(
@@ -51,6 +56,7 @@ def call(
             stderr=subprocess.PIPE,
             text=True,
             cwd=folder,
+            env=variables,
         )
     except FileNotFoundError:
         raise ClusterError(

@@ -1,6 +1,8 @@
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -59,12 +61,16 @@ def pack(run: PathLike, into: IO[bytes]) -> None:
     folder, winner = Path(run), _winner(Path(run))
     kept = [path for path in sorted(folder.glob("[!.]*")) if path.name not in NOT_COPIED]
     with tarfile.open(fileobj=into, mode="w|", dereference=True) as archive:
-        for path in kept + ([winner] if winner else []):
-            archive.add(path, path.relative_to(folder), filter=_unless_hidden)
+        for path in [*_visible_files(kept), *([winner] if winner else [])]:
+            # The middle of a trial's long log is deleted as the log grows.
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                name = str(path.relative_to(folder))
+                archive.addfile(archive.gettarinfo(arcname=name, fileobj=file), file)
 
 
-def _unless_hidden(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if Path(member.name).name.startswith(".") else member
+def _visible_files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        yield from _visible_files(sorted(path.glob("[!.]*"))) if path.is_dir() else [path]
 
 
 def _winner(folder: Path) -> Path | None:

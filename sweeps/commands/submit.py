@@ -12,6 +12,7 @@ from cluster.common.submitted_job import BatchJob, job_name
 from cluster.kubernetes.kubernetes_client import Kubernetes
 from cluster.kubernetes.manifests import ray_job
 from cluster.kubernetes.profile import KubernetesProfile
+from cluster.kubernetes.stop_request import FOLDER_VARIABLE
 from cluster.profiles import Profile
 from cluster.slurm import slurm_client
 from cluster.slurm.profile import SlurmProfile
@@ -59,20 +60,24 @@ def submit(
     submission = request.make_submission(file, profile, folder)
     with LocatedFile(cluster, "").located():
         request.refuse_reserved_variables(profile)
-    variables = {**profile.env, **request.node_variables(profile), request.VARIABLE: submission.encoded()}
     if not dry_run:
         _refuse_a_second_job(folder)
     profile = _request(file, profile, submission, dry_run, progress)
-    name = job_name(file.sweep.name, str(submission.out))
+    variables = profile.env | request.node_variables(profile)
     if isinstance(profile, SlurmProfile):
+        name = job_name(file.sweep.name, str(submission.out))
+        variables |= submission.variables()
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
         variables.setdefault("HF_HUB_OFFLINE", "1")
         text = slurm_client.batch_script(profile, BatchJob(name, command, variables))
     else:
+        name = _ray_job_name(profile, submission.out)
+        submission.worker_pods = profile.nodes
+        variables |= {FOLDER_VARIABLE: str(submission.out / CLUSTER_FOLDER), **submission.variables()}
         manifest = ray_job(profile, BatchJob(name, ["hazesweep", "run-submitted"], variables))
         text = _as_yaml(manifest)
-    job = None
+    job = uid = None
     if not dry_run:
         notes = folder / CLUSTER_FOLDER
         with locked(notes):
@@ -83,11 +88,16 @@ def submit(
             else:
                 (notes / "job.yaml").write_text(text)
                 profile, job = Kubernetes(profile).pinned(), name
-                Kubernetes(profile).submit(manifest)
-            remote = str(submission.out)
-            Receipt(sweep=file.sweep.name, name=name, job=job, out=remote, profile=profile).save(folder)
+                uid = Kubernetes(profile).submit(manifest)
+            sweep_name, remote = file.sweep.name, str(submission.out)
+            Receipt(sweep=sweep_name, name=name, job=job, uid=uid, out=remote, profile=profile).save(folder)
     size = profile.model_dump(include={"kind", "nodes", "gpus_per_node"})
     return Submitted(job=job, out=str(folder), text=text, **size)
+
+
+def _ray_job_name(profile: KubernetesProfile, out: Path) -> str:
+    """Two jobs have the same name only if they would write the same folder of the same claim."""
+    return job_name(out.name, str(profile.volume_claim / out.relative_to(profile.mount_path)))
 
 
 def _refuse_a_second_job(folder: Path) -> None:

@@ -31,13 +31,15 @@ class Receipt(BaseModel):
     sweep: str
     name: str
     job: str
+    uid: str | None = None
+    """Tells this RayJob from a later one of the same name, which may be someone else's."""
     out: str
     """The run folder as the cluster sees it."""
     profile: Annotated[Profile, Field(discriminator="kind")]
 
     @property
     def kubernetes(self) -> Kubernetes | None:
-        return Kubernetes(self.profile) if isinstance(self.profile, KubernetesProfile) else None
+        return Kubernetes(self.profile, self.uid) if isinstance(self.profile, KubernetesProfile) else None
 
     def state(self) -> QueueState:
         kubernetes = self.kubernetes

@@ -1,5 +1,6 @@
 """A sweep packed for submission, and the paths that it uses on the cluster."""
 
+import json
 import os
 from pathlib import Path, PurePosixPath
 from typing import Final, Literal, Self
@@ -8,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from cluster.kubernetes.manifests import POD_VARIABLES
 from cluster.kubernetes.profile import KubernetesProfile
+from cluster.kubernetes.stop_request import FOLDER_VARIABLE
 from cluster.profiles import Profile
 from cluster.ray.privacy import private_variables
 from data_shards.common.plugins.code import Code
@@ -15,8 +17,9 @@ from data_shards.errors import InputError
 from sweeps.config.sweep_file import SweepFile
 
 VARIABLE: Final = "HAZESWEEP_ORDER"
-# Linux takes 128 KiB in one environment variable.
-MAX_BYTES = 120 * 1024
+# Linux takes 128 KiB in one environment variable, so a submission is cut into pieces.
+VARIABLES: Final = (VARIABLE, f"{VARIABLE}_2", f"{VARIABLE}_3")
+PIECE_BYTES = 120 * 1024
 
 
 class Submission(BaseModel):
@@ -30,24 +33,26 @@ class Submission(BaseModel):
     shards: Path | None
     code: str
     """The plugins' source files, compressed."""
+    worker_pods: int = 0
+    """The number of Ray workers that a Kubernetes job has. It is 0 on Slurm."""
 
     def file(self) -> SweepFile:
         return SweepFile(self.path, self.overrides, self.text.encode(), Code.unpacked(self.code))
 
-    def encoded(self) -> str:
+    def variables(self) -> dict[str, str]:
         # Escape dollar signs, so that neither a shell nor the kubelet expands part of it as a variable.
-        text = self.model_dump_json().replace("$", r"\u0024")
-        if len(text.encode()) > MAX_BYTES:
+        text = json.dumps(self.model_dump(mode="json")).replace("$", r"\u0024")
+        if len(text) > len(VARIABLES) * PIECE_BYTES:
             raise InputError(
                 f"{self.path.name} is too long to submit. With its compressed plugins, it must be under "
-                "100 KiB. Install large packages on the nodes instead."
+                "350 KiB. Install large packages on the nodes instead."
             )
-        return text
+        return {name: text[at * PIECE_BYTES :][:PIECE_BYTES] for at, name in enumerate(VARIABLES)}
 
     @classmethod
     def received(cls) -> Self:
         try:
-            return cls.model_validate_json(os.environ.get(VARIABLE, ""))
+            return cls.model_validate_json("".join(os.environ.get(name, "") for name in VARIABLES))
         except ValidationError:
             raise InputError(
                 f"{VARIABLE} is unset, or is from another version. Use `hazesweep submit`, with the same "
@@ -101,9 +106,14 @@ def node_variables(profile: Profile) -> dict[str, str]:
 
 def refuse_reserved_variables(profile: Profile) -> None:
     """Refuse a name in the profile's `env` that hazesweep itself sets."""
-    reserved = {VARIABLE, "RAY_ADDRESS", *node_variables(profile), *private_variables("", one_machine=False)}
+    reserved = {
+        *VARIABLES,
+        "RAY_ADDRESS",
+        *node_variables(profile),
+        *private_variables("", one_machine=False),
+    }
     if isinstance(profile, KubernetesProfile):
-        reserved |= POD_VARIABLES.keys()
+        reserved |= {*POD_VARIABLES, FOLDER_VARIABLE, "RAY_CLUSTER_NAME"}
     for name in profile.env:
         if name in reserved:
             raise InputError(f"hazesweep sets {name} itself. Remove it.", ("env", name))

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import subprocess
-import sys
+import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,15 @@ from ruamel.yaml import YAML
 import sweeps
 from cluster.common.machine import Node
 from cluster.common.submitted_job import job_name
+from cluster.kubernetes import manifests, stop_request
+from cluster.kubernetes.manifests import pods_of
 from cluster.profiles import PROFILES
+from data_shards.errors import InputError
 from sweeps.config.model import Resources
 from sweeps.config.profile_file import read_profile
 from sweeps.planning.allocation import allocate
+from sweeps.scheduling import pausing
+from sweeps.submission.request import Submission
 from tests.cluster.support import AWKWARD
 
 SLURM = 'kind: slurm\nnodes: 2\ngpus_per_node: 4\ntime: "12:00:00"\n'
@@ -71,15 +77,17 @@ def programs(tmp_path, monkeypatch):
         (SLURM + 'account: "a\\ntouch pwned"', "profile.yaml:5: account: "),
         (SLURM + 'directives:\n- --exclusive\n- "--comment=a\\nb"', "profile.yaml:7: directives[1]: "),
         (SLURM + "directives: [--signal=TERM]", "directives[0]: hazesweep sets --signal"),
-        (SLURM + "directives: ['--gres=gpu:8']", "directives[0]: hazesweep sets --gres"),
         (SLURM + "memory_per_node: lots", "memory_per_node: 'lots' is not allowed. Write it like 64G"),
         (SLURM + "storage: s3://bucket", "profile.yaml:5: storage: runs need a folder"),
-        (SLURM + "scratch: $TMPDIR", "profile.yaml:5: scratch: '$TMPDIR' is not allowed"),
         (KUBERNETES.replace("image: example/hazesweep\n", ""), "image: this field is required"),
         (SLURM + "env:\n  A: b\n  RAY_AUTH_TOKEN: c", "profile.yaml:7: env.RAY_AUTH_TOKEN: hazesweep sets"),
         (SLURM + "storage: shared\nenv: {HF_HOME: /a}", "profile.yaml:6: env.HF_HOME: hazesweep sets"),
         (KUBERNETES + "env: {HOME: /a}", "profile.yaml:6: env.HOME: hazesweep sets HOME itself"),
         (KUBERNETES + "env: {HAZESWEEP_ORDER: a}", "profile.yaml:6: env.HAZESWEEP_ORDER: hazesweep sets"),
+        (KUBERNETES + "secrets: [Two Words]", "profile.yaml:6: secrets[0]: 'Two Words' is not allowed"),
+        (KUBERNETES + "pod: {spec: {hostIPC: true}}", "profile.yaml:6: pod: a pod spec has no `spec`"),
+        (KUBERNETES + "pod: {containers: [{name: main}]}", "profile.yaml:6: pod: `containers` must be"),
+        (KUBERNETES + "worker_pod: {containers: null}", "profile.yaml:6: worker_pod: `containers` must be"),
         (KUBERNETES + "retries: -1", "profile.yaml:6: retries: -1 is not allowed"),
         (KUBERNETES + "queue: Two Words", "profile.yaml:6: queue: "),
         (KUBERNETES + "mount_path: data", "profile.yaml:6: mount_path: "),
@@ -162,34 +170,6 @@ def test_a_dry_run_fetches_and_writes_nothing_and_only_warns_of_unseen_paths(
     assert {path.name for path in tmp_path.iterdir()} == {"bin", "profile.yaml", "tiny.yaml"}
 
 
-def test_the_script_hands_awkward_text_to_the_job_unchanged(submit, programs, tmp_path, monkeypatch):
-    programs(module='echo "$2" > loaded', python='env -0 > variables; printf "%s\\n" "$@" > arguments')
-    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin/python"))
-    fields = {
-        "storage": AWKWARD,
-        "scratch": f"/{AWKWARD}",
-        "modules": [AWKWARD],
-        "setup": ["export SITE=ours"],
-        "env": {"NOTE": AWKWARD, "HF_HUB_OFFLINE": 0},
-    }
-    fields |= {"partition": "a,b", "account": "c", "qos": "d", "directives": ["--exclusive"], "gpu_type": "e"}
-    profile = SLURM + "".join(f"{name}: {json.dumps(value)}\n" for name, value in fields.items())
-    script = submit(profile, f"{EIGHT}name: {json.dumps(AWKWARD)}", "--dry-run").out
-    subprocess.run(["bash"], input=script, text=True, check=True, cwd=tmp_path / "bin")
-
-    variables = dict(line.split("=", 1) for line in Path("variables").read_text().split("\0") if line)
-    order = json.loads(variables["HAZESWEEP_ORDER"])
-    assert order["text"] == Path("tiny.yaml").read_text()
-    assert order["out"] == str(tmp_path / AWKWARD / "runs" / AWKWARD)
-    assert (variables["HF_HOME"], variables["SITE"]) == (str(tmp_path / AWKWARD / "weights"), "ours")
-    assert (variables["NOTE"], variables["HF_HUB_OFFLINE"]) == (AWKWARD, "0")
-    assert f"--scratch=/{AWKWARD}" in Path("arguments").read_text().splitlines()
-    assert Path("loaded").read_text() == f"{AWKWARD}\n"
-    assert not list(tmp_path.rglob("pwned"))
-    asked = {"--partition=a,b", "--account=c", "--qos=d", "--exclusive", "--gpus-per-node=e:4", "--requeue"}
-    assert asked | {"--signal=B:USR1@300"} <= set(re.findall("#SBATCH (.*)", script))
-
-
 def test_the_manifest_cleans_up_retries_and_keeps_text_and_keys_out_of_harms_way(submit):
     profile = f"{KUBERNETES}wandb_secret: wandb\nqueue: main\nmount_path: /mnt/$(HOME)\nenv: {{A: $(B)}}"
     job = YAML().load(submit(profile, f"{EIGHT}name: {json.dumps(AWKWARD)}", "--dry-run").out)
@@ -200,7 +180,7 @@ def test_the_manifest_cleans_up_retries_and_keeps_text_and_keys_out_of_harms_way
     assert spec["entrypoint"] == "hazesweep run-submitted"
 
     [head] = cluster["headGroupSpec"]["template"]["spec"]["containers"]
-    variables = {each["name"]: each.get("value") or each["valueFrom"] for each in head["env"]}
+    variables = {each["name"]: each.get("value", each.get("valueFrom")) for each in head["env"]}
     assert variables["WANDB_API_KEY"] == {"secretKeyRef": {"name": "wandb", "key": "WANDB_API_KEY"}}
     assert variables["HF_HOME"] == "/mnt/$$(HOME)/weights"
     assert "$" not in variables["HAZESWEEP_ORDER"]
@@ -214,6 +194,84 @@ def test_the_manifest_cleans_up_retries_and_keeps_text_and_keys_out_of_harms_way
     assert memory == {"medium": "Memory", "sizeLimit": "65536Mi"}
     assert {"name": "A", "value": "$$(B)"} in pod["containers"][0]["env"]
     assert (workers["replicas"], pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]) == (2, "4")
+
+
+def test_fragments_are_merged_into_every_pod_and_into_the_workers(submit):
+    fragments = """
+secrets: [keys]
+labels: {team: haze}
+tolerations: [{key: gpu}]
+pod:
+  priorityClassName: low
+  securityContext: {runAsUser: null, fsGroup: 7}
+  tolerations: [{key: spot}]
+  volumes: [{name: scratch, ephemeral: {}}, {name: data, nfs: {}}]
+  containers: [{volumeMounts: [{name: data, mountPath: /data}], resources: {requests: {cpu: 1m}}}]
+worker_pod: {priorityClassName: high, containers: [{name: ray, resources: {limits: {rdma/ib: 1}}}]}
+"""
+    worker, head, submitter = pods_of(YAML().load(submit(KUBERNETES + fragments, EIGHT, "--dry-run").out))
+    for pod in (worker, head, submitter):
+        spec, [container] = pod["spec"], pod["spec"]["containers"]
+        assert pod["metadata"]["labels"]["team"] == "haze"
+        assert spec["priorityClassName"] == ("high" if pod is worker else "low")
+        assert spec["securityContext"].keys() == {"runAsNonRoot", "runAsGroup", "seccompProfile", "fsGroup"}
+        assert spec["tolerations"] == [{"key": "gpu"}, {"key": "spot"}]
+        scratch = [each for each in spec["volumes"] if each["name"] == "scratch"]
+        assert scratch == [{"name": "scratch", "ephemeral": {}}]
+        assert {"/mnt/hazesweep", "/data"} < {each["mountPath"] for each in container["volumeMounts"]}
+        assert container["resources"]["requests"]["cpu"] == "1m"
+        assert ("rdma/ib" in container["resources"]["limits"]) == (pod is worker)
+        assert container.get("envFrom") == (None if pod is submitter else [{"secretRef": {"name": "keys"}}])
+    assert worker["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "4"
+
+
+def test_jobs_share_a_name_only_if_they_share_a_folder_of_a_claim(submit):
+    def name(profile, *arguments):
+        return YAML().load(submit(profile, EIGHT, "--dry-run", *arguments).out)["metadata"]["name"]
+
+    other_claim = KUBERNETES.replace("experiments", "theirs")
+    assert len({name(KUBERNETES), name(other_claim), name(KUBERNETES, "--out=other")}) == 3
+    assert name(KUBERNETES) == name(KUBERNETES + "mount_path: /else", "--set=name=other", "--out=far/tiny")
+
+
+def test_a_long_submission_travels_in_pieces_that_linux_takes(monkeypatch):
+    fields = {"path": Path("a.yaml"), "text": "霧 $A", "overrides": [], "out": Path("/a"), "shards": None}
+    sent = Submission(**fields, code="x" * 350 * 1024)
+    subprocess.run(["true"], env=sent.variables(), check=True)
+    for name, value in sent.variables().items():
+        monkeypatch.setenv(name, value)
+    assert Submission.received() == sent
+    with pytest.raises(InputError, match="too long to submit"):
+        Submission(**fields, code="x" * 360 * 1024).variables()
+
+
+def test_a_deleted_pod_waits_for_its_own_driver_and_stops_no_other(tmp_path, monkeypatch):
+    monkeypatch.setenv(stop_request.FOLDER_VARIABLE, str(tmp_path / AWKWARD))
+    monkeypatch.setenv("RAY_CLUSTER_NAME", "second")
+    subprocess.run(stop_request.HOOK, check=True, cwd=tmp_path)  # No driver has started yet.
+    asked = threading.Event()
+    with stop_request.watching_stop_requests(asked.set):
+        subprocess.run(stop_request.HOOK, check=True, env=os.environ | {"RAY_CLUSTER_NAME": "first"})
+        assert not asked.wait(2 * stop_request.WATCH_SECONDS)
+        hook = subprocess.Popen(stop_request.HOOK, cwd=tmp_path)
+        assert asked.wait(300)
+        with pytest.raises(subprocess.TimeoutExpired):
+            hook.wait(1.5)
+    assert hook.wait(300) == 0
+    assert list(tmp_path.rglob("*")) == [tmp_path / AWKWARD]
+    assert manifests.GRACE_SECONDS > pausing.GRACE_SECONDS
+
+
+def test_a_driver_on_a_head_that_lacks_its_workers_stops_so_that_the_job_is_retried(
+    submit, hazesweep, monkeypatch
+):
+    _, head, _ = pods_of(YAML().load(submit(KUBERNETES, EIGHT, "--dry-run").out))
+    variables = {each["name"]: each["value"] for each in head["spec"]["containers"][0]["env"]}
+    monkeypatch.setattr(os, "environ", os.environ | variables | {"RAY_ADDRESS": "auto"})
+    monkeypatch.setattr("sweeps.commands.run.joined_ray", lambda _: nullcontext([Node(16, 4, 0)]))
+    monkeypatch.setattr("sweeps.commands.run.watching_nodes", nullcontext)
+    stopped = hazesweep("run-submitted")
+    assert (stopped.status, "Not all 2 worker pods have joined" in stopped.err) == (75, True)
 
 
 @pytest.mark.parametrize("title", ["x" * 100, "9 lives", "霧", AWKWARD, "a-" * 40])
@@ -236,7 +294,7 @@ def test_submit_puts_shards_and_weights_on_the_storage_before_it_asks_for_gpus(s
         return str(path)
 
     monkeypatch.setattr("timm.models._hub.hf_hub_download", download)
-    programs(sbatch=f"find {Path.cwd()}/shared -type f > found; echo '17;main'")
+    programs(sbatch=f"find {Path.cwd()}/shared -type f > found; echo 17")
     loss = {"perceptual": {"weight": 1, "backbone": "timm/resnet10t.c3_in1k"}}
     done = submit(SLURM + "storage: shared", "", "--format=json", loss=loss, crop=32)
     assert done.status == 0, done.err

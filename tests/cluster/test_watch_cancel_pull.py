@@ -58,6 +58,18 @@ def test_time_left_is_the_steps_to_come_at_the_recorded_speed(sweep_file, inline
     assert sweeps.status("run").seconds_left is None
 
 
+def test_pull_brings_logs_and_curves_and_skips_a_file_that_has_vanished(sweep_file):
+    sweeps.train(sweep_file(), "far/tiny")
+    for name in ("logs/t001/a.log", "tensorboard/t001/events", "logs/.hidden"):
+        Path("far/tiny", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("far/tiny", name).write_text(name)
+    Path("far/tiny/logs/gone.log").symlink_to("absent")
+    sweeps.pull("far/tiny")
+    for name in ("logs/t001/a.log", "tensorboard/t001/events"):
+        assert Path("runs/tiny", name).read_text() == name
+    assert not {".hidden", "gone.log"} & {path.name for path in Path("runs/tiny/logs").iterdir()}
+
+
 def test_pull_brings_the_record_and_only_the_winner_and_loses_nothing(sweep_file, inline):
     sweeps.run(sweep_file("space: {mixture: [a, b]}"), "far/tiny")
     assert sweeps.pull("far/tiny").out == "runs/tiny"
