@@ -54,6 +54,11 @@ class PluginNetwork(Adapter, Dehazer):
         self._size = SizeRule(options["pad_to"], options["pad_to"])
         self._learns = {name: each.requires_grad for name, each in self.network.named_parameters()}
 
+    @classmethod
+    def takes_ranges(cls) -> bool:
+        """False if the plugin has an argument of its own with a range option's name."""
+        return {"input_range", "output_range"} <= set(cls.optional_names())
+
     def forward(self, hazy: Tensor) -> Tensor:
         return self.predict(hazy).image
 

@@ -13,6 +13,7 @@ from data_shards.storage.shard_reader import open_manifest
 from lightning_modules.detection.scoring import score_detection
 from lightning_modules.hardware.devices import best_device
 from lightning_modules.jobs.schema import ImageScores
+from lightning_modules.layers.pixel_range import range_text
 from sweeps.common.paths import PathLike
 from sweeps.evaluation.datasets import count_seen, dataset_shards, run_shards
 from sweeps.evaluation.detection import evaluate_detection
@@ -27,6 +28,7 @@ from sweeps.evaluation.measurement import (
     summarise,
 )
 from sweeps.evaluation.outputs import score_outputs
+from sweeps.evaluation.range_advice import range_advice
 from sweeps.evaluation.result import DetectionEvaluation, Evaluation, write_csv
 from sweeps.record.code_copy import run_code
 from sweeps.record.record import Record, read_record
@@ -133,6 +135,7 @@ def _on_pairs(
     about: dict[str, Any] = {}
     if found:
         scored, about = score_model(found, readers, metrics, progress, run.tiles if run else {})
+        notes += _range_notes(found, readers)
         if run and add is not None and scored.tiles != run.tiles:
             raise InputError(
                 f"this model needs smaller tiles here than {run.folder} was scored in, so its row would not "
@@ -195,6 +198,17 @@ def _readers(
             location, part, resize=resize, masked=masked, swapped=swapped, progress=progress
         )
     return readers
+
+
+def _range_notes(model: FoundModel, readers: dict[str, PairReader]) -> list[str]:
+    """A run folder knows the range that its weights were trained in. Other weights may need any."""
+    if model.weights is None or model.run is not None:
+        return []
+    pairs = {reader.location: reader.pairs for reader in readers.values()}
+    if (advice := range_advice(model.dehazer, pairs, best_device())) is None:
+        return []
+    options = (f"--set '{name}={range_text(pixels)}'" for name, pixels in advice.options().items())
+    return [f"These weights {advice.finding()} add {' '.join(options)}."]
 
 
 def _cautions(

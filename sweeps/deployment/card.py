@@ -9,6 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lightning_modules.jobs.schema import mean_scores
+from lightning_modules.layers.pixel_range import UNIT, range_text
+from lightning_modules.networks.plugin import PluginNetwork
 from sweeps.analysis.leaderboard import rank
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.entries import Trial
@@ -32,6 +34,7 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
         f"{version('hazesweep')}. It takes N x 3 x H x W RGB in [0, 1], as float32 and at any size, "
         "and returns the same format.",
         f"    {json.dumps(model.description)}",
+        *_pixel_ranges(model, files),
         "## Files",
         _table(
             ["File", "SHA-256", "Largest difference from the original"],
@@ -48,6 +51,17 @@ def model_card(model: FoundModel, files: Mapping[str, ExportedFile]) -> str:
     if "onnx" in files:
         lines.append("The ONNX graph's input is `hazy`, and its output, `dehazed`, is clamped to [0, 1].")
     return "\n\n".join([*lines, *_provenance(model)]) + "\n"
+
+
+def _pixel_ranges(model: FoundModel, files: Mapping[str, ExportedFile]) -> list[str]:
+    converter = "hazesweep and the ONNX graph convert" if "onnx" in files else "hazesweep converts"
+    return [
+        f"The network {_text(each.target.name)} itself takes pixels in `{range_text(each.input_range)}` and "
+        f"returns them in `{range_text(each.output_range)}`. {converter} from and to [0, 1], so do that "
+        "yourself only if you load the weights into the network with your own code."
+        for each in model.dehazer.modules()
+        if isinstance(each, PluginNetwork) and not each.input_range == each.output_range == UNIT
+    ]
 
 
 def trial_of(model: FoundModel) -> Trial | None:

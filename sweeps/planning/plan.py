@@ -35,6 +35,7 @@ from sweeps.planning.plugin_check import check_plugins
 from sweeps.planning.pretrained import fetching_nothing
 from sweeps.planning.ranks import check_ranks
 from sweeps.planning.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
+from sweeps.planning.starting_ranges import warn_of_pixel_ranges
 from sweeps.planning.starting_weights import StartingWeights
 from sweeps.search import SEARCHES
 from sweeps.search.base import Expense, Search
@@ -114,6 +115,7 @@ def make_plan(
         device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
         with file.located(), using(file.code):
             check_plugins(sweep, search.examples, sizes, device)
+            warn_of_pixel_ranges(search.examples, sources, device)
     data = [{name: source.data for name, source in fold.items()} for fold in folds]
     runtime = RuntimeConfig(
         sources=data[0],

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -26,9 +28,10 @@ MAX_SIZES = 4
 # A test image keeps each side's remainder modulo this, so it behaves the same under up to six halvings.
 PERIOD = 64
 
+logger = logging.getLogger(__name__)
+
 Kind = TypeVar("Kind")
 Size = tuple[int, int]
-Attempt = Callable[[PluginNetwork, Size, torch.device], None]
 
 
 def check_plugins(
@@ -39,8 +42,8 @@ def check_plugins(
     with torch.random.fork_rng([]):
         with inside("trial", "model"):
             models = {json.dumps(each.model): each for each in settings if any(plugin_models(each.model))}
-            for each in _distinct(models):
-                _try_model(each, sizes, device)
+            scales = {json.dumps(each.model): _try_model(each, sizes, device) for each in _distinct(models)}
+        _check_side_outputs(settings, scales, sizes)
         stages = [stage for each in settings for stage in each.stages if any(map(is_reference, stage.loss))]
         with inside("trial", "loss"):
             for stage in _distinct({json.dumps([stage.loss, stage.crop]): stage for stage in stages}):
@@ -58,26 +61,56 @@ def _crop(stage: StageSettings, sizes: Collection[Size]) -> Size:
     return min(sizes) if stage.crop == "full" else (stage.crop, stage.crop)
 
 
-def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device) -> None:
-    dehazer = build_model(settings.model).to(device)
+def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device) -> list[float]:
+    """Return the scale of each output that the loss supervises besides the result."""
+    dehazer, scales = build_model(settings.model).to(device), []
     # Try first the sizes that can be halved the fewest times.
     by_remainder = {_small(size): size for size in sorted(sizes, key=lambda s: min(n & -n for n in s))}
     for network in (each for each in dehazer.modules() if isinstance(each, PluginNetwork)):
         if settings.stages and network.parts():
-            _at_any_size(_train, network, _crop(settings.stages[0], sizes), device)
+            scales += _at_any_size(_train, network, _crop(settings.stages[0], sizes), device)
         for size in list(by_remainder.values())[:MAX_SIZES]:
             try:
                 _at_any_size(_score, network, size, device)
             except PluginError as error:
                 raise InputError(f"{error}{_size_hint(network, size, device)}") from None
+    return scales
 
 
-def _at_any_size(attempt: Attempt, network: PluginNetwork, size: Size, device: torch.device) -> None:
+def _check_side_outputs(
+    settings: Sequence[Settings], scales: Mapping[str, list[float]], sizes: Collection[Size]
+) -> None:
+    """Say which outputs are supervised, and refuse any that would be too small for the loss."""
+    found = [(each, listed) for each in settings if (listed := scales.get(json.dumps(each.model)))]
+    for name, listed in dict.fromkeys((each.model["name"], tuple(listed)) for each, listed in found):
+        shares = ", ".join(f"{scale:.0%}" for scale in listed)
+        logger.info("The loss also supervises the outputs of %s at %s of the input's side.", name, shares)
+    stages = {
+        json.dumps([stage.loss, stage.crop, min(listed)]): (stage, min(listed))
+        for each, listed in found
+        for stage in each.stages
+        if stage.loss
+    }
+    for stage, scale in stages.values():
+        if min(_crop(stage, sizes)) * scale < (least := WeightedLoss(stage.loss).smallest_side):
+            raise InputError(
+                f"this loss needs {least} pixels a side, also in the model's smallest output. Use a crop of "
+                f"at least {math.ceil(least / scale)}, or leave that output out with `also_supervise`.",
+                ("trial", "crop"),
+            )
+
+
+def _at_any_size(
+    attempt: Callable[[PluginNetwork, Size, torch.device], Kind],
+    network: PluginNetwork,
+    size: Size,
+    device: torch.device,
+) -> Kind:
     """Try a small image, and the real size only if that fails, since it can take minutes on a CPU."""
     try:
-        attempt(network, _small(size), device)
+        return attempt(network, _small(size), device)
     except PluginError:
-        attempt(network, size, device)
+        return attempt(network, size, device)
 
 
 def _small(size: Size) -> Size:
@@ -85,12 +118,16 @@ def _small(size: Size) -> Size:
     return height, width
 
 
-def _train(network: PluginNetwork, size: Size, device: torch.device) -> None:
-    output, forward = network.train()(torch.rand(2, 3, *size, device=device)), network.network.forward
-    if not output.requires_grad:
+def _train(network: PluginNetwork, size: Size, device: torch.device) -> list[float]:
+    outputs, forward = (
+        network.train().predict(torch.rand(2, 3, *size, device=device)),
+        network.network.forward,
+    )
+    if not outputs.image.requires_grad:
         raise network.target.fault("returned an image that no weight affects. Remove any `detach`.", forward)
     with network.target.blamed("in the backward pass", forward):
-        output.mean().backward()
+        torch.stack([each.mean() for each in (outputs.image, *outputs.smaller)]).sum().backward()
+    return [min(each.shape[2] / size[0], each.shape[3] / size[1]) for each in outputs.smaller]
 
 
 def _score(network: PluginNetwork, size: Size, device: torch.device) -> None:
