@@ -90,6 +90,9 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
     if (header.protocol.detection is None) != (plan.detection is None):
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
     yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    for seed in sweep.seeds:
+        if record.header_for(seed).held_out != header.held_out:
+            yield f"seed {seed} was a fresh seed with other validation scenes, and is now in `search.seeds`"
     is_single = plan.search.examples[0].origin == "train"
     for number, entry in record.configurations.items():
         point, origin = entry.configuration.point, entry.configuration.origin

@@ -161,6 +161,12 @@ def test_a_run_keeps_its_folds_when_it_continues(trained, ntire, tmp_path):
         sweeps.run(sweep, record.folder, ["search.folds=1"])
 
 
+def test_a_seed_that_ran_on_another_fold_cannot_join_the_search(trained, ntire, tmp_path):
+    sweep = write_sweep(tmp_path, {"a": ntire}, stages=[{"steps": 2}, {"steps": 2}])
+    with pytest.raises(InputError, match="seed 1000 was a fresh seed with other validation scenes"):
+        sweeps.run(sweep, trained[0].folder, ["search.seeds=[0, 1000]"])
+
+
 def test_a_run_from_before_cross_validation_continues_on_its_fixed_split(ntire, tmp_path, inline):
     sweeps.run(write_sweep(tmp_path, {"a": ntire}), tmp_path / "run", ["search.folds=1", "search.confirm=0"])
     header = json.loads((tmp_path / "run/run.json").read_text())
