@@ -14,7 +14,7 @@ UNFINISHED = {
     *("pruned", "fail", "running", "waiting"),  # Optuna
     *("crashed", "failed", "killed", "pending", "preempted", "preempting"),  # W&B
     *("error", "paused"),  # Ray Tune
-    *("branch", "diverged", "floor", "held", "out_of_memory"),  # Our own leaderboard
+    *("branch", "diverged", "floor", "held", "out_of_memory", "skipped"),  # Our own leaderboard
     *("aborted", "canceled", "cancelled", "early_stopped", "errored", "incomplete", "interrupted"),
     *("queued", "scheduled", "stopped", "timeout", "unfinished"),
 }
