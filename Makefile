@@ -31,10 +31,13 @@ test-sweeps:
 test-gpu: $(if $(GPU_PYTHON),,.venv/.installed-dev)
 	HAZESWEEP_TEST_GPU=1 $(or $(GPU_PYTHON),$(BIN)/python) -m pytest -q -rs tests/devices
 
-# A real Slurm and a real Kubernetes API server, each in network namespaces of its own. Needs root.
+# A real Slurm and real Kubernetes pods, each in namespaces of its own. Needs root. The packages of Ray's job
+# API, which the pods need, stay out of .venv so that `make test` runs on the plain Ray that users install.
 test-clusters: .venv/.installed-dev
 	-test -x $(KUBERNETES)/bin/etcd || micromamba create --quiet --yes --prefix $(KUBERNETES) \
 		--channel conda-forge kubernetes-server kubernetes-client etcd
+	-test -d $(KUBERNETES)/dashboard || ! test -d $(KUBERNETES) || $(BIN)/pip install --quiet \
+		--no-warn-script-location --prefix $(KUBERNETES)/dashboard 'ray[default]'
 	$(BIN)/pytest -q -rs --durations=0 --durations-min=5 tests/clusters_real
 
 # DATA holds the datasets that docs/performance.md lists. ONLY names some of the benchmarks.
