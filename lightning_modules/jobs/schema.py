@@ -53,6 +53,10 @@ def name_of(choice: str | Options) -> str:
     return choice if isinstance(choice, str) else str(choice["name"])
 
 
+def options_of(choice: str | Options) -> Options:
+    return {} if isinstance(choice, str) else {key: value for key, value in choice.items() if key != "name"}
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -66,23 +70,30 @@ class Optimisation(Strict):
     """The batch size: crops per step, over all devices together."""
     lr: PositiveFloat = 1e-4
     """The peak learning rate."""
-    schedule: Literal["cosine", "constant", "linear", "final_quarter", "final_sixth"] = "cosine"
-    """The learning rate schedule. The last two are constant, then decay over that share of the steps."""
+    schedule: str | Options = "cosine"
+    """The learning rate schedule: `cosine`, `linear`, `constant`, `final_quarter`, `final_sixth`, `step`,
+    `multistep`, `cosine_restarts` or a class's import path, or a mapping of `name` and its options."""
     warmup: Annotated[Steps, Field(ge=0)] = 0
     """The number of steps over which the learning rate rises from zero."""
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    """The optimiser. `sgd` has momentum 0.9."""
+    optimizer: str | Options = "adam"
+    """`adam`, `adamw`, `sgd` or a class's import path, or a mapping of `name` and its options."""
     weight_decay: NonNegativeFloat = 0.0
-    """The weight decay. It is decoupled under `adamw`, and an L2 penalty otherwise."""
     clip: NonNegativeFloat = 0.0
     """The largest gradient norm. 0 turns clipping off."""
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The decay of a moving average of the weights, which is then scored and saved. 0 turns it off."""
     accumulate: PositiveInt = 1
     """Accumulate gradients over this many micro-batches, to save memory. The batch size stays the same."""
-    precision: Literal["float32", "bfloat16"] = "float32"
-    """The precision of the network's training pass. Losses and scoring use float32. In training, a GPU may
-    run float32 convolutions in TF32, as PyTorch does by default."""
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    """The precision of the network's training pass. `float16` scales the loss. Losses and scoring use
+    float32. In training, a GPU may run float32 convolutions in TF32, as PyTorch does by default."""
+    epochs: PositiveInt | None = None
+    """For a LightningModule: the number of equal epochs into which the steps are divided."""
+
+    @property
+    def scheduled_steps(self) -> int:
+        """The steps that the schedule spans."""
+        return self.steps
 
 
 class StageSettings(Optimisation):
@@ -101,13 +112,7 @@ class StageSettings(Optimisation):
 
     @property
     def scheduled_steps(self) -> int:
-        """The steps that the schedule spans."""
         return self.steps_before + self.steps + self.steps_after
-
-    @property
-    def plugins(self) -> list[str]:
-        """The optimiser and the schedule, if they are given by import path."""
-        return list(filter(is_reference, (name_of(self.optimizer), name_of(self.schedule))))
 
     @property
     def can_branch(self) -> bool:
@@ -197,6 +202,7 @@ class RuntimeConfig(BaseModel):
 
 LOSS, LEARNING_RATE, GRADIENT_NORM, SPEED = "loss", "lr", "grad_norm", "steps_per_second"
 """The names of the curves that every trial has."""
+LOSS_SCALE = "loss_scale"
 
 
 class CurvePoint(BaseModel):

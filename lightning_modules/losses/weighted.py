@@ -24,8 +24,10 @@ class WeightedLoss(nn.Module):
     def __init__(self, terms: Mapping[str, Mapping[str, Any]]) -> None:
         super().__init__()
         self.weights: list[float] = []
+        self.names: list[str] = []
         losses = []
         for name, options in resolve_terms(terms).items():
+            self.names.append(name)
             self.weights.append(options.pop("weight"))
             with inside(name):
                 losses.append(LOSSES.build(name, options))
@@ -34,14 +36,22 @@ class WeightedLoss(nn.Module):
         self.needs_teacher = any(loss.needs_teacher for loss in losses)
 
     def forward(self, comparison: Comparison) -> Tensor:
+        return added(self.terms(comparison))
+
+    def terms(self, comparison: Comparison) -> list[Tensor]:
+        """Each loss times its weight, in the order of `names`."""
         # Half precision swamps the small differences that these losses measure.
         device = comparison.output.device.type
         with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
-            terms: list[Tensor] = [
+            return [
                 scaled(loss(comparison), weight)
                 for weight, loss in zip(self.weights, self.losses, strict=True)
             ]
-        return sum(terms[1:], terms[0])
+
+
+def added(terms: list[Tensor]) -> Tensor:
+    """The sum, without the kernel that adding the first term to 0 would launch."""
+    return sum(terms[1:], terms[0])
 
 
 class _Term(BaseModel):

@@ -5,15 +5,13 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
-from lightning_modules.methods.schedules import build_optimizer
 from lightning_modules.tensors import Pairs
 
 OPPOSITE = {"hazy": "clear", "clear": "hazy"}
-MOMENTUM = 0.5
 
 
 def _alone(side: str, images: Tensor, share: float) -> Pairs:
@@ -29,30 +27,33 @@ def _only_side(pairs: Pairs) -> tuple[str, Tensor]:
 class Adversarial(TrainingMethod):
     """Trains without pairing: clear crops are delayed by one step, so none meets its own hazy crop."""
 
+    momentum = 0.5
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._waiting: list[tuple[Tensor, float]] = []
         self._history: dict[str, list[Tensor]] = {side: [] for side in OPPOSITE}
         self._generated: list[Tensor] = []
 
-    def build_optimizers(self) -> list[torch.optim.Optimizer]:
-        networks = self.network.generators, self.network.discriminators
-        return [build_optimizer(self.stage, each.parameters(), MOMENTUM) for each in networks]
+    def optimised(self) -> dict[str, nn.Module]:
+        return {"": self.network.generators, "/discriminators": self.network.discriminators}
 
     def on_train_start(self) -> None:
         """Move the images that a checkpoint restored on the CPU to the device."""
         self._waiting = [(clear.to(self.device), share) for clear, share in self._waiting]
         self._history = {side: [each.to(self.device) for each in self._history[side]] for side in OPPOSITE}
 
-    def update(self, batch: list[Pairs]) -> Tensor:
+    def update(self, batch: list[Pairs]) -> Tensor | None:
         unpaired = [_alone("hazy", pairs.hazy, pairs.share) for pairs in batch]
         unpaired += [_alone("clear", clear, share) for clear, share in self._waiting]
         self._waiting = [(pairs.clear, pairs.share) for pairs in batch]
-        of_generators, of_discriminators = self.trainer.optimizers
+        of_generators, of_discriminators = self.steppers
         self.network.discriminators.requires_grad_(False)
         loss = self.take_step(of_generators, self.loss, unpaired)
         self.network.discriminators.requires_grad_(True)
-        self.take_step(of_discriminators, self._discriminator_loss, unpaired)
+        self.curves.log(
+            "discriminator_loss", self.take_step(of_discriminators, self._discriminator_loss, unpaired)
+        )
         return loss
 
     def loss(self, pairs: Pairs) -> Tensor:
@@ -64,8 +65,10 @@ class Adversarial(TrainingMethod):
         self._generated.append(generated.detach().float())
         cycle, identity = (F.l1_loss(image.float(), real) for image in (returned, unchanged))
         # The paper's weights are for pixels in [-1, 1], whose errors are twice these.
-        consistency: Tensor = 2 * (network.cycle_weight * cycle + network.identity_weight * identity)
-        return self._gan_loss(OPPOSITE[side], generated, 1) + consistency
+        cycle, identity = 2 * network.cycle_weight * cycle, 2 * network.identity_weight * identity
+        gan = self._gan_loss(OPPOSITE[side], generated, 1)
+        self.log_terms([("gan", gan), ("cycle", cycle), ("identity", identity)], pairs)
+        return gan + (cycle + identity)
 
     def _discriminator_loss(self, pairs: Pairs) -> Tensor:
         side, real = _only_side(pairs)

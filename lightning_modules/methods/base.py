@@ -1,7 +1,7 @@
-"""The base class of training methods: optimiser steps, learning rate, moving average and resuming."""
+"""The base class of training methods: optimiser steps, curves, moving average and resuming."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, cast
@@ -20,9 +20,11 @@ from lightning_modules.distributed.batch_norm import synchronise_batch_norm
 from lightning_modules.hardware.devices import CPU
 from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.losses.base import Comparison
-from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.losses.weighted import WeightedLoss, added
 from lightning_modules.methods import compiling
-from lightning_modules.methods.schedules import build_optimizer, learning_rate
+from lightning_modules.methods.curves import Curves
+from lightning_modules.methods.optimizers.base import USUAL_MOMENTUM
+from lightning_modules.methods.stepper import Stepper
 from lightning_modules.networks.chain import Chain
 from lightning_modules.tensors import Pairs, micro_batches, scaled
 
@@ -40,6 +42,8 @@ class TrainingMethod(LightningModule):
 
     selects_crops: ClassVar[bool] = False
     """Whether `select` drops crops. It then runs on the CPU, so that it never waits for the GPU."""
+    momentum: ClassVar[float] = USUAL_MOMENTUM
+    """SGD's momentum and Adam's first beta, unless the optimiser's options set them."""
 
     def __init__(
         self, dehazer: Dehazer, stage: StageSettings, sources: Sequence[str], device: torch.device = CPU
@@ -59,8 +63,11 @@ class TrainingMethod(LightningModule):
         self.steps_done = 0
         self.sources = list(sources)
         self._crops = [0] * len(sources)
-        self._losses: list[Tensor] = []
+        terms = self.image_loss.names if self.image_loss else []
+        self.curves = Curves(only_term=terms[0] if len(terms) == 1 else None)
+        self.steppers: list[Stepper] = []
         self._resumed_optimizers: list[dict[str, Any]] = []
+        self._resumed_scalers: list[dict[str, Any]] = []
         self._predict: Callable[[Dehazer, Tensor], Prediction] = compiling.predict
 
     def learner(self) -> nn.Module:
@@ -72,33 +79,37 @@ class TrainingMethod(LightningModule):
         """Return the mean loss of one micro-batch."""
         raise NotImplementedError
 
-    def build_optimizers(self) -> list[torch.optim.Optimizer]:
-        return [build_optimizer(self.stage, self.learner().parameters())]
+    def optimised(self) -> dict[str, nn.Module]:
+        """The module of each optimiser, by the suffix of that optimiser's curves."""
+        return {"": self.learner()}
 
-    def update(self, batch: list[Pairs]) -> Tensor:
-        """Take one optimiser step, and return the loss to report."""
-        return self.take_step(self.trainer.optimizers[0], self.loss, batch)
+    def update(self, batch: list[Pairs]) -> Tensor | None:
+        """Take one optimiser step, and return the loss to report, or None if the step was skipped."""
+        return self.take_step(self.steppers[0], self.loss, batch)
 
-    def take_step(
-        self, optimizer: torch.optim.Optimizer, loss: Callable[[Pairs], Tensor], batch: list[Pairs]
-    ) -> Tensor:
-        """Accumulate the gradients of `loss` over the micro-batches, step, and return the total loss."""
-        optimizer.zero_grad()
+    def take_step(self, stepper: Stepper, loss: Callable[[Pairs], Tensor], batch: list[Pairs]) -> Tensor:
+        """Accumulate the gradients of `loss` over the micro-batches, step, and return this rank's loss."""
+        stepper.zero_grad()
         if not self._norms:
             batch = [pairs for pairs in batch if pairs.share] or batch[:1]
         values = []
         for pairs in batch:
             for norm in self._norms:
                 norm.counted = pairs.share > 0
-            value = scaled(loss(pairs), pairs.share)
-            self._backward(value, is_last=pairs is batch[-1])
+            value = scaled(loss(pairs), self._weight(pairs))
+            self._backward(stepper.scaled(value), is_last=pairs is batch[-1])
             values.append(value.detach())
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate(self.stage, self.steps_done)
-            if self.stage.clip:
-                nn.utils.clip_grad_norm_(group["params"], self.stage.clip)
-        optimizer.step()
-        return sum(values[1:], values[0])
+        stepper.step()
+        return added(values)
+
+    def _weight(self, pairs: Pairs) -> float:
+        """Shares are of the whole batch, and DDP and the curves take the mean over the ranks."""
+        return pairs.share * self._ranks
+
+    def log_terms(self, terms: Iterable[tuple[str, Tensor]], pairs: Pairs) -> None:
+        """Log the named terms that add up to the loss of the micro-batch `pairs`."""
+        for name, term in terms:
+            self.curves.add_term(name, term, self._weight(pairs))
 
     def _backward(self, loss: Tensor, is_last: bool) -> None:
         """Backpropagate. The ranks all-reduce their gradients only with the last micro-batch."""
@@ -107,14 +118,13 @@ class TrainingMethod(LightningModule):
             return
         strategy = cast(DDPStrategy, self.trainer.strategy)
         with nullcontext() if is_last else strategy.block_backward_sync():
-            # Shares are of the whole batch, and DDP takes the mean over the ranks.
-            self.manual_backward(loss * self._ranks)
+            self.manual_backward(loss)
 
     def autocast(self) -> AbstractContextManager[object]:
         """Autocast for the network's forward pass only, because losses such as SSIM need float32."""
-        if self.stage.precision == "bfloat16":
-            return torch.autocast(self.device.type, torch.bfloat16)
-        return nullcontext()
+        if self.stage.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self.device.type, getattr(torch, self.stage.precision))
 
     @property
     def has_fixed_shape(self) -> bool:
@@ -132,21 +142,30 @@ class TrainingMethod(LightningModule):
 
     def compare(self, prediction: Prediction, pairs: Pairs, teacher_features: Tensor | None = None) -> Tensor:
         """The stage's weighted loss, summed over every resolution that the network predicts."""
-        assert self.image_loss is not None
+        image_loss = self.image_loss
+        assert image_loss is not None
         image = prediction.image.float()
         full_size = Comparison(image, pairs.clear, pairs.hazy, prediction.features, teacher_features)
-        total: Tensor = self.image_loss(full_size)
+        sizes = [image_loss.terms(full_size)]
         for output in prediction.smaller:
             clear = F.interpolate(pairs.clear, output.shape[-2:], mode="bilinear")
             hazy = F.interpolate(pairs.hazy, output.shape[-2:], mode="bilinear")
-            total = total + self.image_loss(Comparison(output.float(), clear, hazy))
-        return total
+            sizes.append(image_loss.terms(Comparison(output.float(), clear, hazy)))
+        if len(image_loss.names) > 1:
+            for terms in sizes:
+                self.log_terms(zip(image_loss.names, terms, strict=True), pairs)
+        return added(list(map(added, sizes)))
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        optimizers = self.build_optimizers()
-        for optimizer, state in zip(optimizers, self._resumed_optimizers, strict=False):
-            optimizer.load_state_dict(state)
-        return optimizers
+        self.steppers = [
+            Stepper(self.stage, module.parameters(), self.momentum, self.device, self.curves, suffix)
+            for suffix, module in self.optimised().items()
+        ]
+        for stepper, state in zip(self.steppers, self._resumed_optimizers, strict=False):
+            stepper.resume(state, self.stage.steps_before + self.steps_done)
+        for stepper, state in zip(self.steppers, self._resumed_scalers, strict=False):
+            stepper.resume_scaler(state)
+        return [stepper.optimizer for stepper in self.steppers]
 
     def select(self, pairs: Pairs) -> Pairs:
         """The crops that this method learns from. A subclass that drops some sets `selects_crops`."""
@@ -174,16 +193,20 @@ class TrainingMethod(LightningModule):
         return StepInput(parts, [row[0] for row in whole])
 
     def training_step(self, batch: StepInput) -> None:
+        step = self.stage.steps_before + self.steps_done
         if self._ranks > 1:
             # Each rank needs its own dropout masks, but a checkpoint holds only rank 0's random state.
-            torch.manual_seed(hash((self._seed, self.steps_done, ranks.rank())))
-        self._losses.append(self.update(batch.micro_batches))
+            torch.manual_seed(hash((self._seed, step, ranks.rank())))
+        for stepper in self.steppers:
+            stepper.set_rate(step)
+        if (loss := self.update(batch.micro_batches)) is not None:
+            self.curves.add_loss(loss)
         for source in batch.sources:
             self._crops[source] += 1
         self.steps_done += 1
         if self.stage.ema:
             # The decay starts low, or a short run would be scored mostly on its initial weights.
-            decay = min(self.stage.ema, self.steps_done / (self.steps_done + 9))
+            decay = min(self.stage.ema, (step + 1) / (step + 10))
             get_ema_multi_avg_fn(decay)(*self._averaged_and_current, None)
 
     @cached_property
@@ -203,15 +226,11 @@ class TrainingMethod(LightningModule):
         """How many crops of each source have reached the model in this stage."""
         return dict(zip(self.sources, self._crops, strict=True))
 
-    def take_mean_loss(self) -> float:
-        """Return the mean loss since the last call."""
-        losses, self._losses = self._losses, []
-        return ranks.summed(torch.stack(losses).mean().cpu()).item()
-
     def training_state(self) -> dict[str, Any]:
         return {
             "weights": self.dehazer.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in self.trainer.optimizers],
+            "optimizers": [stepper.optimizer.state_dict() for stepper in self.steppers],
+            "scalers": [stepper.scaler_state() for stepper in self.steppers],
             "crops": self.crops,
             "step": self.steps_done,
         }
@@ -219,6 +238,6 @@ class TrainingMethod(LightningModule):
     def resume(self, state: Mapping[str, Any]) -> None:
         """Resume from a `training_state`. The constructor already received the averaged weights."""
         self.dehazer.load_state_dict(state["weights"])
-        self._resumed_optimizers = state["optimizers"]
+        self._resumed_optimizers, self._resumed_scalers = state["optimizers"], state.get("scalers", [])
         self._crops = [state["crops"].get(source, 0) for source in self.sources]
         self.steps_done = state["step"]

@@ -54,7 +54,7 @@ class Expert(TrainingMethod):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._route = self.stage.part.partition("_")[0]
-        self._latest: Tensor | None = None
+        self._has_learnt = False
 
     def select(self, pairs: Pairs) -> Pairs:
         router = _router(self.dehazer)
@@ -67,15 +67,16 @@ class Expert(TrainingMethod):
     def chain(self) -> Dehazer:
         return _router(self.dehazer).experts[self._route]
 
-    def update(self, batch: list[Pairs]) -> Tensor:
+    def update(self, batch: list[Pairs]) -> Tensor | None:
         shares = ranks.summed(torch.tensor([pairs.share for pairs in batch], dtype=torch.float64)).tolist()
-        if total := sum(shares):
-            own = [pairs for pairs, share in zip(batch, shares, strict=True) if share]
-            self._latest = super().update([pairs._replace(share=pairs.share / total) for pairs in own])
-        return torch.zeros((), device=self.device) if self._latest is None else self._latest
+        if not (total := sum(shares)):
+            return None
+        self._has_learnt = True
+        own = [pairs for pairs, share in zip(batch, shares, strict=True) if share]
+        return super().update([pairs._replace(share=pairs.share / total) for pairs in own])
 
     def on_train_end(self) -> None:
-        if self._latest is None:
+        if not self._has_learnt:
             logger.warning(
                 "No crop had %s haze, so that expert learnt nothing. Add such a source to its mixture, "
                 "or change `model.dense_above`.",

@@ -54,7 +54,8 @@ def dry_run(job: Job, runtime: RuntimeConfig, largest: tuple[int, int], ranks: i
         dehazer, per_step = build_model(job.model), 0.0
         if job.stage is not None:
             stage = _small_stage(dehazer, job.stage) if small else _one_ranks_stage(dehazer, job.stage, ranks)
-            stage = stage.model_copy(update={"steps": max(stage.steps, MAX_STEPS)})
+            # The stage's own schedule may end before these steps do.
+            stage = stage.model_copy(update={"steps": max(stage.steps, MAX_STEPS), "schedule": "constant"})
             stream, watch = open_stream(stage, runtime, job.seed), _Stopwatch()
             method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
             in_process = runtime.model_copy(update={"loader_workers": 0})

@@ -23,7 +23,7 @@ from lightning_modules.hardware.devices import (
     restore_random_state,
 )
 from lightning_modules.jobs.heartbeat import Pulse
-from lightning_modules.jobs.schema import Job, Outcome, RuntimeConfig, StageSettings, Update
+from lightning_modules.jobs.schema import CurvePoint, Job, Outcome, RuntimeConfig, StageSettings, Update
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
 from lightning_modules.networks.building import build_model
@@ -95,6 +95,8 @@ class _JobRun:
         """The crops drawn from each source before the current mixture began."""
         self._state: dict[str, Any] = {}
         """The training state of the unfinished stage that this job resumes, if any."""
+        self._unsent: list[CurvePoint] = []
+        """The curve points that no update has carried. Checkpoints hold them, so that a kill loses none."""
         self._tiles = job.tiles
         self._method: TrainingMethod | None = None
         self._supervisor: Supervisor | None = None
@@ -156,6 +158,7 @@ class _JobRun:
             step=self._job.earlier_steps + self._step,
             taken=self._supervisor.taken if self._supervisor else 0,
             loss=self._supervisor.last_loss if self._supervisor else None,
+            points=self._unsent,
             seconds=time.monotonic() - self._began,
             delivered=self._delivered,
             **fields,
@@ -178,6 +181,7 @@ class _JobRun:
             step=self._step,
             seconds=time.monotonic() - self._began,
             delivered=self._delivered,
+            points=[point.model_dump() for point in self._unsent],
         )
 
     def _restore(self, dehazer: Dehazer) -> bool:
@@ -200,8 +204,12 @@ class _JobRun:
         if is_retry:
             self._began -= start["seconds"]
             self._state["step"] = start["step"]
-        elif job.is_branch:
-            self._state["crops"] = {}
+            self._unsent += map(CurvePoint.model_validate, start.get("points", []))
+        elif self._state and job.stage:
+            # The parent ended within this stage, or ended the stage whose optimiser this one keeps.
+            self._state["step"] = job.first_step
+            if job.is_branch or not (job.first_step or job.stage.mixed_before):
+                self._state["crops"] = {}
         self._inherited = Counter(start["delivered"]) - Counter(self._state.get("crops"))
         return is_retry and start["step"] == job.last_step
 
@@ -219,7 +227,7 @@ class _JobRun:
 
         def save() -> None:
             checkpoint = self._checkpoint(method.scored_dehazer)
-            if method.steps_done < stage.steps:
+            if method.steps_done < stage.steps or stage.steps_after:
                 checkpoint["training"] = {**method.training_state(), "random": random_state(device)}
             self._save(checkpoint)
 
@@ -229,9 +237,9 @@ class _JobRun:
             return self._score(method.scored_dehazer, readers, device, None)
 
         self._supervisor = Supervisor(
-            method, job, self._deadline, runtime, self._report, validate, save, self._pulse
+            method, job, self._deadline, runtime, self._report, validate, save, self._pulse, self._unsent
         )
-        origin = job.first_step if job.is_branch else 0
+        origin = job.first_step if job.is_branch else -stage.mixed_before
         steps = range(method.steps_done - origin, job.last_step - origin)
         with (
             cudnn_settings(benchmark=method.has_fixed_shape, tf32=torch.backends.cudnn.allow_tf32),

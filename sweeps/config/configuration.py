@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lightning_modules.jobs.schema import Job, Options, StageSettings
+from lightning_modules.jobs.schema import CURVE_POINTS, Job, Options, StageSettings, name_of
 
 # A branch takes the steps in which its learning rate falls. Runs of version 0.1.0 hold the longer kind.
 BRANCH_PARTS = {"final_sixth": 6, "final_quarter": 4}
@@ -50,6 +50,7 @@ class Settings(BaseModel):
             return [Job(id=name, model=self.model, stage=None, seed=0, weights=weights)]
         history: list[object] = [*start, seed]
         jobs: list[Job] = []
+        curve_points = _points_per_stage([stage.steps for stage in self.stages])
 
         def add(stage: StageSettings, earlier: int, first: int, last: int, is_branch: bool = False) -> None:
             name = _name(history if last == stage.steps else [*history, last])
@@ -68,6 +69,7 @@ class Settings(BaseModel):
                     seed=seed,
                     parent=parent,
                     weights=weights,
+                    curve_points=curve_points,
                     **position,
                 )
             )
@@ -76,7 +78,7 @@ class Settings(BaseModel):
         for index, stage in enumerate(self.stages, 1):
             history.append(_described(stage))
             branch = self.branch if index == len(self.stages) else None
-            parts = BRANCH_PARTS[branch.schedule] if branch else 1
+            parts = BRANCH_PARTS[name_of(branch.schedule)] if branch else 1
             end = stage.steps * (parts - 1) // parts if branch else stage.steps
             cuts = [0, *(rung - earlier for rung in rungs if 0 < rung - earlier < end), end]
             for first, last in itertools.pairwise(cuts):
@@ -93,6 +95,14 @@ class Settings(BaseModel):
         return Job(
             id=_name([parent, "test"]), model=self.model, stage=None, seed=seed, parent=parent, split="test"
         )
+
+
+def _points_per_stage(lengths: list[int]) -> int:
+    """Stages share a trial's curve points equally, and the others get what a short one cannot use."""
+    points, ascending = CURVE_POINTS, sorted(lengths)
+    while len(ascending) > 1 and ascending[0] < points / len(ascending):
+        points -= ascending.pop(0)
+    return max(1, points // len(ascending))
 
 
 def _described(stage: StageSettings) -> Options:

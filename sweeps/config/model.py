@@ -31,6 +31,8 @@ from sweeps.config.wandb_section import Wandb
 
 MAX_SOURCES = 10
 MAX_TRIALS = 100_000
+KEPT_FIELDS = ("optimizer", "lr", "weight_decay", "schedule", "warmup", "ema")
+"""What a stage with `keep_optimizer` takes from the stage before it."""
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
@@ -66,6 +68,9 @@ class _Stageable(Optimisation):
     """One augmentation policy for all sources, or one per source."""
     loss: str | Options = {"l1": 1}
     """The weight of each loss. A loss with options is a mapping that holds its `weight`."""
+    weight_decay: NonNegativeFloat | None = None  # type: ignore[assignment]
+    """It is decoupled under `adamw`, and an L2 penalty under `adam` and `sgd`. By default 0, or the default
+    of an optimiser that is given by its import path."""
 
 
 class Stage(_Stageable):
@@ -73,6 +78,12 @@ class Stage(_Stageable):
 
     part: str | None = None
     """Which part of the model to train, such as `teacher`. By default, each in turn."""
+    keep_optimizer: bool = False
+    """Go on with the optimiser, the schedule and the moving average of the stage before."""
+
+    def decides(self, field: str | int) -> bool:
+        """Whether the trial's value of `field` has no say in this stage."""
+        return field in self.model_fields_set or (self.keep_optimizer and field in KEPT_FIELDS)
 
 
 class TrialSection(_Stageable):
@@ -83,7 +94,7 @@ class TrialSection(_Stageable):
     seed: Seed = 0
     """The seed for the initial weights and the crops."""
     stages: Annotated[list[Stage], Field(max_length=20)] = []
-    """Stages that are trained one after another, each with a fresh optimiser."""
+    """Stages that are trained one after another. Each starts a new optimiser, unless it keeps the last."""
 
     @model_validator(mode="before")
     @classmethod

@@ -40,13 +40,16 @@ def trial_path(dotted: str) -> FieldPath:
 
 def refuse_if_stages_overrule(sweep: Sweep, path: FieldPath) -> None:
     stages = sweep.trial.stages
-    if stages and all(path[0] in stage.model_fields_set for stage in stages):
-        example = ".".join(map(str, ("stages", len(stages) - 1, *path)))
+    if stages and all(stage.decides(path[0]) for stage in stages):
+        last = max((n for n, stage in enumerate(stages) if path[0] in stage.model_fields_set), default=0)
+        example = ".".join(map(str, ("stages", last, *path)))
         raise InputError(f"every stage sets its own {path[0]}, so this would change nothing. Set {example}.")
 
 
 def put(tree: Any, path: FieldPath, value: Any, expand: Expand) -> None:
     for depth, key in enumerate(path):
+        if isinstance(tree, list) and str(key).isdecimal():
+            key = int(key)
         if isinstance(key, int) and not (isinstance(tree, list) and key < len(tree)):
             raise InputError(f"there is no item {key} here. Items count from 0.", path[: depth + 1])
         if not isinstance(key, int) and not isinstance(tree, dict):
@@ -89,7 +92,7 @@ def _put_setting(trial: Options, path: FieldPath, value: Any, sources: list[str]
                 return {held: 1}
             case ("loss", _):
                 return {"weight": held}
-            case ("model", *_) if isinstance(held, str):
+            case ("model", *_) | ("optimizer",) | ("schedule",) if isinstance(held, str):
                 return {"name": held}
             case ("augment", *_):
                 return {"policy": held} if isinstance(held, str) else {"p": held}

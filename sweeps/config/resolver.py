@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from sweeps.config.configuration import Settings
 from sweeps.config.mixtures import resolve_mixture
 from sweeps.config.model import Stage, TrialSection
 from sweeps.config.overrides import shared_policy
+from sweeps.config.stage_groups import blaming_stage, optimiser_groups, with_optimisers
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,16 @@ class Resolver:
             dehazer = _built(json.dumps(model), WEIGHT_SOURCE.get(), *map(_digest, plugin_models(model)))
         stages: list[StageSettings] = []
         parts = dehazer.parts()
-        for index, stage in enumerate(trial.stages or [Stage()]):
-            with _blaming_stage(stage, index):
-                if parts and stage.part not in (None, *parts):
-                    raise unknown(f"part of {model['name']}", stage.part, parts, ("part",))
-                for part in parts if stage.part is None or not parts else [stage.part]:
-                    stages.append(self._stage(trial, stage, dehazer, part))
-                    _check_teacher(stages, dehazer, trial)
+        for group in optimiser_groups(trial):
+            alone: list[StageSettings] = []
+            for index, stage in group.items():
+                with blaming_stage(stage, index):
+                    if parts and stage.part not in (None, *parts):
+                        raise unknown(f"part of {model['name']}", stage.part, parts, ("part",))
+                    for part in parts if stage.part is None or not parts else [stage.part]:
+                        alone.append(self._stage(trial, stage, dehazer, part))
+                        _check_teacher([*stages, *alone], dehazer, trial)
+            stages += with_optimisers(alone, group, trial)
         with inside("weights"):
             checksum = self._check_weights(model, self.weights_path(trial))
         return Settings(model=model, weights_sha256=checksum, stages=stages)
@@ -88,7 +92,7 @@ class Resolver:
             takes_loss = dehazer.parts()[part].takes_loss
             loss = resolve_terms(written["loss"]) if takes_loss else {}
         settings = StageSettings(
-            **{field: written[field] for field in Optimisation.model_fields},
+            **{field: written[field] for field in Optimisation.model_fields if written[field] is not None},
             part=part,
             mixture=mixture,
             augment={
@@ -107,8 +111,6 @@ class Resolver:
                 f"a batch of {stage.batch} cannot be split into that many micro-batches. Lower it.",
                 ("accumulate",),
             )
-        if stage.warmup >= stage.steps:
-            raise InputError(f"it would last all {stage.steps} steps. Shorten it.", ("warmup",))
         if stage.crop == "full":
             sizes = {size for name in stage.augment for size in self._sources[name].sizes}
         else:
@@ -197,13 +199,3 @@ def _check_teacher(stages: list[StageSettings], dehazer: Dehazer, trial: TrialSe
             raise InputError(
                 "the teacher is untrained. Put a stage with `part: teacher` first.", ("loss", name)
             )
-
-
-@contextmanager
-def _blaming_stage(stage: Stage, index: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        if error.field and error.field[0] in stage.model_fields_set:
-            error.field = ("stages", index, *error.field)
-        raise

@@ -17,6 +17,7 @@ from sweeps.config.overrides import override_trial, put, refuse_if_stages_overru
 from sweeps.config.yaml_text import parse_yaml
 
 _BY_PATH = ("sources", "detection")
+_MAY_NAME_PLUGINS = ("model", "loss", "augment", "optimizer", "schedule", "stages")
 _REMEDY = "a sweep file is a mapping with at least `sources`. `hazesweep init` writes one."
 
 
@@ -57,7 +58,7 @@ class SweepFile(LocatedFile):
         for overrides in (sweep.trial.model_dump(), sweep.space, *rows):
             for dotted, value in overrides.items():
                 with suppress(InputError):  # A bad path is reported where it is used.
-                    if (path := trial_path(dotted))[0] in ("model", "loss", "augment", "stages"):
+                    if (path := trial_path(dotted))[0] in _MAY_NAME_PLUGINS:
                         yield from references_in([path, value])
         yield from references_in(sweep.metric_names)
 

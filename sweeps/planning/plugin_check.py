@@ -1,4 +1,4 @@
-"""Runs each plugin model, loss and metric once, so that its errors appear before any training."""
+"""Runs each plugin model, loss, schedule and metric once, so that its errors appear before any training."""
 
 import itertools
 import json
@@ -16,6 +16,7 @@ from data_shards.errors import InputError, inside
 from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
+from lightning_modules.methods.optimiser_choice import check_whole_schedule
 from lightning_modules.metrics import METRICS
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.plugin import PluginNetwork
@@ -48,6 +49,12 @@ def check_plugins(
         with inside("trial", "loss"):
             for stage in _distinct({json.dumps([stage.loss, stage.crop]): stage for stage in stages}):
                 _try_loss(stage.loss, _crop(stage, sizes), device)
+        scheduled = (stage for each in settings for stage in each.stages if not stage.steps_before)
+        with inside("trial"):
+            for stage in _distinct(
+                {repr((each.schedule, each.scheduled_steps, each.lr)): each for each in scheduled}
+            ):
+                check_whole_schedule(stage)
         for name in filter(is_reference, sweep.metric_names):
             with inside(*(["objective", "metric"] if name == sweep.objective.metric else ["metrics"])):
                 METRICS.build(name)(*torch.rand(2, 3, *min(sizes), device=device))
