@@ -39,6 +39,8 @@ class Checkpoint(TypedDict):
     delivered: dict[str, int]
     training: NotRequired[dict[str, Any]]
     """The optimiser and random state with which an unfinished stage resumes exactly."""
+    points: NotRequired[list[dict[str, Any]]]
+    """The curve points that had not been reported, which a job that resumes sends."""
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -48,7 +50,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def exported_checkpoint(model: Options, dehazer: Dehazer, original: Checkpoint | None) -> bytes:
     """Return a safetensors file that `read_checkpoint` can read, without the training state."""
-    kept = {key: value for key, value in (original or {}).items() if key != "training"}
+    kept = {key: value for key, value in (original or {}).items() if key not in ("training", "points")}
     stored = {"step": 0, "seconds": 0, "delivered": {}, **kept, _MARK: FORMAT_VERSION}
     return as_safetensors({**stored, "model": model, "weights": dehazer.state_dict()})
 
