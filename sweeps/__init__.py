@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sweeps.commands.init import init as init
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard
+    from sweeps.commands.logs import logs as logs
     from sweeps.commands.models import models as models
     from sweeps.commands.pull import pull as pull
     from sweeps.commands.recommend import recommend as recommend

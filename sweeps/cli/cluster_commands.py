@@ -1,21 +1,17 @@
-"""Commands that send a sweep to a cluster, watch it, stop it and fetch it."""
+"""Commands that send a sweep to a cluster, stop it and fetch it."""
 
 import shlex
 import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 
 import sweeps
 from sweeps.cli.arguments import Format, Overrides, RunPath, SweepPath, flag, option
 from sweeps.cli.output import print_json, print_result
 from sweeps.cli.progress import reporting
 from sweeps.cli.sweep_commands import conclude, resumable
-from sweeps.commands.status import Status
-from sweeps.common.text import duration
 
 app = typer.Typer()
 
@@ -39,53 +35,6 @@ def submit(
     else:
         print(f"Submitted job {done.job}, for {done.nodes} node(s) with {done.gpus_per_node} GPU(s) each.")
         print(f"Follow it with: hazesweep status --watch {shlex.quote(done.out)}")
-
-
-@app.command()
-def status(
-    run: RunPath,
-    watch: Annotated[bool, flag("--watch", "Keep refreshing until the sweep stops.")] = False,
-    interval: Annotated[
-        float, typer.Option(min=0.1, metavar="SECONDS", help="The time between refreshes.")
-    ] = 10,
-    format: Format = "table",
-) -> None:
-    """Show a sweep's progress: its cluster job, its trials, the best score and the time left."""
-    console, shown = Console(), None
-    while True:
-        found = sweeps.status(run)
-        if format == "json":
-            # Watching gives one object to a line.
-            print(found.model_dump_json(), flush=True) if watch else print_json(found)
-        elif (text := "\n".join(_described(found))) != shown:
-            if watch:
-                console.clear()
-            print(shown := text, flush=True)
-        if not watch or found.state in ("finished", "interrupted", "failed"):
-            return
-        time.sleep(interval)
-
-
-def _described(found: Status) -> list[str]:
-    hint = " (run the same command again to continue it)" if found.state in ("interrupted", "failed") else ""
-    lines = [f"{found.name}: {found.state}{hint}"]
-    if queue := found.queue:
-        limit = "" if queue.seconds_left is None else f", {duration(queue.seconds_left)} to its time limit"
-        lines.append(f"Job {queue.job}: {queue.detail}{limit}")
-    if found.planned:
-        counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in found.trials.items())
-        lines.append(f"Configurations: {counts or 'none yet'}, of {found.planned} planned")
-        for trial in found.running:
-            lines.append(f"  {trial.trial} seed {trial.seed}: step {trial.step:,} of {trial.steps:,}")
-        if found.best is not None:
-            lines.append(f"Highest on the leaderboard: {found.best}, {found.best_score:.4g}")
-        lines.append(
-            f"Spent: {duration(found.seconds)} in trials that ended, {found.gpu_hours:.1f} GPU-hours"
-            + (f", and {found.idle_gpu_hours:.1f} more on idle GPUs" if found.idle_gpu_hours >= 0.05 else "")
-        )
-    if found.seconds_left is not None:
-        lines.append(f"Left: about {duration(found.seconds_left)}, if no trial is pruned")
-    return lines + [line for line in (found.failure, found.note) if line]
 
 
 @app.command()

@@ -16,6 +16,7 @@ from sweeps.cli import (
     result_commands,
     sweep_commands,
     sync_command,
+    watch_commands,
 )
 from sweeps.errors import SweepStoppedError
 
@@ -29,6 +30,7 @@ app = typer.Typer(
 for commands in (
     sweep_commands,
     cluster_commands,
+    watch_commands,
     result_commands,
     recommend_commands,
     sync_command,

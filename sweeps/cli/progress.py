@@ -1,6 +1,7 @@
 """Shows progress on standard error: live bars on a terminal, and plain lines otherwise."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,9 +18,13 @@ LOGGERS = ("cluster", "data_shards", "lightning_modules", "sweeps")
 
 @contextmanager
 def reporting() -> Iterator[Progress]:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    handler = _Lines(console.print)
     with ExitStack() as stack:
+        file = sys.stderr
+        if file is sys.__stderr__:
+            # `train` copies descriptor 2 into the trial's output, where progress bars do not belong.
+            file = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=file.encoding, errors=file.errors))
+        console = Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        handler = _Lines(console.print)
         # Whatever a library prints must not land among the results.
         stack.enter_context(redirect_stdout(sys.stderr))
         for logger in map(logging.getLogger, LOGGERS):

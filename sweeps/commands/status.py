@@ -1,4 +1,5 @@
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,11 @@ from pydantic import BaseModel
 from cluster.common.errors import ClusterError
 from cluster.common.submitted_job import QueueState
 from cluster.slurm.slurm_client import LOG_NAME
+from lightning_modules.jobs.schema import Means, Options
 from sweeps.analysis.contenders import line_up
 from sweeps.common.paths import HEADER_NAME, PathLike
+from sweeps.record.curves import trial_validations
+from sweeps.record.live import LiveJob, read_live
 from sweeps.record.record import OPEN, Record, read_record
 from sweeps.record.writer import live_steps
 from sweeps.scheduling.time_left import seconds_left
@@ -21,6 +25,17 @@ class RunningTrial(BaseModel):
     seed: int
     step: int
     steps: int
+    job: str = ""
+    """Trials with the same job share their training so far."""
+    params: Options = {}
+    """The settings that the sweep varies."""
+    loss: float | None = None
+    """The mean training loss since the report before, which is about a second earlier."""
+    steps_per_second: float | None = None
+    """Over the last half minute or so, including any validation."""
+    validated_step: int | None = None
+    metrics: Means = {}
+    """The scores at `validated_step`, by source and metric."""
 
 
 class Status(BaseModel):
@@ -40,8 +55,10 @@ class Status(BaseModel):
     """The total running time of the jobs that have ended."""
     gpu_hours: float = 0
     """The hours of GPUs that ran a trial. A GPU counts in full even if trials used only part of it."""
+    held_gpu_hours: float = 0
+    """The hours of all the allocated GPUs, from the start of each allocation. A site charges for these."""
     idle_gpu_hours: float = 0
-    """The hours of the sweep's GPUs that ran no trial."""
+    """The hours that were held and not used."""
     seconds_left: float | None = None
     """The estimated wall-clock time left, if no trial is pruned."""
     queue: QueueState | None = None
@@ -92,7 +109,7 @@ def _recorded(folder: Path) -> Status:
     is_open = not record.complete or any(each in OPEN for each in statuses)
     best = next(iter(line_up([record])[0]), None)
     seconds = sum(outcome.seconds for outcome in record.outcomes.values())
-    failure = _failure(record)
+    failure, live = _failure(record), read_live(record.folder)
     has_failed = record.stop_cause or (failure and record.complete)
     ended: Literal["failed", "interrupted", "finished"] = (
         "failed" if has_failed else "interrupted" if is_open else "finished"
@@ -103,11 +120,16 @@ def _recorded(folder: Path) -> Status:
         failure=failure,
         planned=max(searched, len(statuses)),
         trials=Counter(statuses),
-        running=[trial for job, step in (steps or {}).items() for trial in _running(record, job, step)],
+        running=[
+            trial
+            for job, step in (steps or {}).items()
+            for trial in _running(record, job, step, live.get(job, LiveJob()))
+        ],
         best=best.label if best else None,
         best_score=best.score if best else None,
         seconds=seconds,
         gpu_hours=record.spent.gpu_seconds / 3600,
+        held_gpu_hours=record.spent.held_gpu_seconds / 3600,
         idle_gpu_hours=record.spent.idle_gpu_seconds / 3600,
         seconds_left=seconds_left(record, steps or {}),
     )
@@ -121,11 +143,20 @@ def _failure(record: Record) -> str | None:
     return None
 
 
-def _running(record: Record, job: str, step: int) -> list[RunningTrial]:
-    return [
-        RunningTrial(
-            trial=record.configurations[trial.number].label, seed=trial.seed, step=step, steps=trial.ends[-1]
-        )
-        for trial in record.trials_by_job[job]
-        if job in record.running and trial.purpose != "test"
-    ]
+def _running(record: Record, job: str, step: int, live: LiveJob) -> Iterator[RunningTrial]:
+    for trial in record.trials_by_job[job]:
+        if job in record.running and trial.purpose != "test":
+            entry, validations = record.configurations[trial.number], trial_validations(record, trial)
+            latest = max(validations, default=None)
+            yield RunningTrial(
+                trial=entry.label,
+                seed=trial.seed,
+                step=step,
+                steps=trial.ends[-1],
+                job=job,
+                params=entry.configuration.params,
+                loss=live.loss,
+                steps_per_second=live.steps_per_second,
+                validated_step=latest,
+                metrics={} if latest is None else validations[latest],
+            )

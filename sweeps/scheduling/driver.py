@@ -1,7 +1,6 @@
 """The driver: the process that opens the record, starts the workers and runs a plan to its end."""
 
 import logging
-import math
 import platform
 import shutil
 import time
@@ -15,7 +14,6 @@ from pathlib import Path
 import torch
 
 from cluster.common.inline_pool import run_inline
-from cluster.common.tasks import Work
 from cluster.ray.local import local_ray
 from data_shards.common.plugins.code import using
 from data_shards.common.progress import Progress
@@ -37,6 +35,7 @@ from sweeps.record.manifest_copy import keep_manifests
 from sweeps.record.record import CRASHED, Record
 from sweeps.record.writer import locked, writing
 from sweeps.reporting.pictures import picture_plugin_model
+from sweeps.scheduling.holding import held_cards, held_since, noting_meanwhile, slot_cards
 from sweeps.scheduling.job_queue import JobQueue, JobsAbandonedError
 from sweeps.scheduling.pausing import stopping_on_signals
 from sweeps.scheduling.worker import work
@@ -55,21 +54,21 @@ RECORDED_PACKAGES = (
 
 logger = logging.getLogger(__name__)
 
-Pool = Callable[[Plan, JobQueue, Work], None]
+Pool = Callable[[Plan, JobQueue], None]
 
 
-def in_this_process(plan: Plan, queue: JobQueue, job_work: Work) -> None:
-    run_inline(queue, job_work, queue.overdue)
+def in_this_process(plan: Plan, queue: JobQueue) -> None:
+    run_inline(queue, partial(work, plan.runtime, echoes=True), queue.overdue)
 
 
-def on_local_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
+def on_local_ray(plan: Plan, queue: JobQueue) -> None:
     each = plan.allocation
     logger.info("Starting Ray for %d trial(s) at a time on %s.", each.slots, each.device)
     with local_ray(each.slots * each.cpus, torch.cuda.device_count() if each.gpus else 0) as scratch:
-        _tune(plan, queue, job_work, scratch)
+        _tune(plan, queue, scratch)
 
 
-def on_joined_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
+def on_joined_ray(plan: Plan, queue: JobQueue) -> None:
     from cluster.ray.node_check import check_gpu_nodes, check_nodes
     from cluster.ray.node_hold import held_on_every_node
 
@@ -84,19 +83,25 @@ def on_joined_ray(plan: Plan, queue: JobQueue, job_work: Work) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(exist_ok=True)
     try:
-        with held_on_every_node(partial(fill_cache, plan.runtime, caching_order(plan))):
+        with ExitStack() as stack:
+            with noting_meanwhile(queue.note_spending):
+                stack.enter_context(
+                    held_on_every_node(partial(fill_cache, plan.runtime, caching_order(plan)))
+                )
             logger.info("Running %d trial(s) at a time.", plan.allocation.slots)
-            _tune(plan, queue, job_work, scratch)
+            _tune(plan, queue, scratch)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _tune(plan: Plan, queue: JobQueue, job_work: Work, scratch: Path) -> None:
+def _tune(plan: Plan, queue: JobQueue, scratch: Path) -> None:
     from cluster.ray.tune_pool import run_with_tune  # Ray reads its settings when it is first imported.
 
     each = plan.allocation
     resources = {"cpu": each.cpus, "gpu": each.gpus}
-    run_with_tune(queue, job_work, each.slots, resources, scratch, each.workers, queue.overdue)
+    run_with_tune(
+        queue, partial(work, plan.runtime), each.slots, resources, scratch, each.workers, queue.overdue
+    )
 
 
 def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
@@ -104,6 +109,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
 
     After the running jobs have saved, SIGTERM or SIGUSR1 raises `Paused`, and a fault `SweepStoppedError`.
     """
+    began = time.time()
     earlier_record(plan)  # Refuse another sweep's folder before writing a lock file into it.
     with ExitStack() as stack:
         stack.enter_context(using(plan.file.code))
@@ -114,15 +120,16 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
         plan.file.code.copy_to(plan.out / CODE_NAME)
         plan.weights.pin()
         keep_manifests(plan.out, (source.manifest for source in plan.sources.values()))
-        writer.append(_launch(plan, writer.record))
+        writer.append(_launch(plan, writer.record, began))
         queue = JobQueue(plan, writer, progress)
         if queue.has_work:
+            stack.callback(queue.close)
             if plan.cluster is None:  # Each node of a cluster decodes for itself.
-                stack.enter_context(nullcontext(fill_cache(plan.runtime, caching_order(plan), progress)))
+                with noting_meanwhile(queue.note_spending):
+                    stack.enter_context(nullcontext(fill_cache(plan.runtime, caching_order(plan), progress)))
             stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
-            stack.callback(queue.note_spending)
             with queue.pause, suppress(JobsAbandonedError):
-                pool(plan, queue, partial(work, plan.runtime))
+                pool(plan, queue)
         else:
             logger.info("Every trial in %s has already ended.", plan.out)
         if queue.has_work:
@@ -179,14 +186,15 @@ def _hazy_scores(runtime: RuntimeConfig, progress: Progress) -> ImageScores:
     return score_sources(identity, readers, runtime.metrics, torch.device("cpu"), progress).scores
 
 
-def _launch(plan: Plan, record: Record) -> Launched:
-    cards = sum(node.gpus for node in plan.cluster) if plan.cluster else torch.cuda.device_count()
+def _launch(plan: Plan, record: Record, began: float) -> Launched:
     return Launched(
         time=time.time(),
         versions={"python": platform.python_version(), **installed_versions(plan)},
         device=plan.allocation.device,
         gpus_per_trial=plan.allocation.gpus,
-        cards=min(cards, plan.allocation.slots * math.ceil(plan.allocation.gpus)),
+        cards=slot_cards(plan),
+        held_cards=held_cards(plan),
+        held_since=held_since(began),
         planned=plan.search.planned,
         # Divergence would happen again. A crash may have been the machine's fault.
         retried=[job for job, outcome in record.outcomes.items() if outcome.status in CRASHED],

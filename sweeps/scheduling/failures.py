@@ -1,6 +1,7 @@
 """Pure functions that decide whether a failed job is retried, and whether the whole sweep stops."""
 
 import re
+import shlex
 from itertools import takewhile
 
 from lightning_modules.jobs.schema import Outcome, Update
@@ -27,12 +28,19 @@ def outcome_of_lost_worker(
         is_retried, message = record.restarts[job] < MAX_RESTARTS, f"It {stall}, and was killed."
     else:
         deaths = record.deaths[job] + (not is_ending)
-        # Without indentation, `error_line` finds the death and not the last line of Ray's traceback.
-        is_retried, message = deaths <= MAX_RETRIES, "\n".join(line.strip() for line in reason.splitlines())
-        message += f"\nIts worker died {deaths} time(s), perhaps for lack of memory."
+        is_retried, message = deaths <= MAX_RETRIES, reason
+        if not is_traceback(reason):
+            # Without indentation, `error_line` finds the death and not the last line of Ray's traceback.
+            message = "\n".join(line.strip() for line in reason.splitlines())
+            message += f"\nIts worker died {deaths} time(s), perhaps for lack of memory."
     return Outcome(
         status="paused" if is_retried else "failed", step=last.step, taken=last.taken, message=message
     )
+
+
+def is_traceback(reason: str) -> bool:
+    """Whether a pool lost its worker to an exception, such as an `ImportError`, and not to a death."""
+    return reason.startswith("Traceback (most recent call last):")
 
 
 def reason_to_stop(record: Record, job: str, outcome: Outcome) -> str | None:
@@ -48,7 +56,7 @@ def reason_to_stop(record: Record, job: str, outcome: Outcome) -> str | None:
         return (
             f"{len(labels)} trials in a row ({', '.join(labels)}) failed with the same error: "
             f"{error_line(outcome.message).rstrip('.')}. "
-            f"`hazesweep leaderboard {record.folder} --format json` has the full message."
+            f"`{shlex.join(['hazesweep', 'logs', str(record.folder), labels[0]])}` shows the traceback."
         )
     return None
 

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import os
 import time
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pydantic import TypeAdapter
@@ -14,18 +16,22 @@ from lightning_modules.jobs.heartbeat import Heartbeat
 from lightning_modules.jobs.schema import Job, Outcome, Update
 from lightning_modules.weights.checkpoints import DamagedCheckpointError, require_checkpoint
 from sweeps.analysis.objective import objective_value
+from sweeps.common.redaction import redacted, secret_values
 from sweeps.planning.plan import Plan
 from sweeps.record.curves import append_points
 from sweeps.record.entries import Alive, Discarded, Ended, Entry, Lost, Started, Stopped, Trial, Validated
+from sweeps.record.live import LiveJob, publish_live
 from sweeps.record.writer import RecordWriter
-from sweeps.scheduling.failures import error_line, outcome_of_lost_worker
+from sweeps.scheduling.failures import error_line, is_traceback, outcome_of_lost_worker
+from sweeps.scheduling.holding import ALIVE_SECONDS
 from sweeps.scheduling.pausing import GRACE_SECONDS, Pause
 from sweeps.scheduling.scheduler import Decision, schedule
 from sweeps.scheduling.spending import action_at_cap
 from sweeps.scheduling.stalls import Silence
 
-ALIVE_SECONDS = 30
 SHOW_SECONDS = 0.5
+SPEED_UPDATES = 30
+"""The speed is taken over this many of a job's updates, which come about once a second."""
 MAX_CHECK_SECONDS = 5
 """A longer gap between two checks of the jobs is the driver's own delay, so it is not counted as a stall."""
 
@@ -43,6 +49,15 @@ class _Running:
     silence: Silence
     stall: str | None = None
     """Why the job is being killed, if it is."""
+    arrivals: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=SPEED_UPDATES))
+    """The time and the step of its latest updates."""
+
+    @property
+    def live(self) -> LiveJob:
+        (then, first), (now, last) = self.arrivals[0], self.arrivals[-1]
+        # Updates that waited for the driver arrive together, and say nothing of the speed.
+        speed = (last - first) / (now - then) if now - then >= SHOW_SECONDS else None
+        return LiveJob(loss=self.update.loss, steps_per_second=speed)
 
 
 class JobsAbandonedError(Exception):
@@ -95,6 +110,7 @@ class JobQueue:
             self._running[task].silence.end(update)
             return
         self._running[task].update = update = self._store_points(task, update)
+        self._running[task].arrivals.append((time.monotonic(), update.step))
         if update.means is not None:
             self._writer.append(Validated(job=task, update=update))
         if time.monotonic() - self._noted >= ALIVE_SECONDS:
@@ -105,12 +121,13 @@ class JobQueue:
         self._end(task, self._store_points(task, Outcome.model_validate_json(result)))
 
     def on_worker_lost(self, task: str, reason: str) -> None:
-        running = self._running[task]
+        running, reason = self._running[task], redacted(reason, secret_values(os.environ))
         outcome = outcome_of_lost_worker(
             self._record, task, running.update, reason, running.stall, self._is_ending
         )
         if outcome.status == "paused" and not self._is_ending:
-            event = f"it {running.stall}" if running.stall else "its worker died"
+            death = f"its worker raised {error_line(reason)}" if is_traceback(reason) else "its worker died"
+            event = f"it {running.stall}" if running.stall else death.rstrip(".")
             logger.warning("%s: %s. It resumes from its last checkpoint.", running.title, event)
         self._end(task, outcome)
 
@@ -135,11 +152,18 @@ class JobQueue:
         return [job for job, running in self._running.items() if running.stall]
 
     def note_spending(self) -> None:
-        """Record the running jobs' steps, so that work lost to a kill still counts against the budget."""
+        """Record the running jobs' steps, so that work lost to a kill still counts against the budget.
+
+        With no job running, the entry still shows for how long the GPUs were held.
+        """
         self._noted = time.monotonic()
-        if self._running:
+        if self._running or (self._record.held_cards and not self._record.complete):
             taken = {job: running.update.taken for job, running in self._running.items()}
             self._writer.append(Alive(time=time.time(), taken=taken))
+
+    def close(self) -> None:
+        publish_live(self._record.folder, {})
+        self.note_spending()
 
     def _store_points(self, job: str, reported: _Reported) -> _Reported:
         """Move the curve points to the job's own file, and return the rest."""
@@ -225,6 +249,8 @@ class JobQueue:
         if time.monotonic() - self._shown >= SHOW_SECONDS:
             self._shown = time.monotonic()
             self._writer.show_steps({job: running.update.step for job, running in self._running.items()})
+            live = {job: running.live for job, running in self._running.items() if running.arrivals}
+            publish_live(self._record.folder, live)
         running = self._running[job]
         self._progress("Trials", *self._count())
         self._progress(running.title, running.update.step, running.steps)
