@@ -27,7 +27,8 @@ CRASHED = ("out_of_memory", "failed")
 BROKEN = ("diverged", *CRASHED)
 OPEN = ("running", "waiting", "held")
 """A trial is `held` at a rung until its configuration's other seeds get there."""
-_GRAVEST_FIRST = (*BROKEN, "pruned", *OPEN, "finished")
+# A trial is `skipped` if it was queued, and the search then ended without needing it.
+_GRAVEST_FIRST = (*BROKEN, "pruned", *OPEN, "skipped", "finished")
 
 
 @dataclass
@@ -336,7 +337,7 @@ class Record:
     def trial_status(self, trial: Trial) -> str:
         job = self.current_job(trial)
         if job not in self.outcomes:
-            return "running" if job in self.running else "waiting"
+            return "running" if job in self.running else "skipped" if self.complete else "waiting"
         if self.outcomes[job].status == "finished" and job != trial.jobs[-1]:
             return (
                 "held" if self._passed(trial.number, trial.ends[trial.jobs.index(job)]) is None else "pruned"
