@@ -8,9 +8,9 @@ from data_shards.common.progress import Progress
 from data_shards.errors import InputError
 from data_shards.storage.pairs import read_size
 from lightning_modules.hardware.devices import is_out_of_memory
-from lightning_modules.jobs.schema import Job
+from lightning_modules.jobs.schema import Job, name_of
 from lightning_modules.training.dry_run import Speed, dry_run
-from lightning_modules.training.supervisor import validation_interval
+from lightning_modules.training.validation import plan_validations
 from sweeps.planning.detection import dry_run_detection
 from sweeps.planning.plan import Plan
 
@@ -36,7 +36,7 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
     }
     largest = max((size for each in sizes.values() for size in each), key=math.prod)
     pixels = {name: sum(map(math.prod, each)) for name, each in sizes.items()}
-    validated = sum(pixels[name] for name in plan.file.sweep.training_sources)
+    validated = {name: sizes[name] for name in plan.file.sweep.training_sources if sizes[name]}
     # One of each model first, in case there are more kinds than MAX_DRY_RUNS.
     by_model = {job.model["name"]: job for job in jobs}
     kinds = list({_kind(job): job for job in [*by_model.values(), *jobs]}.items())[:MAX_DRY_RUNS]
@@ -51,12 +51,12 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
     detecting, dehazed = dry_run_detection(plan.runtime)
     total = detecting * len(jobs)
     for job in jobs:
-        speed, steps = speeds.get(_kind(job), typical), job.steps
-        validations = max(0, steps - 1) // validation_interval(steps, plan.runtime.validate_every)
-        total += (
-            steps * speed.seconds_per_step
-            + (validations * validated + sum(pixels.values()) + dehazed) * speed.seconds_per_scored_pixel
-        )
+        speed, scored = speeds.get(_kind(job), typical), sum(pixels.values()) + dehazed
+        if job.stage is not None:
+            steps_between = plan_validations(job.stage, plan.runtime.validate_every, validated).whole
+            validations = sum(job.first_step < step < job.last_step for step in steps_between)
+            scored += validations * sum(pixels[name] for name in validated)
+        total += job.steps * speed.seconds_per_step + scored * speed.seconds_per_scored_pixel
     return total * scale
 
 
@@ -65,7 +65,7 @@ def _kind(job: Job) -> str:
     if job.stage is None:
         return json.dumps(job.model)
     stage = job.stage.model_dump(include={"part", "crop", "batch", "accumulate", "precision"})
-    return json.dumps([job.model, stage, list(job.stage.loss)])
+    return json.dumps([job.model, stage, list(job.stage.loss), name_of(job.stage.optimizer)])
 
 
 def _dry_run(plan: Plan, job: Job, largest: tuple[int, int], small: bool) -> Speed:
