@@ -5,7 +5,7 @@ Each function imports Ray itself, because Ray reads its environment variables wh
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from cluster.common.environment import module_setting
@@ -32,14 +32,20 @@ def loopback_ray(folder: str, **options: Any) -> Iterator[None]:
             ray.shutdown()
 
 
-def _without_dashboard() -> AbstractContextManager[None]:
+@contextmanager
+def _without_dashboard() -> Iterator[None]:
     """Ray starts the dashboard's process even when the dashboard and usage reports are turned off.
 
-    That process probes the cloud metadata addresses, and no option prevents it.
+    That process probes the cloud metadata addresses, and no option prevents it. And wherever the dashboard's
+    packages are installed, each node's agent opens ports for it, of which the one for metrics takes no token.
     """
-    from ray._private import services
+    from ray._private import services, utils
 
-    return module_setting(services, "start_api_server", lambda *_, **__: (None, None))
+    with (
+        module_setting(services, "start_api_server", lambda *_, **__: (None, None)),
+        module_setting(utils, "get_dashboard_dependency_error", ImportError),
+    ):
+        yield
 
 
 class NodeProcesses:

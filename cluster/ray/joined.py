@@ -31,9 +31,14 @@ def joined_ray(address: str) -> Iterator[list[Node]]:
             try:
                 ray.init(address=address, logging_level=logging.CRITICAL, log_to_driver=False)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                remedy = (
+                    "It must run exactly the versions of Ray and Python that this process does. "
+                    "Start it from the environment that holds hazesweep."
+                    if "Version mismatch" in str(error)
+                    else "Run this on one of its nodes, with its token in RAY_AUTH_TOKEN."
+                )
                 raise ClusterError(
-                    f"the Ray cluster at {address} could not be joined. Run this on one of its nodes, with "
-                    f"its token in RAY_AUTH_TOKEN. Ray said:\n{error}"
+                    f"the Ray cluster at {address} could not be joined. {remedy} Ray said:\n{error}"
                 ) from None
             yield node_sizes()
         finally:

@@ -1,7 +1,6 @@
 """Running each task on all the ranks of one Ray Train run, which stays up between tasks."""
 
 import asyncio
-import ipaddress
 import os
 import socket
 import threading
@@ -19,12 +18,17 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
 from cluster.common.tasks import Result, Work
+from cluster.ray.guarded_work import WorkError
 from cluster.ray.internals import ping, trainer_without_cleaner
 
 ANSWER_SECONDS = 60
+LOOPBACK = "127.0.0.1"
 _SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    # Ray would replace `print` and the root logger, and copy all that a rank prints to its own files.
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    "RAY_TRAIN_ENABLE_WORKER_STRUCTURED_LOGGING": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     # Imports from a network file system can take longer than the minute that Ray allows.
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
@@ -51,15 +55,17 @@ class TrainGroup:
         results: dict[int, Result] = {}
         while len(results) < self._ranks:
             rank, message = ray.get(self._mailbox.next_message.remote())
-            if isinstance(message, Exception):
-                raise message
             if isinstance(message, str):
                 send(message)
-            elif message.worker_is_sound:
+            elif isinstance(message, RuntimeError):
+                raise message
+            elif isinstance(message, Result) and message.worker_is_sound:
                 results[rank] = message
             else:
                 # This rank may have failed because another died. If so, raise, to report a lost worker.
                 ray.get(self._mailbox.check_alive.remote(), timeout=ANSWER_SECONDS)
+                if isinstance(message, Exception):
+                    raise message
                 return Result(*message)
         return results[0]
 
@@ -97,9 +103,15 @@ class _Mailbox:
         self._tasks: list[asyncio.Queue[str]] = [asyncio.Queue() for _ in range(ranks)]
         self._messages: asyncio.Queue[tuple[int, str | Result | Exception]] = asyncio.Queue()
         self._members: list[Any] = []
+        self._nodes: set[str] = set()
+        self._all_registered = asyncio.Barrier(ranks)
 
-    async def register(self, actor: Any) -> None:
+    async def register(self, actor: Any, node: str) -> int:
+        """Wait for all the ranks, and return the number of nodes that they are on."""
         self._members.append(actor)
+        self._nodes.add(node)
+        await self._all_registered.wait()
+        return len(self._nodes)
 
     async def check_alive(self) -> None:
         await asyncio.gather(*map(ping, self._members))
@@ -121,18 +133,26 @@ class _Mailbox:
 def _serve(work: Work, mailbox: Any, has_gpu: bool) -> None:
     """Run one rank: join the process group, and then run one task after another."""
     rank = train.get_context().get_world_rank()
-    _join(rank, train.get_context().get_world_size(), has_gpu)
-    ray.get(mailbox.register.remote(ray.get_runtime_context().current_actor))
+    context = ray.get_runtime_context()
+    nodes = ray.get(mailbox.register.remote(context.current_actor, context.get_node_id()))
+    host = LOOPBACK if nodes == 1 else ray.util.get_node_ip_address()
+    _join(rank, train.get_context().get_world_size(), has_gpu, host)
 
     def send(update: str) -> None:
         ray.get(mailbox.post.remote(rank, update))
 
     while True:
-        mailbox.post.remote(rank, work(ray.get(mailbox.next_task.remote(rank)), send))
+        try:
+            mailbox.post.remote(rank, work(ray.get(mailbox.next_task.remote(rank)), send))
+        except WorkError as error:
+            mailbox.post.remote(rank, error)
 
 
-def _join(rank: int, count: int, has_gpu: bool) -> None:
-    """Start the process group on Ray's own address. Ray's `TorchConfig` would listen on every interface."""
+def _join(rank: int, count: int, has_gpu: bool, host: str) -> None:
+    """Start the process group, listening only at `host`, because none of its ports can ask for a token.
+
+    Ray's `TorchConfig` would listen on every interface.
+    """
     import torch  # Imported here, so that the processes that only supervise the ranks stay small.
     from torch import distributed
 
@@ -140,7 +160,6 @@ def _join(rank: int, count: int, has_gpu: bool) -> None:
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    host = ray.util.get_node_ip_address()
     _choose_interface(host)
     descriptor = port = None
     if rank == 0:
@@ -158,10 +177,10 @@ def _join(rank: int, count: int, has_gpu: bool) -> None:
 
 
 def _choose_interface(host: str) -> None:
-    is_loopback = ipaddress.ip_address(host).is_loopback
+    """Point gloo and NCCL at the interface of `host`. Across nodes, the user may have chosen another."""
     for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address == ("127.0.0.1" if is_loopback else host) for each in addresses):
-            if is_loopback:
-                os.environ.update(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)
-            else:
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+        if any(each.address == host for each in addresses):
+            # Without the equals sign, NCCL takes every interface whose name begins like this.
+            for variable, value in {"GLOO_SOCKET_IFNAME": name, "NCCL_SOCKET_IFNAME": f"={name}"}.items():
+                if host == LOOPBACK or not os.environ.get(variable):
+                    os.environ[variable] = value

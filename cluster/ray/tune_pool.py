@@ -19,6 +19,7 @@ from ray.tune.search import Searcher
 from cluster.common.environment import environment
 from cluster.common.tasks import Overdue, Result, TaskQueue, Work
 from cluster.ray.gpu_shares import spread_shares
+from cluster.ray.guarded_work import GuardedWork, WorkError
 from cluster.ray.internals import HEAD_NODE_RESOURCE, actor_of, free_abandoned_devices, keep_idle_workers
 from cluster.ray.joined import node_sizes
 
@@ -39,9 +40,11 @@ def run_with_tune(
 
     Each task reserves `resources`, and Tune writes its files in `scratch`. If `workers` is over 1, each task
     runs on that many ranks of a torch process group. The workers of tasks that `overdue` names are killed.
+    If `work` raises, its worker is lost too, and the reason that the queue gets is the traceback.
     An error in `queue` or `overdue` is raised at once, and disconnecting from Ray then ends the workers.
     """
     callbacks: list[tune.Callback] = []
+    work = GuardedWork(work)
     if workers > 1:
         from cluster.ray.train_group import TrainGroup  # Ray Train is slow to import.
 
@@ -223,6 +226,9 @@ class Worker(tune.Trainable):
                     # Tune replaces an actor only if it raises.
                     self._messages.put(RuntimeError("this worker is replaced after a failure"))
                 return {"updates": updates, "result": message.payload, "done": message.worker_is_sound}
+            elif isinstance(message, WorkError):
+                self._messages.put(RuntimeError("this worker is replaced after an error"))
+                return {"updates": updates, "traceback": str(message)}
             elif updates:
                 self._messages.put(message)
                 break
@@ -243,6 +249,9 @@ class _Listener(tune.Callback):
             self._searcher.queue.on_update(self._searcher.running[trial.trial_id], update)
         if "result" in result:
             self._searcher.queue.finish(self._searcher.running.pop(trial.trial_id), result.pop("result"))
+        if "traceback" in result:
+            task = self._searcher.running.pop(trial.trial_id)
+            self._searcher.queue.on_worker_lost(task, result.pop("traceback"))
 
     @_escaping()
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:

@@ -88,13 +88,19 @@ def test_ray_stays_on_loopback_without_a_dashboard_and_frees_a_dead_actors_reser
             internals.free_abandoned_devices()
             return [group["state"] for group in ray.util.placement_group_table().values()]
 
+        # As where `ray[default]` is installed.
+        ray._private.utils.get_dashboard_dependency_error = lambda: None
         with local_ray(1, 0) as scratch:
             ray.get((actor := Reserver.remote()).reserve.remote())
             ray.get(internals.ping(actor))
             found = {"while alive": states()}
             commands = [" ".join(each.cmdline()) for each in psutil.Process().children(recursive=True)]
             found["dashboard"] = any("dashboard/dashboard.py" in each for each in commands)
+            found["minimal agent"] = any("dashboard/agent.py" in c and "--minimal" in c for c in commands)
             found["loopback"] = ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback
+            ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            ports = [c for each in ours for c in each.net_connections() if c.status == "LISTEN"]
+            found["listens at"] = list({c.laddr.ip.removeprefix("::ffff:") for c in ports})
             found["head"] = internals.HEAD_NODE_RESOURCE in ray.cluster_resources()
             found["folder"] = any(scratch.glob("session_*"))
             ray.kill(actor)
@@ -105,6 +111,7 @@ def test_ray_stays_on_loopback_without_a_dashboard_and_frees_a_dead_actors_reser
         """
     )
     expected = {"dashboard": False, "loopback": True, "head": True, "folder": True}
+    expected |= {"minimal agent": True, "listens at": ["127.0.0.1"]}
     assert found == expected | {"while alive": ["CREATED"], "once dead": ["REMOVED"]}
 
 

@@ -118,6 +118,19 @@ def test_run_judges_resources_against_the_joined_cluster_and_needs_its_token(hea
     assert "Traceback" not in answers[1].stderr
 
 
+def test_a_cluster_with_another_version_of_ray_is_refused_for_that_reason(head):
+    script = f"""
+import ray
+from cluster.ray.joined import joined_ray
+ray.__version__ = "2.0.0"
+joined_ray({head.address!r}).__enter__()
+"""
+    done = subprocess.run([sys.executable, "-c", script], env=head.variables, capture_output=True, text=True)
+    said = done.stderr.partition("ClusterError: ")[2]
+    assert "It must run exactly the versions of Ray and Python" in said.splitlines()[0]
+    assert ("Ray: 2.0.0" in said, "token" in said) == (True, False)
+
+
 def test_nodes_with_other_versions_or_missing_data_are_named(head):
     script = f"""
 from pathlib import Path

@@ -1,7 +1,9 @@
 """The pool on a real local Ray. Each case is a script, since Ray leaves its mark on a process."""
 
+import importlib
 import json
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -28,6 +30,8 @@ def work(payload, send):
     send(payload)
     if payload == "die":
         os._exit(1)
+    if payload == "raise":
+        import absent_module
     place = f"{os.getpid()} {threading.get_native_id()} {os.environ['HOME']}"
     return Result(place, worker_is_sound=payload != "spoil")
 """
@@ -42,6 +46,13 @@ def run_script(body, **variables):
     return json.loads(result.stdout.splitlines()[-1])
 
 
+def is_import_error(reason):
+    """Whether the reason for a lost worker is the plain traceback of an import of `absent_module`."""
+    lines = reason.strip().splitlines()
+    error = "ModuleNotFoundError: No module named 'absent_module'"
+    return (lines[0], lines[-1]) == ("Traceback (most recent call last):", error)
+
+
 def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(tmp_path):
     # Ray is imported first, as in a notebook, and the temporary folder is too long for a socket's path.
     (long := tmp_path / ("x" * 80)).mkdir()
@@ -49,7 +60,7 @@ def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(t
         """
         import ray
         from cluster.ray.tune_pool import run_with_tune
-        queue = Queue(["a", "b", "spoil", "c", "die", "d"])
+        queue = Queue(["a", "b", "spoil", "c", "die", "d", "raise"])
         with local_ray(1, 0) as scratch:
             run_with_tune(queue, work, 1, {"cpu": 1}, scratch)
             assert scratch.parent.stat().st_mode & 0o777 == 0o700 and list(scratch.glob("session_*"))
@@ -59,7 +70,8 @@ def test_a_worker_stays_warm_on_one_thread_until_it_fails_and_the_pool_goes_on(t
         TMPDIR=str(long),
     )
     results = {task: text for kind, task, text in events if kind == "result"}
-    assert [task for kind, task, _ in events if kind == "lost"] == ["4"]
+    lost = {task: text for kind, task, text in events if kind == "lost"}
+    assert {task: is_import_error(text) for task, text in lost.items()} == {"4": False, "6": True}
     assert results["0"] == results["1"] == results["2"]
     assert len({results["2"], results["3"], results["5"]}) == 3
     assert results["0"].endswith(f" {os.environ['HOME']}")
@@ -160,6 +172,8 @@ def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_ro
                 os._exit(1)
             if distributed.get_rank() == 1 and payload == "spoil":
                 return Result("out of memory", worker_is_sound=False)
+            if distributed.get_rank() == 1 and payload == "raise":
+                import absent_module
             processes = [None, None]
             try:
                 distributed.all_gather_object(processes, os.getpid())
@@ -167,13 +181,27 @@ def test_ranks_stay_warm_and_after_one_fails_or_dies_the_next_task_gets_their_ro
                 return Result("lost its neighbour", worker_is_sound=False)
             return Result(json.dumps(processes))
 
-        queue = Queue(["a", "b", "spoil", "die", "c"])
+        queue = Queue(["a", "b", "spoil", "die", "c", "raise"])
         with local_ray(2, 0) as scratch:
             run_with_tune(queue, share, 1, {"cpu": 2}, scratch, workers=2)
         print(json.dumps(queue.events))
         """
     )
-    assert [kind for kind, _, _ in events] == ["result", "result", "result", "lost", "result"]
-    first, second, spoilt, _, last = (text for _, _, text in events)
+    assert [kind for kind, _, _ in events] == ["result", "result", "result", "lost", "result", "lost"]
+    first, second, spoilt, died, last, raised = (text for _, _, text in events)
+    assert (is_import_error(died), is_import_error(raised)) == (False, True)
     assert (second, spoilt) == (first, "out of memory")
     assert len({*json.loads(first), *json.loads(last)}) == 4
+
+
+def test_work_that_cannot_be_imported_in_the_worker_raises_its_own_traceback(tmp_path, monkeypatch):
+    from cluster.ray.guarded_work import GuardedWork, WorkError
+
+    (source := tmp_path / "absent_module.py").write_text("def work(payload, send): ...")
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(source.parent)
+        sent = pickle.dumps(GuardedWork(importlib.import_module(source.stem).work))
+    del sys.modules[source.stem]
+    with pytest.raises(WorkError) as raised:
+        pickle.loads(sent)("", print)
+    assert is_import_error(str(raised.value))
