@@ -1,8 +1,12 @@
 """Writes the record. A lock ensures that only one process writes to a run folder."""
 
+import json
+import logging
 import os
+import socket
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,20 +21,56 @@ from sweeps.record.entries import Ended, Entry, Header
 from sweeps.record.record import Record, read_record
 
 LOCK_NAME = ".lock"
+DRIVER_NAME = ".driver.json"
 STEPS_NAME = ".steps.json"
+LOST_HOST_SECONDS = 600
+"""How long to wait for a network file system to release the lock of a host that may have died."""
 _STEPS = TypeAdapter(dict[str, int])
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
-    try:
-        # The wait covers a `status`, which takes the lock for an instant.
-        held = FileLock(folder / LOCK_NAME).acquire(timeout=2)
-    except Timeout:
-        raise InputError(f"another hazesweep is running in {folder}. Wait for it, or use --out.") from None
+    lock = FileLock(folder / LOCK_NAME)
+    before, deadline = _last_changes(folder), None
+    while True:
+        with suppress(Timeout):
+            # The wait covers a `status`, which takes the lock for an instant.
+            held = lock.acquire(timeout=2)
+            break
+        host = _other_host(folder)
+        if host is None or _last_changes(folder) != before:
+            raise InputError(f"another hazesweep is running in {folder}. Wait for it, or use --out.")
+        if deadline is None:
+            deadline = time.monotonic() + LOST_HOST_SECONDS
+            logger.warning("%s is locked by %s. Waiting, in case that machine has died.", folder, host)
+        if time.monotonic() >= deadline:
+            # The lock is never broken, because a host that is only cut off may come back and write.
+            raise InputError(
+                f"{folder} is locked by {host}, which has recorded nothing for {LOST_HOST_SECONDS} seconds. "
+                f"If that machine is down, delete {folder / LOCK_NAME} and run the command again."
+            )
     with held:
         yield
+
+
+def _other_host(folder: Path) -> str | None:
+    """The host of the folder's last driver, unless it is this one, where a dead process holds no lock."""
+    with suppress(OSError, ValueError, KeyError):
+        if (host := json.loads((folder / DRIVER_NAME).read_bytes())["host"]) != socket.gethostname():
+            return str(host)
+    return None
+
+
+def _last_changes(folder: Path) -> list[int]:
+    """When the files that a working driver keeps writing were changed. Opening them gets past NFS's cache."""
+    times = []
+    for name in (LOG_NAME, STEPS_NAME):
+        with suppress(OSError), (folder / name).open("rb") as file:
+            times.append(os.fstat(file.fileno()).st_mtime_ns)
+    return times
 
 
 def live_steps(folder: Path) -> dict[str, int] | None:
