@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from cluster.common.profile import AbsolutePath, BaseProfile, Duration, Line, like, seconds
+from cluster.common.profile import BaseProfile, Duration, Line, like, seconds
+from cluster.slurm.container import Container
 
 # The job depends on these options, so the profile's `directives` must not change them.
 RESERVED_DIRECTIVES = (
@@ -17,7 +18,11 @@ RESERVED_DIRECTIVES = (
 
 def _not_reserved(directive: str) -> str:
     option = re.split("[= ]", directive)[0].removeprefix("--")
-    if option in RESERVED_DIRECTIVES or re.match(r"--gres[= ].*gpu", directive):
+    if re.match(r"--gres[= ](.*[ ,:/\"'])?gpu\b", directive):
+        raise ValueError(
+            "hazesweep sets --gres for the GPUs if the profile has `gpu_option: gres`. Write that instead."
+        )
+    if option in RESERVED_DIRECTIVES:
         raise ValueError(f"hazesweep sets --{option} from the profile's other fields. Remove it.")
     return directive
 
@@ -25,6 +30,13 @@ def _not_reserved(directive: str) -> str:
 SlurmName = Annotated[str, like(r"[\w.,:@+/-]+", "Use letters, digits and . , : @ + / _ -")]
 Directive = Annotated[
     str, like(r"--\w.*", "Write one long option, like --constraint=a100"), AfterValidator(_not_reserved)
+]
+Scratch = Annotated[
+    str,
+    like(
+        r"/[^:]*[^:/][^:]*|\$([A-Za-z_]|\{[A-Za-z_]\w*\})[^:]*",
+        "Give an absolute path other than /, with no colon, such as /local/$SLURM_JOB_ID or $TMPDIR",
+    ),
 ]
 
 
@@ -34,13 +46,20 @@ class SlurmProfile(BaseProfile):
     """The time limit of one allocation. Before the limit, the job saves checkpoints and requeues itself."""
     storage: Line | None = None
     """A folder that all nodes share, for shards, weights and runs. By default they go where local runs do."""
-    scratch: AbsolutePath | None = None
-    """A folder on each node's own disk, for decoded images and Ray's files. By default `TMPDIR`."""
+    scratch: Scratch | None = None
+    """A folder on each node's own disk, for decoded images and Ray's files. By default `TMPDIR`.
+
+    `$NAME` and `${NAME}` stand for the job's variables, and `$$` for a dollar sign.
+    """
     partition: SlurmName | None = None
     account: SlurmName | None = None
     qos: SlurmName | None = None
     gpu_type: SlurmName | None = None
     """As in `--gpus-per-node=a100:4`."""
+    gpu_option: Literal["gpus-per-node", "gres"] = "gpus-per-node"
+    """The option of sbatch that asks for the GPUs."""
+    container: Container | None = None
+    """Ray and the command run inside it."""
     modules: list[Line] = []
     """Environment modules, which are loaded in this order."""
     setup: list[str] = []

@@ -1,58 +1,41 @@
-"""Writing, submitting, watching and cancelling a Slurm job. `slurm_job` is what runs inside it."""
+"""Submitting, watching and cancelling a Slurm job. `slurm_job` is what runs inside it.
 
-import shlex
-import sys
+A job's id is its number, followed by `@cluster` if sbatch named the cluster that it sent the job to.
+"""
+
+import os
+import re
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 from cluster.common.profile import seconds
-from cluster.common.submitted_job import BatchJob, QueueState, call
-from cluster.slurm.profile import SlurmProfile
+from cluster.common.submitted_job import QueueState, call
+from cluster.slurm.batch_script import LOG_NAME, batch_script
 
-LOG_NAME = "job.log"
+__all__ = ["LOG_NAME", "batch_script", "cancel", "run_client", "state", "submit"]
+
 _RUNNING = ("RUNNING", "COMPLETING", "SIGNALING", "STAGE_OUT")
 _ENDED = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 )
-
-
-def batch_script(profile: SlurmProfile, job: BatchJob) -> str:
-    """The script for sbatch. Its directives hold no paths, because they ignore quoting and expand `%`."""
-    node = profile.node
-    options = {
-        "job-name": job.name,
-        "nodes": profile.nodes,
-        "ntasks-per-node": 1,
-        "cpus-per-task": node.cpus,
-        "gpus-per-node": node.gpus and ":".join(filter(None, [profile.gpu_type, str(node.gpus)])),
-        "mem": profile.memory_per_node and f"{node.memory // 2**20}M",
-        "time": profile.time,
-        "signal": f"B:USR1@{profile.warning}",
-        "partition": profile.partition,
-        "account": profile.account,
-        "qos": profile.qos,
-        "output": LOG_NAME,
-        "open-mode": "append",
-    }
-    directives = [f"--{name}={value}" for name, value in options.items() if value]
-    supervisor = [
-        *(sys.executable, "-P", "-m", "cluster.slurm.slurm_job"),
-        *(f"--cpus={node.cpus}", f"--gpus={node.gpus}"),
-        *(f"--warning={profile.warning}", f"--requeues={profile.requeues}"),
-        *([f"--scratch={profile.scratch}"] if profile.scratch else []),
-    ]
-    lines = [
-        "#!/bin/bash",
-        *(f"#SBATCH {directive}" for directive in [*directives, "--requeue", *profile.directives]),
-        "set -e",
-        f"cd {shlex.quote(str(Path.cwd()))}",
-        *(f"module load {shlex.quote(module)}" for module in profile.modules),
-        *profile.setup,
-        *(f"export {name}={shlex.quote(value)}" for name, value in job.variables.items()),
-        f"exec {shlex.join(supervisor)} \\\n  -- {shlex.join(job.command)}",
-    ]
-    return "\n".join(lines) + "\n"
+# Slurm's commands read options from these variables. They overrule a script's directives, filter jobs out
+# of squeue and scancel, and pass an interactive allocation's size and CPU binding on to the new job.
+_OPTION_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SQUEUE_", "SCANCEL_", "SCONTROL_")
+# These only say how to reach the controller.
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_SACK_KEY", "SLURM_SACK_SOCKET")
+# Sites tell their users to export these. Each applies unless the script has the directive.
+_SITE_DEFAULTS = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_CLUSTERS": "clusters?",
+    "SLURM_CLUSTERS": "clusters?",
+    "SBATCH_CONSTRAINT": "constraint",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SBATCH_WCKEY": "wckey",
+}
 
 
 def submit(script: str, folder: Path) -> str:
@@ -60,18 +43,30 @@ def submit(script: str, folder: Path) -> str:
     log = str(folder.resolve() / LOG_NAME)
     # Slurm expands % in the whole path, unless that holds a backslash, which it then takes for an escape.
     log = log.replace("\\", "\\\\") if "\\" in log else log.replace("%", "%%")
-    printed = call("sbatch", "--parsable", f"--output={log}", given=script, folder=folder)
-    # A site's wrapper may print more first. With several clusters, sbatch prints "id;cluster".
-    id_and_cluster = printed.split()[-1]
-    return id_and_cluster.partition(";")[0]
+    variables = _variables(
+        keep=[
+            name
+            for name, option in _SITE_DEFAULTS.items()
+            if not re.search(f"^#SBATCH --{option}[= ]", script, re.MULTILINE)
+        ]
+    )
+    if "SLURM_JOB_ID" in os.environ:
+        variables.pop("TMPDIR", None)  # Many sites delete an allocation's folder when it ends.
+    printed = call(
+        "sbatch", "--parsable", f"--output={log}", given=script, folder=folder, variables=variables
+    )
+    # A site's wrapper may print more first. With several clusters, sbatch prints "number;cluster".
+    return printed.split()[-1].replace(";", "@")
 
 
 def state(job: str, name: str) -> QueueState:
+    number, on_cluster = _number_and_options(job)
     # Ask by name, because Slurm reuses ids, and asking for an id that it has forgotten is an error.
-    listed = call("squeue", "--noheader", "--states=all", f"--name={name}", "--format=%i|%T|%L|%N|%r")
-    for line in listed.splitlines():
-        found, word, left, nodes, reason = line.split("|", 4)
-        if found == job:
+    # --all includes hidden partitions.
+    options = ["--noheader", "--all", "--states=all", f"--name={name}", "--format=%i|%T|%L|%N|%r"]
+    for line in run_client("squeue", *on_cluster, *options).splitlines():
+        if line.startswith(f"{number}|"):
+            _, word, left, nodes, reason = line.split("|", 4)
             running = word in _RUNNING
             return QueueState(
                 job=job,
@@ -85,11 +80,30 @@ def state(job: str, name: str) -> QueueState:
 
 def cancel(job: str, name: str, timeout: float) -> None:
     """Let the job save for up to `timeout` seconds, then end it."""
+    number, on_cluster = _number_and_options(job)
     if state(job, name).phase == "running":
-        call("scancel", "--quiet", "--batch", "--signal=USR2", job)
+        run_client("scancel", *on_cluster, "--quiet", "--batch", "--signal=USR2", number)
         _wait_while_running(job, name, timeout)
-    call("scancel", "--quiet", job)
+    run_client("scancel", *on_cluster, "--quiet", number)
     _wait_while_running(job, name, timeout)
+
+
+def run_client(*command: str) -> str:
+    """Run one of Slurm's commands with no options but those given, and return its output."""
+    return call(*command, variables=_variables())
+
+
+def _variables(keep: Collection[str] = ()) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_OPTION_PREFIXES) or name in (*_CONNECTION, *keep)
+    }
+
+
+def _number_and_options(job: str) -> tuple[str, list[str]]:
+    number, _, cluster = job.partition("@")
+    return number, [f"--clusters={cluster}"] if cluster else []
 
 
 def _wait_while_running(job: str, name: str, timeout: float) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import subprocess
 
 import psutil
 
@@ -14,22 +15,39 @@ STEPS = 1500
 # With one core on each node, two ranks must take one node each.
 SPANNING = {"gpus_per_trial": 0, "workers_per_trial": 2, "checkpoint_seconds": 0.5}
 ENDED = ("CANCELLED", "COMPLETED", "FAILED", "NODE_FAIL", "TIMEOUT")
+# What a user's shell may hold. Every command in these tests runs with them.
+INHERITED = {
+    "SBATCH_PARTITION": "interactive",
+    "SBATCH_TIMELIMIT": "1",
+    "SBATCH_JOB_NAME": "mine",
+    "SBATCH_NO_REQUEUE": "1",
+    "SBATCH_GRES": "gpu:9",
+    "SQUEUE_PARTITION": "interactive",
+    "SQUEUE_USERS": "root",
+    "SCANCEL_PARTITION": "interactive",
+    "SLURM_MEM_PER_NODE": "999999",
+    "SLURM_LABELIO": "1",
+    "SRUN_CPUS_PER_TASK": "99",
+}
+# A shell on a compute node, as `srun --pty bash` gives.
+INTERACTIVE = ("srun", "--partition=interactive", "--nodelist=n1", "--cpus-per-task=1")
 
 
 class Sweep:
-    def __init__(self, slurm, folder, sources, resources, steps=STEPS, name="tiny", **profile):
-        self.slurm, self.folder = slurm, folder
-        folder.mkdir(exist_ok=True)
+    def __init__(self, slurm, sources, resources, steps=STEPS, name="tiny", shell=(), **profile):
+        self.slurm, self.folder, self.shell = slurm, slurm.new_folder(name), shell
+        self.sources = {key: each | {"path": slurm.publish(each["path"])} for key, each in sources.items()}
         trial = {"model": "aod_net", "crop": 16, "batch": 6, "steps": steps, "lr": 0.003}
-        sweep = {"name": name, "sources": sources, "trial": trial, "resources": resources}
-        (folder / "sweep.yaml").write_text(json.dumps(sweep))
+        sweep = {"name": name, "sources": self.sources, "trial": trial, "resources": resources}
+        (self.folder / "sweep.yaml").write_text(json.dumps(sweep))
         size = {"nodes": 2, "gpus_per_node": 2, "cpus_per_node": 1, "time": "01:00:00"}
-        (folder / "slurm.yaml").write_text(
-            json.dumps({"kind": "slurm", "storage": "shared", **size, **profile})
+        (self.folder / "slurm.yaml").write_text(
+            json.dumps({"kind": "slurm", "partition": "main", "storage": "shared", **size, **profile})
         )
 
     def ask(self, *arguments, **options):
-        return self.slurm.run(*HAZESWEEP, *arguments, cwd=self.folder, **options)
+        inherited = ["env", *(f"{name}={value}" for name, value in INHERITED.items())]
+        return self.slurm.run(*self.shell, *inherited, *HAZESWEEP, *arguments, cwd=self.folder, **options)
 
     def answer(self, *arguments, **options):
         return json.loads(self.ask(*arguments, "--format=json", **options).stdout)
@@ -79,3 +97,14 @@ def trainers(slurm, host):
             is_worker = process.name().startswith("ray::") and not process.name().startswith("ray::_Holder")
             found += [process] * (is_worker and any(".pixels" in each.path for each in process.memory_maps()))
     return found
+
+
+def listening(processes):
+    """The addresses at which these processes take TCP connections, in their own network namespaces."""
+    addresses = []
+    for process in processes:
+        ss = ["nsenter", f"--target={process.pid}", "--net", "ss", "--no-header", "-ltnp"]
+        for line in subprocess.check_output(ss, text=True).splitlines():
+            if f"pid={process.pid}," in line:
+                addresses.append(line.split()[3].rpartition(":")[0].strip("[]").removeprefix("::ffff:"))
+    return addresses

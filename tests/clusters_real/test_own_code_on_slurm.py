@@ -40,22 +40,22 @@ resources: {{gpus_per_trial: 0, workers_per_trial: 2}}
 """
 
 
-def test_an_outside_network_is_swept_on_two_nodes(slurm, tmp_path, tiny_sources):
-    sweep = Sweep(slurm, tmp_path, tiny_sources, {})
-    files = {"sweep.yaml": SWEEP.format(**tiny_sources), "my_net.py": NET, "blocks.py": BLOCKS}
+def test_an_outside_network_is_swept_on_two_nodes(slurm, tiny_sources):
+    sweep = Sweep(slurm, tiny_sources, {})
+    files = {"sweep.yaml": SWEEP.format(**sweep.sources), "my_net.py": NET, "blocks.py": BLOCKS}
     assert len(files["sweep.yaml"].splitlines()) < 10
     for name, text in files.items():
-        (tmp_path / name).write_text(text)
+        (sweep.folder / name).write_text(text)
     sweep.submit()
     for name in files:
-        (tmp_path / name).write_text("edited, while the job is still queued or starting")
+        (sweep.folder / name).write_text("edited, while the job is still queued or starting")
     assert sweep.wait_until_ended()[0] == "COMPLETED", sweep.log()
     rows = sweep.answer("leaderboard", str(sweep.out))
     assert sorted((row["params"]["model.width"], row["status"]) for row in rows) == [
         (4, "finished"),
         (8, "finished"),
     ]
-    assert len(list(tmp_path.glob("trained-on-*"))) == 2
+    assert len(list(sweep.folder.glob("trained-on-*"))) == 2
     assert (sweep.out / "code/blocks.py").read_text() == BLOCKS
     again = sweep.answer("evaluate", str(sweep.out), str(sweep.out), "--split=val")
     assert again["psnr"] == pytest.approx(rows[0]["score"])

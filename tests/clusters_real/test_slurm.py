@@ -3,34 +3,47 @@
 import json
 import re
 import sys
-from pathlib import Path
+from collections import Counter
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
-from cluster.common.submitted_job import BatchJob
-from cluster.slurm.profile import SlurmProfile
-from cluster.slurm.slurm_client import batch_script
 from sweeps.record.record import read_record
 from tests.cluster.support import AWKWARD, holding, wait_for
 from tests.clusters_real.namespaces import kill
-from tests.clusters_real.slurm_sweep import ENDED, SPANNING, STEPS, Sweep, job_processes, trainers
+from tests.clusters_real.slurm_cluster import ADDRESSES, USER
+from tests.clusters_real.slurm_stand_in import RANKS, seen_by_stand_in, submit_stand_in
+from tests.clusters_real.slurm_sweep import (
+    ENDED,
+    INTERACTIVE,
+    SPANNING,
+    STEPS,
+    Sweep,
+    job_processes,
+    listening,
+    trainers,
+)
 
 pytestmark = pytest.mark.timeout(1200)
 
 
 @pytest.fixture(scope="module")
-def undisturbed(cluster, tmp_path_factory, tiny_sources):
+def undisturbed(cluster, tiny_sources):
     """One sweep with awkward names, and what could be seen of it while it ran."""
-    folder, scratch = tmp_path_factory.mktemp("slurm") / AWKWARD, cluster.folder / "s"
-    sweep = Sweep(cluster, folder, tiny_sources, SPANNING, name=AWKWARD, scratch=str(scratch))
+    local = cluster.folder / "s"
+    local.mkdir()
+    local.chmod(0o1777)
+    sweep = Sweep(cluster, tiny_sources, SPANNING, name=AWKWARD, scratch=f"{local}/$SLURM_JOB_ID")
     sweep.submit(variables={"WANDB_API_KEY": "secret-wandb-key"})
     sweep.wait_until_training()
+    scratch = local / sweep.job
     seen = SimpleNamespace(
         sweep=sweep, scratch=scratch, scratch_held=[path.name for path in scratch.iterdir()]
     )
     ranks = {host: trainers(cluster, host) for host in ("n1", "n2")}
     seen.ranks = {host: len(found) for host, found in ranks.items()}
+    seen.listening = {host: Counter(listening(found)) for host, found in ranks.items()}
     [seen.token] = {
         process.environ()["RAY_AUTH_TOKEN"]
         for process in job_processes(cluster, "n2")
@@ -50,6 +63,13 @@ def test_a_trial_spans_both_nodes(undisturbed):
     assert (status["state"], status["queue"]["detail"]) == ("finished", "COMPLETED")
 
 
+def test_ranks_on_two_nodes_listen_only_on_the_clusters_interface(undisturbed):
+    for host, addresses in undisturbed.listening.items():
+        # Each rank is also a Ray worker, whose one port takes the token and cannot be tied to an interface.
+        assert addresses.pop("*") == 1
+        assert set(addresses) == {ADDRESSES[host]}
+
+
 def test_things_live_where_the_profile_says_and_names_stay_text(undisturbed):
     folder = undisturbed.sweep.folder
     assert undisturbed.sweep.out == folder / "shared/runs" / AWKWARD
@@ -66,20 +86,18 @@ def test_a_job_calls_nobody_writes_no_secret_and_leaves_no_process(undisturbed, 
     wait_for(lambda: not job_processes(slurm, "n1") + job_processes(slurm, "n2"))
 
 
-def test_a_requeue_and_then_a_lost_node_in_mid_trial_change_no_score(
-    undisturbed, slurm, tmp_path, tiny_sources
-):
-    sweep = Sweep(slurm, tmp_path, tiny_sources, SPANNING).submit()
-    (tmp_path / "sweep.yaml").write_text("edited: after it was submitted")
+def test_a_requeue_and_then_a_lost_node_in_mid_trial_change_no_score(undisturbed, slurm, tiny_sources):
+    sweep = Sweep(slurm, tiny_sources, SPANNING).submit()
+    (sweep.folder / "sweep.yaml").write_text("edited: after it was submitted")
     sweep.wait_until_training()
     slurm.run("scancel", "--batch", "--signal=USR1", sweep.job)
     sweep.wait_until_training(launch=2)
     assert '"status":"paused"' in (sweep.out / "log.jsonl").read_text()
 
     kill(job_processes(slurm, "n2"))
-    slurm.run("scontrol", "update", "nodename=n2", "state=down", "reason=lost")
+    slurm.run("scontrol", "update", "nodename=n2", "state=down", "reason=lost", as_root=True)
     # It may already have come back by itself.
-    slurm.run("scontrol", "update", "nodename=n2", "state=resume", check=False)
+    slurm.run("scontrol", "update", "nodename=n2", "state=resume", check=False, as_root=True)
     assert sweep.wait_until_ended()[0] == "COMPLETED", sweep.log()
     assert sweep.launches() == 3
     [row] = sweep.answer("leaderboard", sweep.out)
@@ -91,11 +109,28 @@ def test_a_requeue_and_then_a_lost_node_in_mid_trial_change_no_score(
     assert outcome.taken < STEPS
 
 
-def test_cancelling_one_of_two_sweeps_on_a_node_leaves_the_other_running(slurm, tmp_path, tiny_sources):
+def test_from_an_interactive_allocation_a_sweep_is_submitted_watched_requeued_and_cancelled(
+    slurm, tiny_sources
+):
+    sweep = Sweep(slurm, tiny_sources, SPANNING, 10**6, shell=INTERACTIVE).submit()
+    sweep.wait_until_training()
+    asked = slurm.run("squeue", "-h", "-j", sweep.job, "--format=%u %P %l").stdout.split()
+    assert asked == [USER, "main", "1:00:00"]
+    assert sweep.job not in slurm.run("squeue", "--format=%i").stdout.split()
+    status = sweep.answer("status", sweep.out)
+    assert (status["state"], status["queue"]["detail"]) == ("running", "RUNNING on n[1-2]")
+
+    slurm.run("scancel", "--batch", "--signal=USR1", sweep.job)
+    sweep.wait_until_training(launch=2)
+    assert sweep.answer("cancel", sweep.out) == {"stopped": f"job {sweep.job}"}
+    assert sweep.wait_until_ended() == ["CANCELLED", "1"]
+    assert (sweep.out / "log.jsonl").read_text().count('"status":"paused"') == 2
+
+
+def test_cancelling_one_of_two_sweeps_on_a_node_leaves_the_other_running(slurm, tiny_sources):
     resources = {"gpus_per_trial": 0, "checkpoint_seconds": 1}
     first, second = (
-        Sweep(slurm, tmp_path / name, tiny_sources, resources, 10**6, directives=["--nodelist=n1"]).submit()
-        for name in ("first", "second")
+        Sweep(slurm, tiny_sources, resources, 10**6, directives=["--nodelist=n1"]).submit() for _ in range(2)
     )
     first.wait_until_training()
     second.wait_until_training()
@@ -118,17 +153,15 @@ def test_cancelling_one_of_two_sweeps_on_a_node_leaves_the_other_running(slurm, 
     assert second.wait_until_ended() == ["CANCELLED", "0"]
 
 
-def test_a_node_that_does_not_share_the_run_folder_stops_the_job_before_any_trial(
-    slurm, tmp_path, tiny_sources
-):
-    sweep = Sweep(slurm, tmp_path, tiny_sources, SPANNING).submit("--out", slurm.unshared / "run")
+def test_a_node_that_does_not_share_the_run_folder_stops_the_job_before_any_trial(slurm, tiny_sources):
+    sweep = Sweep(slurm, tiny_sources, SPANNING).submit("--out", slurm.unshared / "run")
     assert sweep.wait_until_ended() == ["FAILED", "0"]
     assert f"n2 does not share {slurm.unshared}/run" in sweep.log()
     assert '"started"' not in (sweep.out / "log.jsonl").read_text()
 
 
-def test_a_waiting_job_shows_as_queued_and_can_be_cancelled(slurm, tmp_path, tiny_sources):
-    sweep = Sweep(slurm, tmp_path, tiny_sources, {}, directives=["--hold"]).submit()
+def test_a_waiting_job_shows_as_queued_and_can_be_cancelled(slurm, tiny_sources):
+    sweep = Sweep(slurm, tiny_sources, {}, directives=["--hold"]).submit()
     # One trial on one GPU has no use for the profile's four.
     assert slurm.run("squeue", "-h", "-j", sweep.job, "--format=%D %b").stdout.split() == ["1", "gres:gpu:1"]
     status = sweep.answer("status", sweep.out)
@@ -138,8 +171,8 @@ def test_a_waiting_job_shows_as_queued_and_can_be_cancelled(slurm, tmp_path, tin
     assert sweep.answer("cancel", sweep.out) == {"stopped": None}
 
 
-def test_the_schedulers_refusal_is_shown_as_it_gave_it(slurm, tmp_path, tiny_sources):
-    sweep = Sweep(slurm, tmp_path, tiny_sources, {}, partition="absent")
+def test_the_schedulers_refusal_is_shown_as_it_gave_it(slurm, tiny_sources):
+    sweep = Sweep(slurm, tiny_sources, {}, partition="absent")
     refused = sweep.ask("submit", "sweep.yaml", "--cluster=slurm.yaml", check=False)
     direct = slurm.run("sbatch", "--partition=absent", "--wrap=true", check=False)
     assert refused.returncode == 2
@@ -148,8 +181,8 @@ def test_the_schedulers_refusal_is_shown_as_it_gave_it(slurm, tmp_path, tiny_sou
 
 
 @pytest.mark.parametrize("name", ["a%jb%%c", r"a\b%j"])
-def test_the_log_lands_in_a_folder_whose_name_slurm_could_take_for_a_pattern(slurm, tmp_path, name):
-    (folder := tmp_path / name).mkdir()
+def test_the_log_lands_in_a_folder_whose_name_slurm_could_take_for_a_pattern(slurm, name):
+    folder = slurm.new_folder(name)
     script = "from pathlib import Path; from cluster.slurm.slurm_client import submit\n"
     script += "print(submit('#!/bin/sh\\necho here', Path()))"
     job = slurm.run(sys.executable, "-c", script, cwd=folder).stdout.strip()
@@ -157,33 +190,10 @@ def test_the_log_lands_in_a_folder_whose_name_slurm_could_take_for_a_pattern(slu
     assert (folder / "job.log").read_text() == "here\n"
 
 
-STAND_IN = """
-import json, os, signal, sys, ray
-ray.init()
-amounts = {node["NodeManagerHostname"]: node["Resources"] for node in ray.nodes()}
-nodes = {host: [each.get("CPU"), each.get("GPU")] for host, each in amounts.items()}
-seen = [os.environ.get("SLURM_RESTART_COUNT"), os.environ["FROM_SETUP"], nodes]
-print("sees", json.dumps(seen), flush=True)
-while True:
-    signal.pause()
-"""
-
-
-def submit_stand_in(slurm, folder, **profile):
-    size = {"nodes": 2, "gpus_per_node": 1, "cpus_per_node": 3, "time": "01:00:00", "requeues": 1}
-    profile = SlurmProfile(kind="slurm", setup=["export FROM_SETUP=yes"], **size | profile)
-    script = batch_script(profile, BatchJob("stand-in", [sys.executable, "-c", STAND_IN], {}))
-    job = slurm.run("sbatch", "--parsable", input=script, cwd=folder).stdout.strip()
-    wait_for((log := Path(folder, "job.log")).exists)
-    return job, log.read_text
-
-
-def test_ray_has_only_what_was_granted_refuses_strangers_and_comes_back_after_losing_a_raylet(
-    slurm, tmp_path
-):
-    job, log = submit_stand_in(slurm, tmp_path)
-    seen = json.loads(wait_for(lambda: re.search(r"sees (.*)\n", log()), log)[1])
-    assert seen == [None, "yes", {"n1": [3, 1], "n2": [3, 1]}]
+def test_ray_has_only_what_was_granted_refuses_strangers_and_comes_back_after_losing_a_raylet(slurm):
+    job, log = submit_stand_in(slurm, gpu_option="gres", gpu_type="fake")
+    assert slurm.run("squeue", "-h", "-j", job, "--format=%b").stdout.split() == ["gres:gpu:fake:1"]
+    assert seen_by_stand_in(log) == [None, "yes", AWKWARD, {"n1": [3, 1, "0"], "n2": [3, 1, "0"]}]
 
     [raylet] = [process for process in job_processes(slurm, "n2") if process.name() == "raylet"]
     address, token = re.search(r"Ray is at (\S+),", log())[1], raylet.environ()["RAY_AUTH_TOKEN"]
@@ -208,8 +218,35 @@ def test_ray_has_only_what_was_granted_refuses_strangers_and_comes_back_after_lo
     assert "Not requeued: the profile allows 1 requeues." in log()
 
 
-def test_slurms_own_warning_of_the_time_limit_leads_to_a_requeue(slurm, tmp_path):
-    job, log = submit_stand_in(slurm, tmp_path, nodes=1, time="00:05:00", warning_seconds=255)
+def test_slurms_own_warning_of_the_time_limit_leads_to_a_requeue(slurm):
+    job, log = submit_stand_in(slurm, nodes=1, time="00:05:00", warning_seconds=255)
     wait_for(lambda: slurm.job(job)[1] == "1", log)
     assert "Requeueing." in log()
     assert "TIME LIMIT" not in log()
+
+
+def test_ranks_that_share_a_node_listen_on_loopback_though_ray_spans_two(slurm):
+    _, log = submit_stand_in(
+        slurm, RANKS, cpus_per_node=2, gpus_per_node=0, env={"GLOO_SOCKET_IFNAME": "eth0"}
+    )
+    ranks = json.loads(wait_for(lambda: re.search(r"ranks (.*)\n", log()), log)[1])
+    assert len({host for host, _, _ in ranks}) == 1
+    assert {interface for _, _, interface in ranks} == {"=lo"}
+    addresses = Counter(listening(psutil.Process(process) for _, process, _ in ranks))
+    # The rendezvous store, and for each rank gloo's port and the Ray worker's.
+    assert addresses == {"127.0.0.1": 3, "*": 2}
+
+
+@pytest.mark.parametrize(
+    ("scratch", "message"),
+    [
+        ("/tmp/$ABSENT/images", "ABSENT: is not set in this job. Correct scratch in the profile."),
+        ("/usr/$SLURM_JOB_ID", "cannot be created on every node. Correct `scratch` in the profile."),
+        ("$SLURM_JOB_ID", "is not an absolute path. Correct `scratch` in the profile."),
+    ],
+)
+def test_a_scratch_folder_that_cannot_be_used_ends_the_job_at_once(slurm, scratch, message):
+    job, log = submit_stand_in(slurm, scratch=scratch)
+    wait_for(lambda: slurm.job(job) == ["FAILED", "0"], log)
+    assert message in log()
+    assert "Traceback" not in log()
