@@ -1,14 +1,14 @@
-"""Learning curves: each source's validation score during training, for the best configurations."""
+"""Learning curves: each source's validation score and the training loss, for the best configurations."""
 
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from lightning_modules.jobs.schema import Means, mean_scores
+from lightning_modules.jobs.schema import LOSS, Means
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.analysis.objective import pair_metric, sign
-from sweeps.record.entries import Trial
+from sweeps.record.curves import trial_points, trial_validations
 from sweeps.record.record import Record
 from sweeps.reporting.chart import Chart, Dot, Line
 from sweeps.reporting.table import decimals, number
@@ -25,11 +25,12 @@ class Curves:
     """The style and the name of each coloured line."""
     has_pruned: bool
     charts: list[Chart] = field(default_factory=list)
+    loss: Chart | None = None
     warnings: list[str] = field(default_factory=list)
 
 
 def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> Curves | None:
-    """Return None if no configuration was validated more than once. Only `leader` gets the first colour."""
+    """Return None if there is no loss curve and no second validation. Only `leader` gets the first colour."""
     if not record.header.is_validated:
         return None
 
@@ -46,17 +47,22 @@ def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> C
         for row in board.rows
         if row is not leader and row.status != "pruned" and row.number not in branches[1:]
     ]
-    first, rest = with_curves([leader] if leader else [], 2, 1), with_curves(others, 2, MAX_ROWS - 1)
+    # If no row was validated twice, the training loss may still be drawn.
+    least = 2 if with_curves([*filter(None, [leader]), *others], 2, 1) else 1
+    first, rest = with_curves([leader] if leader else [], least, 1), with_curves(others, least, MAX_ROWS - 1)
     if not (coloured := first + rest):
         return None
     pruned = with_curves((row for row in board.rows if row.status == "pruned"), 1, MAX_PRUNED)
     styles = [f"series{index}" for index in range(not first, len(rest) + 1)]
     names = [_name(row, row.number in branches) for row, _ in coloured]
-    found, metric = Curves(list(zip(styles, names, strict=True)), bool(pruned)), pair_metric(record.header)
+    found, metric = (
+        Curves(list(zip(styles, names, strict=True)), bool(pruned) and least > 1),
+        pair_metric(record.header),
+    )
     digits = decimals(board, metric)
     stages = record.configurations[coloured[0][0].number].configuration.settings.stages
     boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
-    for source in coloured[0][0].delivered:
+    for source in coloured[0][0].delivered if least > 1 else ():
         lines, dots = [], []
         for (row, curve), style in zip(coloured + pruned, styles + ["stopped"] * len(pruned), strict=True):
             points = [(step, means[source][metric]) for step, means in curve.items()]
@@ -75,7 +81,8 @@ def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> C
                 dots.insert(0, Dot(*peak, "peak", warning, "peak"))
         hazy = f"hazy input: {number(board.hazy_metrics[source][metric], digits)}"
         found.charts.append(Chart(f"{metric} on {source}", "step", lines, dots, [], boundaries, hazy))
-    return found
+    found.loss = _training_loss(record, [row for row, _ in coloured], styles, boundaries)
+    return found if found.charts or found.loss else None
 
 
 def _name(row: Row, is_branch: bool) -> str:
@@ -89,7 +96,7 @@ def _curve(record: Record, row: Row) -> dict[int, Means]:
     trials = [
         each for each in record.trials[row.number].values() if each.purpose == "search" and not each.fold
     ]
-    curves = [curve for trial in trials if (curve := _trial_curve(record, trial))]
+    curves = [curve for trial in trials if (curve := trial_validations(record, trial))]
     last = max((step for curve in curves for step in curve), default=0)
     curves = [curve for curve in curves if last in curve]
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
@@ -100,13 +107,15 @@ def _curve(record: Record, row: Row) -> dict[int, Means]:
     }
 
 
-def _trial_curve(record: Record, trial: Trial) -> dict[int, Means]:
-    curve: dict[int, Means] = {}
-    for job in trial.jobs:
-        curve |= {step: update.means for step, update in record.curves[job].items() if update.means}
-        if job in record.outcomes and record.outcomes[job].scores:
-            curve[record.outcomes[job].step] = mean_scores([record.outcomes[job].scores])
-    return curve
+def _training_loss(record: Record, rows: list[Row], styles: list[str], rules: list[float]) -> Chart | None:
+    """Each row's loss on its first seed. Runs of older versions have no points."""
+    lines = []
+    for row, style in zip(rows, styles, strict=True):
+        points = trial_points(record, next(iter(record.trials[row.number].values())))
+        if losses := [(point.step, point.values[LOSS]) for point in points if LOSS in point.values]:
+            lines.append(Line(list(losses), f"{style} thin"))
+    caption = "first seed"
+    return Chart("training loss", "step", lines, [], [], rules, caption) if lines else None
 
 
 def _early_peak(record: Record, row: Row, points: list[tuple[int, float]]) -> tuple[int, float] | None:

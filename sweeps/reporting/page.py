@@ -14,7 +14,7 @@ from sweeps.analysis.objective import pair_metric, sign, tolerance
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.analysis.recommending import recommend_run
-from sweeps.common.text import duration, setting
+from sweeps.common.text import duration, gpu_hours_line, setting
 from sweeps.record.record import Record
 from sweeps.reporting import chart, table, ternary
 from sweeps.reporting.curves import learning_curves
@@ -83,6 +83,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         effects=effects,
         deliveries=deliveries(record, board),
         pictures=pictures,
+        gpu_hours=gpu_hours_line(record.spent.gpu_seconds / 3600, record.spent.held_gpu_seconds / 3600),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
