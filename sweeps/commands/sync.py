@@ -1,11 +1,12 @@
-from pydantic import BaseModel
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
 
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from sweeps.common.paths import PathLike
 from sweeps.config.wandb_section import Wandb
-from sweeps.record.record import read_record
-from sweeps.tracking.snapshots import summary_snapshot, trial_snapshot
+from sweeps.tracking.follower import Follower, one_line
 from sweeps.tracking.wandb_runs import wandb_runs
 
 
@@ -23,33 +24,35 @@ def sync(
     entity: str | None = None,
     upload_winner: bool = False,
     progress: Progress = silent,
+    upload_images: bool = False,
 ) -> Synced:
     """Mirror the run folder `run` to W&B, whether or not its sweep logged there. It is safe to repeat.
 
-    `project` and `entity` replace the sweep file's. `upload_winner` also uploads the best checkpoint.
+    `project` and `entity` replace the sweep file's. `upload_winner` also uploads the best checkpoint, and
+    `upload_images` the sample pictures. Raises InputError unless every run was sent.
     """
-    record = read_record(run)
-    stored = Wandb.model_validate(record.header.sweep.get("wandb") or {})
-    # The stored mode was for the nodes that trained, which may have had no internet.
-    changes = {"project": project or stored.project, "entity": entity or stored.entity, "mode": None}
+    follower = Follower(Path(run))
+    header = follower.record.header
+    stored = Wandb.model_validate(header.sweep.get("wandb") or {})
+    changes = {
+        "project": project or stored.project,
+        "entity": entity or stored.entity,
+        "upload_winner": upload_winner or stored.upload_winner,
+        "upload_images": upload_images or stored.upload_images,
+        "mode": None,  # The stored mode was for the nodes that trained, which may have had no internet.
+    }
     settings = stored.model_copy(update=changes)
-    trials = [trial for row in record.trials.values() for trial in row.values()]
-    snapshots = [trial_snapshot(record, trial) for trial in trials]
-    snapshots = [each for each in snapshots if each.history or each.summary]
-    snapshots.append(summary_snapshot(record, upload_winner or settings.upload_winner))
-    with wandb_runs(settings, record.header, record.folder, wait_seconds=2) as runs:
-        from wandb.errors import Error
+    from wandb.errors import Error
 
-        if runs.mode == "disabled":
-            raise InputError("WANDB_MODE is `disabled`. Unset it.")
-        try:
-            for done, snapshot in enumerate(snapshots, 1):
-                runs.write(snapshot)
-                runs.close()
-                progress("Syncing", done, len(snapshots))
-        except (Error, TimeoutError) as error:
-            raise InputError(
-                f"W&B did not accept the runs: {error} Check the connection, the project's name and "
-                "`wandb login`, and run this again."
-            ) from None
-    return Synced(project=settings.project, group=record.header.name, mode=runs.mode, runs=len(snapshots))
+    remedy = "Check the connection, the project's name and `wandb login`, and run this again."
+    try:
+        with wandb_runs(settings, follower.record.folder, wait_seconds=2, needs_login=True) as runs:
+            if runs.mode == "disabled":
+                raise InputError("W&B is disabled. Unset WANDB_MODE, or run `wandb enabled`.")
+            trials = follower.catch_up(runs, skips_sent=False, progress=progress)
+            follower.conclude(runs)
+    except (Error, TimeoutError, ValidationError) as error:
+        raise InputError(f"W&B did not accept the runs ({one_line(error)}). {remedy}") from None
+    if follower.refused:
+        raise InputError(f"W&B refused {follower.refusals}. {remedy}")
+    return Synced(project=settings.project, group=header.name, mode=runs.mode, runs=trials + 1)

@@ -1,1 +1,1 @@
-"""Mirroring the record to Weights & Biases (W&B)."""
+"""Mirrors of the record: TensorBoard, and Weights & Biases (W&B)."""

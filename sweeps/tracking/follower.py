@@ -1,115 +1,141 @@
-"""The process that follows a run's log and keeps W&B up to date. It exits once its stdin is closed."""
+"""Follows a run's record, and writes each trial that changes to a mirror."""
 
-import hashlib
 import logging
-import os
-import sys
 import threading
-import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-import psutil
-
-from sweeps.config.wandb_section import Wandb
-from sweeps.record.entries import Ended, PruningDecision, Started, Trial, Validated
+from data_shards.common.progress import Progress, silent
+from sweeps.record.entries import (
+    ConfigurationEntry,
+    Ended,
+    PruningDecision,
+    Started,
+    Trial,
+    TrialKey,
+    Validated,
+)
 from sweeps.record.record import RecordReader
-from sweeps.tracking.snapshots import Snapshot, summary_snapshot, trial_snapshot
-from sweeps.tracking.wandb_mirror import SHORT_FLUSH_SECONDS
-from sweeps.tracking.wandb_runs import FOLDER_NAME, WandbRuns, wandb_runs
+from sweeps.tracking.mirror import Mirror, RefusedError
+from sweeps.tracking.snapshots import Snapshot, trial_snapshot
 
-POLL_SECONDS = 1
+POLL_SECONDS = 5
 RETRY_SECONDS = 120
 
-logger = logging.getLogger("sweeps.tracking")
+logger = logging.getLogger(__name__)
 
 
-class _Follower:
-    def __init__(self, reader: RecordReader, settings: Wandb, runs: WandbRuns) -> None:
-        self._reader = reader
-        self._record = reader.record
-        self._runs = runs
-        self._changed: dict[tuple[int, int], Trial] = {}
-        place = repr([os.environ.get("WANDB_BASE_URL"), settings.entity, settings.project, runs.mode])
-        name = f".sent-{hashlib.sha256(place.encode()).hexdigest()[:8]}"
-        # This file lists the snapshots that were sent, so that a continued sweep sends only the rest.
-        self._sent_file = reader.record.folder / FOLDER_NAME / name
-        self._sent_file.touch()
-        self._sent = set(self._sent_file.read_text().split())
+class Follower:
+    def __init__(self, folder: Path) -> None:
+        self._reader = RecordReader(folder)
+        self.record = self._reader.record
+        self.refused: dict[str, str] = {}
+        """Why the mirror refused a run, by the run's name."""
+        self._started: set[str] = set()
+        self._changed: dict[TrialKey, Trial] = {}
 
-    def catch_up(self) -> None:
-        record = self._record
+    def catch_up(self, mirror: Mirror, skips_sent: bool = True, progress: Progress = silent) -> int:
+        """Write the trials that have changed or are running, and return their number."""
+        self._read_log()
+        # New curve points leave no entry in the log.
+        self._mark([trial for job in self.record.running for trial in self.record.trials_by_job[job]])
+        trials = list(self._changed.values())
+        sent = (
+            set(mirror.sent_file.read_text().split())
+            if trials and skips_sent and mirror.sent_file.exists()
+            else set()
+        )
+        for done, trial in enumerate(trials, 1):
+            try:
+                snapshot = self._snapshot(trial)
+                if snapshot.fingerprint not in sent and snapshot.name not in self.refused:
+                    self._send(mirror, snapshot)
+            except Exception:
+                self._mark([trial])  # It goes to the back of the queue, where it holds up no other.
+                raise
+            progress("Syncing", done, len(trials))
+        return len(trials)
+
+    def conclude(self, mirror: Mirror) -> None:
+        with self._noting_refusal("summary"):
+            mirror.conclude(self.record)
+
+    @property
+    def refusals(self) -> str:
+        name, reason = next(iter(self.refused.items()))
+        others = f" and {len(self.refused) - 1} more" if len(self.refused) > 1 else ""
+        return f"the run '{name}'{others} ({reason})"
+
+    def _read_log(self) -> None:
+        record = self.record
         for entry in self._reader.catch_up():
-            trials = record.trials_by_job[entry.job] if isinstance(entry, Started | Validated | Ended) else []
-            if isinstance(entry, PruningDecision):
-                trials = list(record.trials[entry.number].values())
-            elif isinstance(entry, Trial) and entry.jobs[0] in record.outcomes:
-                trials = [entry]
-            self._changed |= {(each.number, each.seed): each for each in trials if each.purpose != "test"}
-        for key, trial in list(self._changed.items()):
-            self.send(trial_snapshot(record, trial))
-            del self._changed[key]
+            match entry:
+                case Started() | Validated() | Ended():
+                    self._started.add(entry.job)
+                    self._mark(record.trials_by_job[entry.job])
+                case PruningDecision() | ConfigurationEntry():
+                    self._mark(list(record.trials[entry.number].values()))
+                case Trial() if entry.number in record.configurations:
+                    self._mark([entry])
 
-    def send(self, snapshot: Snapshot) -> None:
-        if snapshot.fingerprint not in self._sent:
-            self._runs.write(snapshot)
+    def _mark(self, trials: list[Trial]) -> None:
+        self._changed |= {
+            each.key: each for each in trials if each.purpose != "test" and each.jobs[0] in self._started
+        }
+
+    def _snapshot(self, trial: Trial) -> Snapshot:
+        """The curves' files may be ahead of the log, which would leave a gap where a validation belongs."""
+        while True:
+            self._changed.pop(trial.key, None)
+            snapshot = trial_snapshot(self.record, trial)
+            self._read_log()
+            if trial.key not in self._changed:
+                return snapshot
+
+    def _send(self, mirror: Mirror, snapshot: Snapshot) -> None:
+        with self._noting_refusal(snapshot.name):
+            mirror.write(snapshot)
             if snapshot.summary is not None:
-                self._sent.add(snapshot.fingerprint)
-                with self._sent_file.open("a") as file:
+                with mirror.sent_file.open("a") as file:
                     print(snapshot.fingerprint, file=file)
 
-
-def _follow(folder: Path, settings: Wandb, ending: threading.Event) -> bool:
-    """Mirror the log until `ending` is set. Return whether everything was sent."""
-    reader, has_warned = RecordReader(folder), False
-    # Wait for the lock, which `sync` or the follower of a killed driver may still hold.
-    with wandb_runs(settings, reader.record.header, folder, wait_seconds=-1) as runs:
-        follower = _Follower(reader, settings, runs)
-        while True:
-            is_last = ending.is_set()
-            try:
-                follower.catch_up()
-                if is_last:
-                    follower.send(summary_snapshot(reader.record, settings.upload_winner))
-                    runs.close()
-                    return True
-                ending.wait(POLL_SECONDS)
-            except Exception as error:
-                if not has_warned:
-                    logger.warning("W&B failed, but the trials continue: %s", " ".join(str(error).split()))
-                has_warned = True
-                if ending.is_set():
-                    return False
-                ending.wait(RETRY_SECONDS)
+    @contextmanager
+    def _noting_refusal(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except RefusedError as error:
+            self.refused[name] = one_line(error)
 
 
-def _exit_now(status: int) -> None:
-    """Exit at once. W&B's exit handler would wait for a server that may never answer."""
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            child.kill()
-    os._exit(status)
+def follow(
+    name: str, folder: Path, opened: Callable[[], AbstractContextManager[Mirror]], ending: threading.Event
+) -> bool:
+    """Mirror the run folder until `ending` is set, and return whether the mirror has everything.
+
+    It never raises. After a failure it warns once, waits, and opens the mirror again.
+    """
+    follower, has_warned = None, False
+    while True:
+        try:
+            follower = follower or Follower(folder)
+            with opened() as mirror:
+                while not ending.is_set():
+                    follower.catch_up(mirror)
+                    ending.wait(POLL_SECONDS)
+                follower.catch_up(mirror)
+                follower.conclude(mirror)
+            if follower.refused:
+                logger.warning("%s refused %s.", name, follower.refusals)
+            return not follower.refused
+        except Exception as error:
+            if not has_warned:
+                logger.warning("Writing to %s failed, but the trials continue: %s", name, one_line(error))
+            has_warned = True
+            if ending.is_set():
+                return False
+            ending.wait(RETRY_SECONDS)
 
 
-def _watch_driver(ending: threading.Event) -> None:
-    # The driver writes how many seconds are left for sending, unless it was killed.
-    seconds = float(sys.stdin.read() or SHORT_FLUSH_SECONDS)
-    ending.set()
-    time.sleep(seconds)
-    _exit_now(1)
-
-
-def main(folder: str, settings: str) -> None:
-    logger.addHandler(logging.StreamHandler(sys.stdout))
-    ending, has_everything = threading.Event(), False
-    threading.Thread(target=_watch_driver, args=[ending], daemon=True).start()
-    try:
-        has_everything = _follow(Path(folder), Wandb.model_validate_json(settings), ending)
-    except Exception as error:
-        logger.warning("W&B logging has stopped, but the trials continue: %s", error)
-    finally:
-        _exit_now(0 if has_everything else 1)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())

@@ -1,59 +1,71 @@
-"""What each W&B run should show, computed from the record."""
+"""What each run of a mirror should show, computed from the record."""
 
 import hashlib
+import math
+from collections import defaultdict
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from lightning_modules.jobs.schema import Means, Options, mean_scores
+from lightning_modules.jobs.schema import LOSS, Means, Options
 from sweeps.analysis.leaderboard import describe_protocol, rank
 from sweeps.analysis.mixture_scores import MixtureScores
 from sweeps.analysis.objective import objective_value
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommending import recommend_run
+from sweeps.common.paths import SAMPLES_NAME
+from sweeps.record.curves import StoredPoint, trial_points, trial_validations
 from sweeps.record.entries import Trial
 from sweeps.record.record import OPEN, Record
 
+_OWN_KEYS = {"step", "status", "score", "branch_score", "samples", "settings", "result", "fingerprint"}
+_QUICK_VALIDATION = "val_crops/"
+
 
 class Snapshot(BaseModel):
-    """The content of one W&B run."""
+    """The content of one run in a mirror."""
 
     id: str
     name: str
+    group: str
     kind: str
     config: Options
+    number: int = 0
+    """The number of the trial's configuration."""
     history: list[Options] = []
-    """A later snapshot of the same run only appends to this list."""
+    """A row for each step that has values, in order. A resume may change the rows since the checkpoint."""
+    times: list[float] = []
+    """When each row was recorded, as nearly as the record says."""
+    ends_validated: bool = False
+    """Whether the last row holds a validation, after which nothing joins it."""
+    samples: dict[int, Path] = {}
+    """The picture of each stage that has ended, by step."""
     summary: Options | None = None
     """This and the fields below are set only once the run has ended."""
-    samples: Path | None = None
     leaderboard: list[Options] = []
     winner: Path | None = None
 
     @property
     def fingerprint(self) -> str:
         """A hash of the content, which does not change when the run folder is moved."""
-        content = self.model_dump_json(exclude={"samples", "winner"}) + str(self.winner and self.winner.name)
+        files = [path.name for path in (*self.samples.values(), self.winner) if path]
+        content = self.model_dump_json(exclude={"samples", "winner"}) + repr(files)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
 def trial_snapshot(record: Record, trial: Trial) -> Snapshot:
     header, row, status = record.header, record.configurations[trial.number], record.trial_status(trial)
-    # W&B puts equal keys on one chart, so scores on other scenes get keys of their own.
+    # A mirror puts equal keys on one chart, so scores on other scenes get keys of their own.
     fold = trial.fold % (1 + len(header.folds))
-    history, scenes = [], f"fold{fold}/" if fold else ""
-    for job in trial.jobs:
-        points = [(step, each.loss, each.means or {}) for step, each in sorted(record.curves[job].items())]
-        if (outcome := record.outcomes.get(job)) and outcome.status == "finished":
-            points.append((outcome.step, outcome.loss, mean_scores([outcome.scores])))
-        for step, loss, means in points:
-            history.append(
-                {"step": step, **({} if loss is None else {"loss": loss}), **_by_source(means, scenes)}
-            )
+    scenes = f"fold{fold}/" if fold else ""
+    points = trial_points(record, trial)
+    scores = {step: _by_source(means, scenes) for step, means in trial_validations(record, trial).items()}
+    history = _history(record, trial, points, scores, scenes)
     summary: Options | None = None
     if status not in OPEN:
         last = record.outcomes[record.current_job(trial)]
-        summary = {"status": status}
+        # The final scores are repeated here, because W&B cannot replace a row when a trial is scored again.
+        summary = {"status": status, **(scores[last.step] if last.scores else {})}
         for source, crops in last.delivered.items():
             summary[f"delivered/{source}"] = crops
             summary[f"delivered_share/{source}"] = crops / max(1, sum(last.delivered.values()))
@@ -63,7 +75,9 @@ def trial_snapshot(record: Record, trial: Trial) -> Snapshot:
     return Snapshot(
         id=f"{header.id}-{trial.number}-{trial.seed}",
         name=f"{row.label} seed {trial.seed}",
+        group=header.name,
         kind="trial",
+        number=trial.number,
         config={
             "trial": row.label,
             "seed": trial.seed,
@@ -73,9 +87,52 @@ def trial_snapshot(record: Record, trial: Trial) -> Snapshot:
             "protocol": describe_protocol(header, record.tiles),
         },
         history=history,
+        times=_times(history, points, record.launches[0].time if record.launches else 0),
+        ends_validated=bool(history) and history[-1]["step"] in scores,
+        samples=_samples(record, trial),
         summary=summary,
-        samples=_existing(record.samples(trial)) if status == "finished" else None,
     )
+
+
+def _history(
+    record: Record, trial: Trial, points: list[StoredPoint], scores: dict[int, dict[str, float]], scenes: str
+) -> list[Options]:
+    rows: defaultdict[int, Options] = defaultdict(dict)
+    # Older versions kept no points, and stored the loss only with each validation.
+    for job in trial.jobs:
+        reports = [(step, update.loss) for step, update in record.curves[job].items()]
+        if (outcome := record.outcomes.get(job)) and outcome.status == "finished":
+            reports.append((outcome.step, outcome.loss))
+        for step, loss in reports:
+            if loss is not None and step < (points[0].step if points else math.inf):
+                rows[step][LOSS] = loss
+    header = record.header
+    score_keys = {f"{source}/{metric}" for source in header.sources for metric in header.protocol.metrics}
+    for point in points:
+        for name, value in point.values.items():
+            # A user's module may log any name. W&B's own keys start with an underscore.
+            is_taken = name in _OWN_KEYS or name in score_keys or name.startswith("_")
+            prefix = "logged/" if is_taken else scenes if name.startswith(_QUICK_VALIDATION) else ""
+            rows[point.step][prefix + name] = value
+    for step, values in scores.items():
+        rows[step] |= values
+    return [{"step": step, **rows[step]} for step in sorted(rows)]
+
+
+def _times(history: list[Options], points: list[StoredPoint], start: float) -> list[float]:
+    """Only points have a time, so any other row takes the time of the row before it."""
+    known, times = {point.step: point.time for point in points}, [start]
+    for row in history:
+        times.append(known.get(row["step"], times[-1]))
+    return times[1:]
+
+
+def _samples(record: Record, trial: Trial) -> dict[int, Path]:
+    ended = (
+        job for job in trial.jobs if job in record.outcomes and record.outcomes[job].status == "finished"
+    )
+    found = {record.outcomes[job].step: record.folder / SAMPLES_NAME / f"{job}.jpg" for job in ended}
+    return {step: path for step, path in found.items() if _existing(path)}
 
 
 def summary_snapshot(record: Record, with_winner: bool) -> Snapshot:
@@ -96,6 +153,7 @@ def summary_snapshot(record: Record, with_winner: bool) -> Snapshot:
     return Snapshot(
         id=f"{record.header.id}-summary",
         name="summary",
+        group=record.header.name,
         kind="summary",
         config={"objective": board.objective, "protocol": board.protocol},
         summary=summary,

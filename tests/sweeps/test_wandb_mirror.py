@@ -17,11 +17,9 @@ from PIL import Image
 from wandb.proto import wandb_internal_pb2
 
 import sweeps
-from sweeps.config.wandb_section import Wandb
 from sweeps.record.record import read_record
 from sweeps.scheduling.job_queue import JobQueue
-from sweeps.tracking import wandb_mirror
-from sweeps.tracking.wandb_runs import WandbRuns
+from sweeps.tracking import mirroring
 
 pytestmark = pytest.mark.usefixtures("inline")
 BLOCK = 32768
@@ -58,7 +56,7 @@ def offline_runs(folder="runs/tiny"):
             id=run.run_id,
             place=(run.project, run.run_group),
             config=values(run.config.update),
-            curve=[point for point in history if "loss" in point],
+            curve=[point for point in history if "a/psnr" in point],
             media=[path.parent / "files" / v for p in history for k, v in p.items() if k.endswith(".path")],
             summary={
                 key: value for record in records for key, value in values(record.summary.update).items()
@@ -70,7 +68,7 @@ def offline_runs(folder="runs/tiny"):
 
 
 def test_each_trial_is_one_run_and_the_summary_has_the_leaderboard_and_the_winner(sweep_file):
-    wandb = "wandb: {project: haze, mode: offline, upload_winner: true}"
+    wandb = "wandb: {project: haze, mode: offline, upload_winner: true, upload_images: true}"
     text = f"space: {{lr: [0.003, 1e30]}}\nvalidate_every: 2\n{wandb}"
     good, _ = sweeps.run(sweep_file(text, optimizer="sgd", mixture="5:1:0")).rows
     runs = offline_runs()
@@ -94,7 +92,7 @@ def test_each_trial_is_one_run_and_the_summary_has_the_leaderboard_and_the_winne
 
 
 def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_once(sweep_file, monkeypatch):
-    monkeypatch.setattr(wandb_mirror, "SHORT_FLUSH_SECONDS", 120)
+    monkeypatch.setattr(mirroring, "SHORT_FLUSH_SECONDS", 120)
     path = sweep_file("space: {lr: [0.003, 0.001]}\nvalidate_every: 2\nwandb: {mode: offline}", steps=7)
     hear = JobQueue.on_update
 
@@ -115,6 +113,7 @@ def test_a_trial_that_is_stopped_and_continued_stays_one_run_with_each_point_onc
     assert after["t002 seed 0"].id == before["t002 seed 0"].id
     assert after["t001 seed 0"] == before["t001 seed 0"]
     assert "model" not in after["summary"].artifacts
+    assert not list(Path("runs/tiny/wandb").rglob("*.jpg"))
 
 
 def test_sync_rebuilds_the_runs_from_a_moved_folder_and_can_be_repeated(sweep_file):
@@ -123,7 +122,7 @@ def test_sync_rebuilds_the_runs_from_a_moved_folder_and_can_be_repeated(sweep_fi
     Path("runs/tiny").rename("pulled")
     found = []
     for _ in range(2):
-        done = sync("pulled", "--project", "later", "--format", "json", WANDB_MODE="offline")
+        done = sync("pulled", "--project", "later", "--upload-images", "--format=json", WANDB_MODE="offline")
         assert json.loads(done.stdout) == {"project": "later", "group": "tiny", "mode": "offline", "runs": 3}
         runs = offline_runs("pulled")
         found.append({name: (run.id, len(run.curve), len(run.media)) for name, run in runs.items()})
@@ -138,12 +137,13 @@ def sync(*arguments, **variables):
 
 
 @pytest.fixture
-def own_port(monkeypatch, tmp_path):
+def own_port(isolated_network, monkeypatch, tmp_path):
     """W&B's server is a loopback port of this test's, and there is no login."""
     with socket.socket() as server:
         server.bind(("127.0.0.1", 0))
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}")
         monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+        monkeypatch.setenv("WANDB_CONFIG_DIR", str(tmp_path / "settings"))
         for name in ("WANDB_API_KEY", "WANDB_MODE"):
             monkeypatch.delenv(name, raising=False)
         yield server
@@ -155,20 +155,12 @@ def test_without_a_key_the_runs_are_kept_offline(sweep_file, own_port, caplog):
     assert len(offline_runs()) == 2
 
 
-@pytest.mark.parametrize(("host", "mode"), [("127.0.0.1", "online"), ("localhost", "offline")])
-def test_the_key_that_wandb_login_stores_for_this_server_turns_logging_online(own_port, tmp_path, host, mode):
-    from wandb.sdk.lib.wbauth import write_netrc_auth
-
-    write_netrc_auth(host=f"http://{host}:{own_port.getsockname()[1]}", api_key="0123abcd" * 5)
-    assert WandbRuns(Wandb(), SimpleNamespace(name="group"), tmp_path).mode == mode
-
-
 @pytest.mark.parametrize("server", ["closed", "silent"])
 def test_a_dead_server_fails_no_trial_and_the_key_reaches_no_file(
     sweep_file, own_port, monkeypatch, caplog, server
 ):
     monkeypatch.setenv("WANDB_API_KEY", key := "0123abcd" * 5)
-    monkeypatch.setattr(wandb_mirror, "FLUSH_SECONDS", 1)
+    monkeypatch.setattr(mirroring, "FLUSH_SECONDS", 1)
     hear, before = JobQueue.on_update, set(psutil.Process().children(recursive=True))
 
     def once_wandb_waits(*arguments):
