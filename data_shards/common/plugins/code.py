@@ -2,6 +2,7 @@
 
 import ast
 import base64
+import functools
 import hashlib
 import importlib.util
 import json
@@ -16,7 +17,9 @@ from typing import Self
 from pydantic import BaseModel
 
 from data_shards.common.files import replacing
-from data_shards.common.plugins.places import NON_PLUGIN_PACKAGES, is_installed, path_of, reached
+from data_shards.common.plugins.dependencies import reached
+from data_shards.common.plugins.dynamic_imports import DynamicImports, dynamic_imports
+from data_shards.common.plugins.places import NON_PLUGIN_PACKAGES, is_installed, path_of
 from data_shards.common.plugins.references import is_python_file, split_reference
 from data_shards.errors import InputError
 
@@ -49,7 +52,11 @@ class Code(BaseModel):
                 raise InputError(f"{origins[place]} is over 8 MiB. Move its data into a file of weights.")
             return origins[place].read_bytes()
 
-        files = reached(names, exists, read)
+        def listing(package: str) -> list[str]:
+            found = (list(_python_files(path_of(package, root), package)) for root in (folder, *roots))
+            return next(filter(None, found), [])
+
+        files = reached(names, exists, read, listing)
         return cls(names=names, files=files, origins={place: str(origins[place]) for place in files})
 
     @classmethod
@@ -66,11 +73,39 @@ class Code(BaseModel):
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
             with replacing(folder / place) as file:
                 file.write(source)
+        # The copy would import a file that the user has since renamed or deleted.
+        for package in self.dynamic_imports().packages:
+            for place in set(_python_files(folder / package, package)) - self.files.keys():
+                (folder / place).unlink()
+
+    def listing(self, package: str) -> list[str]:
+        return [place for place in self.files if place.startswith(f"{package}/")]
+
+    def dynamic_imports(self) -> DynamicImports:
+        """What any of the files may import through calls such as `importlib.import_module`."""
+        every = DynamicImports()
+        for place, source in self.files.items():
+            found = dynamic_imports(place, source, self.files.__contains__, self.listing)
+            every.places += found.places
+            every.packages += found.packages
+            every.roots |= found.roots
+        return every
 
     def meanings(self, references: Iterable[str]) -> dict[str, str]:
         """Return the source of the files that these references use, without comments and formatting."""
-        files = reached(references, self.files.__contains__, self.files.__getitem__)
+        files = reached(references, self.files.__contains__, self.files.__getitem__, self.listing)
         return {place: _normalised(source) for place, source in files.items()}
+
+    def changes_since(self, earlier: "Code", reference: str) -> list[str]:
+        """Return the places of the files that may make `reference` behave differently than it did.
+
+        A new file that only a package's scan of its folder imports is another variant, and no change.
+        """
+        before, now = earlier.meanings([reference]), self.meanings([reference])
+        imported = reached([reference], self.files.__contains__, self.files.__getitem__, None)
+        edited = [place for place in now if before.get(place) != now[place]]
+        deleted = sorted((before.keys() - now.keys()) & set(earlier.dynamic_imports().places))
+        return [place for place in edited if place in before or place in imported] + deleted
 
     def fingerprint(self, reference: str) -> str:
         return hashlib.sha256(json.dumps(self.meanings([reference])).encode()).hexdigest()[:12]
@@ -120,6 +155,16 @@ def _uninstalled_packages(references: Iterable[str]) -> list[Path]:
     return roots
 
 
+def _python_files(folder: Path, place: str) -> Iterator[str]:
+    """Yield the places of the Python files in a folder, and in the folders of Python files below it."""
+    for parent, folders, names in os.walk(folder):
+        modules = [name for name in names if name.endswith(".py") and not name.startswith(".")]
+        # A folder without Python files may hold a dataset, which would take long to list.
+        folders[:] = [name for name in folders if modules and name.isidentifier()]
+        yield from (Path(place, os.path.relpath(parent, folder), name).as_posix() for name in modules)
+
+
+@functools.lru_cache(maxsize=1024)
 def _normalised(source: bytes) -> str:
     try:
         return ast.unparse(ast.parse(source))

@@ -15,14 +15,23 @@ from pathlib import PurePosixPath
 from types import ModuleType
 
 from data_shards.common.plugins.code import Code
-from data_shards.common.plugins.places import import_root
+from data_shards.common.plugins.own_names import OwnNames
+from data_shards.common.plugins.package_copy import PackageCopy
+from data_shards.common.plugins.places import folders_above, import_root
+
+_importers: dict[str, "Importer"] = {}
 
 
 def import_place(code: Code, place: str) -> ModuleType:
-    package = package_name(code)
-    if package not in sys.modules:
-        sys.meta_path.insert(0, _Importer(code))
-    return importlib.import_module(_module_name(package, place))
+    with importer_of(code).own_names:
+        return importlib.import_module(_module_name(package_name(code), place))
+
+
+def importer_of(code: Code) -> "Importer":
+    if code.digest not in _importers:
+        _importers[code.digest] = Importer(code)
+        sys.meta_path.insert(0, _importers[code.digest])
+    return _importers[code.digest]
 
 
 def package_name(code: Code) -> str:
@@ -34,30 +43,41 @@ def _module_name(package: str, place: str) -> str:
     return ".".join([package, *(part.replace(".", "_dot_") for part in parts)])
 
 
-class _Importer(MetaPathFinder, Loader):
+class Importer(MetaPathFinder, Loader):
     def __init__(self, code: Code) -> None:
         self._code, self._package = code, package_name(code)
         self._places = {_module_name(self._package, place): place for place in code.files}
+        self._folders = {
+            _module_name(self._package, folder): folder
+            for place in code.files
+            for folder in folders_above(place)
+        }
+        dynamic = code.dynamic_imports()
+        self.copy = PackageCopy(code, dynamic.packages)
+        parents = {top: _module_name(self._package, root) for top, root in dynamic.roots.items()}
+        self.own_names = OwnNames(parents, {*self._places, *self._folders})
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.partition(".")[0] != self._package:
+        if name not in self._places and name not in self._folders:
             return None
-        holds_modules = any(other.startswith(f"{name}.") for other in self._places)
-        if name not in self._places and not holds_modules:
-            return None
-        is_package = holds_modules or self._places[name].endswith("/__init__.py")
-        return ModuleSpec(name, self, is_package=is_package)
+        spec = ModuleSpec(name, self, is_package=name in self._folders)
+        if name in self._folders and (folder := self.copy.path(self._folders[name])):
+            spec.submodule_search_locations = [folder]
+        return spec
 
     def exec_module(self, module: ModuleType) -> None:
-        if (place := self._places.get(module.__name__)) is None:
-            return
+        with self.own_names.importing(module):
+            if (place := self._places.get(module.__name__)) is not None:
+                self._run(place, module)
+
+    def _run(self, place: str, module: ModuleType) -> None:
         source, origin = self._code.files[place], self._code.origins[place]
         tree = _LocalImports(self._code, place).visit(ast.parse(source, origin))
         compiled = compile(ast.fix_missing_locations(tree), origin, "exec", dont_inherit=True)
         # Tracebacks and TorchScript must read these lines, even if the file has been edited since.
         lines = importlib.util.decode_source(source).splitlines(keepends=True)
         linecache.cache[origin] = (len(source), None, lines, origin)
-        module.__file__ = origin
+        module.__file__ = self.copy.path(place) or origin
         exec(compiled, vars(module))
 
 

@@ -1,10 +1,9 @@
-"""Finds the files that a plugin consists of, without running it.
+"""Finds the file that a reference or an import leads to.
 
 A place is a file's path relative to the sweep file's folder, with `..`, `/` and `~` replaced by plain names
 so that the file can be copied into a run folder.
 """
 
-import ast
 import os
 import posixpath
 import site
@@ -43,60 +42,34 @@ def entry_place(reference: str, exists: Exists) -> str | None:
     return None if holder.partition(".")[0] in NON_PLUGIN_PACKAGES else _module_place("", holder, exists)
 
 
-def import_root(importer: str, module: str, names: Iterable[str], exists: Exists) -> str | None:
-    """The folder in which `from module import names`, in the file at `importer`, finds a plugin file.
+def search_path(importer: str, top: str, exists: Exists) -> Iterator[str]:
+    """The folders in which the file at `importer` looks for the top-level module or package `top`.
 
     As in Python, a file beside the top package or in the sweep's folder shadows an installed package.
     """
-    top = module.partition(".")[0]
     if top in NON_PLUGIN_PACKAGES:
-        return None
-    folders = list(_folders_above(importer))
+        return
+    folders = list(folders_above(importer))
     beside = next(folder for folder in folders if not folder or not exists(f"{folder}/__init__.py"))
-    for folder in dict.fromkeys([beside, "", *folders]):
-        # A folder without `__init__.py` may be only data, so it counts if it holds the very module.
-        wanted = [top, module, *(f"{module}.{name}" for name in names)]
-        found = any(_module_place(folder, each, exists) for each in wanted)
-        if found and (folder in (beside, "") or not is_installed(top)):
-            return folder
-    return None
+    yield from dict.fromkeys([beside, ""])
+    if not is_installed(top):
+        yield from (folder for folder in folders if folder not in (beside, ""))
 
 
-def reached(references: Iterable[str], exists: Exists, read: Callable[[str], bytes]) -> dict[str, bytes]:
-    """Return the source of the referenced files, and of all the user's files that they import."""
-    waiting = [entry_place(reference, exists) for reference in references]
-    files: dict[str, bytes] = {}
-    while waiting:
-        if (place := waiting.pop()) is not None and place not in files:
-            files[place] = read(place)
-            waiting += _imported(place, files[place], exists)
-            package = posixpath.dirname(place.removesuffix("/__init__.py"))
-            if package and exists(f"{package}/__init__.py"):
-                waiting.append(f"{package}/__init__.py")
-    return dict(sorted(files.items()))
+def import_root(importer: str, module: str, names: Iterable[str], exists: Exists) -> str | None:
+    """The folder in which `from module import names`, in the file at `importer`, finds a plugin file."""
+    top = module.partition(".")[0]
+    # A folder without `__init__.py` may be only data, so it counts if it holds the very module.
+    wanted = [top, module, *(f"{module}.{name}" for name in names)]
+    folders = search_path(importer, top, exists)
+    return next((root for root in folders if any(_module_place(root, each, exists) for each in wanted)), None)
 
 
-def _imported(place: str, source: bytes, exists: Exists) -> Iterator[str | None]:
-    try:
-        nodes = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError):
-        return  # Reported, with its line, when the file is imported.
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            imports = [(alias.name, list[str]()) for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            imports = [(node.module or "", [alias.name for alias in node.names])]
-        else:
-            continue
-        for module, names in imports:
-            if level := getattr(node, "level", 0):
-                root = dict(enumerate(_folders_above(place), 1)).get(level)
-            else:
-                root = import_root(place, module, names, exists)
-            if root is not None:
-                parts = module.split(".") if module else []
-                modules = [parts[: end + 1] for end in range(len(parts))] + [[*parts, name] for name in names]
-                yield from (_module_place(root, ".".join(each), exists) for each in modules)
+def module_places(root: str, module: str, names: Iterable[str], exists: Exists) -> Iterator[str]:
+    """The files below `root` that `from module import names` runs."""
+    parts = module.split(".") if module else []
+    modules = [parts[: end + 1] for end in range(len(parts))] + [[*parts, name] for name in names]
+    return filter(None, (_module_place(root, ".".join(each), exists) for each in modules))
 
 
 def _module_place(folder: str, module: str, exists: Exists) -> str | None:
@@ -104,6 +77,6 @@ def _module_place(folder: str, module: str, exists: Exists) -> str | None:
     return next(filter(exists, [f"{stem}/__init__.py", f"{stem}.py"]), None)
 
 
-def _folders_above(place: str) -> Iterator[str]:
+def folders_above(place: str) -> Iterator[str]:
     while place:
         yield (place := posixpath.dirname(place))

@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from data_shards.common.plugins.code import Code
-from data_shards.common.plugins.importing import import_place, package_name
+from data_shards.common.plugins.importing import import_place, importer_of, package_name
 from data_shards.common.plugins.places import entry_place
 from data_shards.common.plugins.references import is_python_file, split_reference
 from data_shards.errors import InputError, unknown
@@ -51,7 +51,7 @@ class Target:
         """Return the file and line that define a class or function, if it is in the user's files."""
         with suppress(TypeError, OSError):
             defined = inspect.unwrap(defined)
-            if (file := inspect.getfile(defined)) in self._files:
+            if (file := importer_of(self.code).copy.origin(inspect.getfile(defined))) in self._files:
                 return f"{file}:{inspect.getsourcelines(defined)[1]}"
         return self.definition
 
@@ -60,9 +60,9 @@ class Target:
 
     @contextmanager
     def blamed(self, doing: str, function: Any = None) -> Iterator[None]:
-        """Turn errors in the block into `PluginError`, and keep the plugin's prints out of JSON output."""
+        """Run a plugin's code: its errors become `PluginError`, and its prints stay out of JSON output."""
         try:
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), importer_of(self.code).own_names:
                 yield
         except (PluginError, MemoryError):
             raise
