@@ -51,15 +51,14 @@ def _refuse_changed_code(plan: Plan, record: Record) -> None:
         if references and not entry.configuration.is_external and _has_progress(record, number):
             users = dict.fromkeys(references, entry.label) | users
     for reference in sorted(users.keys() & code.names):
-        before = copy.meanings([reference])
-        for place, meaning in code.meanings([reference]).items():
-            if before.get(place) != meaning:
-                kept = plan.out / CODE_NAME / place
-                undo = f"Restore it from {kept}" if place in copy.files else f"There is no {kept}. Undo that"
-                raise InputError(
-                    f"{code.origins[place]} has changed since {plan.out} used it for {users[reference]}. "
-                    f"Nothing was changed. {undo}, or name another run folder with --out."
-                )
+        for place in code.changes_since(copy, reference):
+            kept = plan.out / CODE_NAME / place
+            change = f"{code.origins[place]} has changed" if place in code.files else f"{place} has gone"
+            undo = f"Restore it from {kept}" if place in copy.files else f"There is no {kept}. Undo that"
+            raise InputError(
+                f"{change} since {plan.out} used it for {users[reference]}. "
+                f"Nothing was changed. {undo}, or name another run folder with --out."
+            )
 
 
 def _has_progress(record: Record, number: int) -> bool:
