@@ -129,6 +129,10 @@ def test_a_killed_sweep_continues_to_the_result_of_an_undisturbed_one(hazesweep,
 
 @pytest.mark.usefixtures("unpacked")
 def test_a_killed_mixture_search_keeps_its_jobs_and_split_and_the_new_search_plans_the_rest(hazesweep):
+    # With more slots, the old search would also have queued this baseline, which the new one has no use for.
+    baseline = [entries("finished/mixture", kind)[-1] for kind in ("proposed", "queued")]
+    with Path("killed/mixture/log.jsonl").open("a") as log:
+        log.writelines(f"{json.dumps(entry)}\n" for entry in baseline)
     kept = {end["job"] for end in entries("killed/mixture", "ended")}
     started = len(entries("killed/mixture", "started"))
     assert hazesweep("run", "mixture.yaml", "--out", "killed/mixture").status == 0
@@ -143,6 +147,8 @@ def test_a_killed_mixture_search_keeps_its_jobs_and_split_and_the_new_search_pla
     for folder in ("killed", "finished"):
         assert printed_now(hazesweep, f"recommend {folder}/mixture")["at_risk"] >= 0
     assert Path(printed_now(hazesweep, "recommend killed/mixture")["model"]).exists()
+    status = printed_now(hazesweep, "status killed/mixture")
+    assert (status["state"], status["trials"]["skipped"]) == ("finished", 1)
 
 
 @pytest.mark.parametrize("name", DOCUMENTED_NAMES)
