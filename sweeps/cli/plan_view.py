@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 from sweeps.cli.output import print_table
-from sweeps.common.text import duration, printable, setting
+from sweeps.common.text import duration, gpu_hours_line, printable, setting
 
 if TYPE_CHECKING:
     from sweeps.planning.caching import Decoding
     from sweeps.planning.checking import Checked
+    from sweeps.planning.sizes import Forecast, SizeForecast
 
 MAX_LISTED = 30
 
@@ -66,10 +67,6 @@ def print_plan(checked: "Checked") -> None:
         if checked.trials > MAX_LISTED:
             print(f"and {checked.trials - MAX_LISTED:,} more")
     each = checked.allocation
-    gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if each.gpus and checked.seconds else ""
-    cost = "not known, with no GPU here to time"
-    if checked.seconds is not None:
-        cost = f"about {duration(checked.seconds)}"
     repeats = f"{checked.trials:,} configuration(s) on {len(checked.seeds)} seed(s)"
     slots = f"{each.slots} trial(s) at a time on {each.device}, {each.cpus} core(s) each"
     stopping = " Early stopping saves about half of the trials' steps." if checked.stops_early else ""
@@ -79,11 +76,55 @@ def print_plan(checked: "Checked") -> None:
     print()
     if checked.resolvable_margin is not None and checked.trials > 1:
         print(f"These scenes and seeds can resolve a margin of about {checked.resolvable_margin:.1f} dB.")
-    print(f"Cost: {cost}{gpu_hours}; {slots}.")
+    print(f"Cost: {_cost(checked)}; {slots}.")
+    if checked.forecast:
+        _print_forecast(checked.forecast)
     if checked.finished:
         print(f"{checked.out} already holds {checked.finished} finished configuration(s), which are kept.")
     if checked.picture:
         print(f"Augmented crops: {checked.picture}")
+
+
+def _cost(checked: "Checked") -> str:
+    if (size := checked.forecast and checked.forecast.requested) and size.seconds:
+        hours = gpu_hours_line(size.gpu_hours or 0, size.held_gpu_hours or 0)
+        return f"about {duration(size.seconds)}, {hours}"
+    if checked.seconds is None:
+        return "not known in hours, with no GPU here to time"
+    gpu_hours = f", {checked.gpu_hours:,.1f} GPU-hours" if checked.allocation.gpus and checked.seconds else ""
+    return f"about {duration(checked.seconds)}{gpu_hours}"
+
+
+def _print_forecast(forecast: "Forecast") -> None:
+    requested, suggested = forecast.requested, forecast.suggested
+    is_timed = requested.seconds is not None
+
+    def row(size: "SizeForecast") -> list[str]:
+        held = (size.held_gpu_hours or 0) if is_timed else size.held_run_lengths
+        time = duration(size.seconds or 0) if is_timed else f"{size.run_lengths:,.1f}"
+        marks = [mark for mark, each in (("requested", requested), ("suggested", suggested)) if each == size]
+        amounts = (f"{amount:,.1f}" for amount in (held * (1 - size.idle_share), held))
+        shape = f"{size.nodes} x {size.gpus_per_node}"
+        return [shape, str(size.slots), time, *amounts, f"{size.idle_share:.0%}", ", ".join(marks)]
+
+    time, unit = ("time", "GPU-hours") if is_timed else ("time in\nrun-lengths", "GPU-run-\nlengths")
+    print()
+    headers = ["nodes x\nGPUs", "trials\nat once", time, f"{unit}\nused", f"{unit}\nheld", "idle", ""]
+    print_table(headers, map(row, forecast.sizes), text_columns=(0, 6))
+    print()
+    if not is_timed:
+        print("A run-length is the time of one whole trial. A site charges for the GPUs that are held.")
+    if parts := [
+        f"{share:.0%} while {what}" for what, share in requested.idle_while.items() if share >= 0.005
+    ]:
+        print(f"As requested, {requested.idle_share:.0%} of the GPUs' time is idle: {', '.join(parts)}.")
+    if suggested != requested:
+        cheaper = 1 - suggested.held_run_lengths / requested.held_run_lengths
+        print(
+            f"To waste least, set `nodes: {suggested.nodes}` and `gpus_per_node: {suggested.gpus_per_node}` "
+            f"in the profile. That costs {cheaper:.0%} less, and takes "
+            f"{suggested.run_lengths / requested.run_lengths:.1f} times as long."
+        )
 
 
 def _print_decoding(decoding: "Decoding", capacity: int) -> None:

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from data_shards.common.progress import Progress, silent
@@ -21,12 +22,14 @@ def check(
     """Validate and dry-run the sweep file `sweep`, and return its plan and cost.
 
     A picture of augmented crops goes in the run folder `out`. `overrides` are like `trial.steps=100`.
-    `cluster` is a cluster profile to check the resources against, in place of this machine.
+    `cluster` is a cluster profile to check the resources against, in place of this machine. The result then
+    has a `forecast` of the GPU-hours used and held at each size.
     """
     file, profile = SweepFile(sweep, overrides), cluster and read_profile(cluster)
     from sweeps.planning.checking import check_plan
     from sweeps.planning.plan import make_plan
     from sweeps.planning.pretrained import fetching_for
+    from sweeps.scheduling.forecast import forecast
 
     if not profile:
         return check_plan(make_plan(file, out, progress), progress)
@@ -34,4 +37,4 @@ def check(
     shards = shards_folder(profile) if profile.kind == "slurm" else None
     with fetching_for(profile):
         plan = make_plan(file, folder, progress, cluster=profile.all_nodes, shards=shards)
-        return check_plan(plan, progress)
+        return check_plan(plan, progress, partial(forecast, plan, profile, progress))

@@ -1,6 +1,7 @@
 """The work of `hazesweep check`: dry-runs a plan, and summarises what it will do and cost."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -18,11 +19,15 @@ from sweeps.common.paths import BATCHES_PICTURE
 from sweeps.planning.allocation import Allocation
 from sweeps.planning.caching import Decoding, cache_for_check, forecast_decoding
 from sweeps.planning.continuation import earlier_record
-from sweeps.planning.cost import estimate_seconds
+from sweeps.planning.cost import JobSeconds, time_jobs, total_seconds
 from sweeps.planning.gpus import may_use_local_gpu
 from sweeps.planning.plan import Plan
 from sweeps.planning.preview import SourcePlan, draw_batches, source_plans
+from sweeps.planning.sizes import Forecast
 from sweeps.record.entries import DetectionRecord
+
+Forecaster = Callable[[JobSeconds | None], Forecast | None]
+"""Gets the jobs' times, or None if there is no GPU here to time."""
 
 
 class Checked(BaseModel):
@@ -50,17 +55,19 @@ class Checked(BaseModel):
     """None if every training image fits the cache."""
     allocation: Allocation
     seconds: float | None
-    """The sweep's wall-clock time. None if it will run on GPUs and there is none here to time."""
+    """The time for `steps` with every slot busy. None if it runs on GPUs and there is none here to time."""
     gpu_hours: float | None
+    forecast: Forecast | None
+    """The time, and the GPU-hours used and held, on a cluster's GPUs. It includes the time that they idle."""
     picture: str | None
 
 
-def check_plan(plan: Plan, progress: Progress) -> Checked:
+def check_plan(plan: Plan, progress: Progress, forecast: Forecaster = lambda _: None) -> Checked:
     with using(plan.file.code):
-        return _checked(plan, progress)
+        return _checked(plan, progress, forecast)
 
 
-def _checked(plan: Plan, progress: Progress) -> Checked:
+def _checked(plan: Plan, progress: Progress, forecast: Forecaster) -> Checked:
     earlier = earlier_record(plan)
     for name, source in plan.sources.items():
         with plan.file.located("sources", name):
@@ -71,7 +78,8 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
     with cache_for_check(plan, progress):
         with plan.file.located("trial", "augment"):
             is_drawn = draw_batches(plan, picture)
-        seconds = _estimated_seconds(plan, steps, progress)
+        job_seconds = _timed_here(plan, progress)
+    seconds = _estimated_seconds(plan, steps, job_seconds)
     return Checked(
         name=plan.file.sweep.name,
         out=str(plan.out),
@@ -95,6 +103,7 @@ def _checked(plan: Plan, progress: Progress) -> Checked:
         allocation=plan.allocation,
         seconds=seconds and seconds / _unshared_slots(plan),
         gpu_hours=seconds and seconds * math.ceil(plan.allocation.gpus) / 3600,
+        forecast=forecast(job_seconds),
         picture=str(picture) if is_drawn else None,
     )
 
@@ -110,20 +119,22 @@ def _unshared_slots(plan: Plan) -> int:
     return min(plan.allocation.slots, cards)
 
 
-def _estimated_seconds(plan: Plan, steps: int, progress: Progress) -> float | None:
+def _timed_here(plan: Plan, progress: Progress) -> JobSeconds | None:
     can_time = not plan.allocation.gpus or (torch.cuda.is_available() and may_use_local_gpu(plan.cluster))
     here = {
         "gpu_share": plan.runtime.gpu_share if can_time else 0,
         "threads": min(plan.runtime.threads, torch.get_num_threads()),
     }
     local = replace(plan, runtime=plan.runtime.model_copy(update=here))
-    seconds = estimate_seconds(local, progress, small=not can_time)
-    return _within_hours(plan, seconds, steps) if can_time else None
+    seconds = time_jobs(local, progress, small=not can_time)
+    return seconds if can_time else None
 
 
-def _within_hours(plan: Plan, seconds: float, steps: int) -> float:
-    """Limit `seconds` to the cap on GPU-hours. Raise `InputError` if the plan's required part exceeds it."""
-    devices = max(1, plan.allocation.gpus)
+def _estimated_seconds(plan: Plan, steps: int, job_seconds: JobSeconds | None) -> float | None:
+    """The jobs' time, within the cap on GPU-hours. Raises `InputError` if the required part exceeds it."""
+    if job_seconds is None:
+        return None
+    seconds, devices = total_seconds(plan, job_seconds), max(1, plan.allocation.gpus)
     optional = sum(expense.steps for expense in plan.search.expenses) - plan.search.least_steps
     least = seconds * devices * (1 - optional / max(1, steps))
     if least > plan.search.budget.gpu_seconds:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from statistics import fmean
 
 from data_shards.common.progress import Progress
@@ -16,20 +17,24 @@ from sweeps.planning.plan import Plan
 
 MAX_DRY_RUNS = 24
 
+JobSeconds = Callable[[Job], float]
+"""The time that a whole job takes, with its devices to itself."""
 
-def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> float:
-    """The seconds that all jobs take one after another, each with its devices to itself.
+
+def total_seconds(plan: Plan, seconds: JobSeconds) -> float:
+    """The seconds that all the plan's jobs take one after another."""
+    jobs = _example_jobs(plan)
+    runs, steps = sum(each.runs for each in plan.expenses), sum(each.steps for each in plan.expenses)
+    example_steps = sum(job.steps for job in jobs)
+    return sum(map(seconds, jobs)) * (steps / example_steps if example_steps else runs / len(jobs))
+
+
+def time_jobs(plan: Plan, progress: Progress, small: bool = False) -> JobSeconds:
+    """Dry-run each kind of job, and return a function that gives any job's time.
 
     Raises `InputError` if a job cannot run. With `small`, it checks only that, on a few small crops.
     """
-    jobs = list(
-        {
-            job.id: job for each in plan.search.examples for job in each.settings.jobs(plan.search.seeds[0])
-        }.values()
-    )
-    runs, steps = sum(each.runs for each in plan.expenses), sum(each.steps for each in plan.expenses)
-    example_steps = sum(job.steps for job in jobs)
-    scale = steps / example_steps if example_steps else runs / len(jobs)
+    jobs = _example_jobs(plan)
     sizes = {
         name: [read_size(pair, plan.runtime.resize) for pair in source.scored_pairs]
         for name, source in plan.sources.items()
@@ -49,15 +54,21 @@ def estimate_seconds(plan: Plan, progress: Progress, small: bool = False) -> flo
         *(fmean(values) for values in zip(*(vars(speed).values() for speed in speeds.values()), strict=True))
     )
     detecting, dehazed = dry_run_detection(plan.runtime)
-    total = detecting * len(jobs)
-    for job in jobs:
+
+    def seconds(job: Job) -> float:
         speed, scored = speeds.get(_kind(job), typical), sum(pixels.values()) + dehazed
         if job.stage is not None:
             steps_between = plan_validations(job.stage, plan.runtime.validate_every, validated).whole
             validations = sum(job.first_step < step < job.last_step for step in steps_between)
             scored += validations * sum(pixels[name] for name in validated)
-        total += job.steps * speed.seconds_per_step + scored * speed.seconds_per_scored_pixel
-    return total * scale
+        return detecting + job.steps * speed.seconds_per_step + scored * speed.seconds_per_scored_pixel
+
+    return seconds
+
+
+def _example_jobs(plan: Plan) -> list[Job]:
+    seed = plan.search.seeds[0]
+    return list({job.id: job for each in plan.search.examples for job in each.settings.jobs(seed)}.values())
 
 
 def _kind(job: Job) -> str:
