@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from sweeps.commands.status import status as status
     from sweeps.commands.submit import submit as submit
     from sweeps.commands.sync import sync as sync
+    from sweeps.commands.sync_tensorboard import sync_tensorboard as sync_tensorboard
     from sweeps.commands.train import train as train
 
 

@@ -11,13 +11,7 @@ from pydantic import ValidationError
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Outcome, Tiles, Update
-from sweeps.common.paths import (
-    BATCHES_PICTURE,
-    CHECKPOINTS_NAME,
-    HEADER_NAME,
-    LOG_NAME,
-    SAMPLES_NAME,
-)
+from sweeps.common.paths import BATCHES_PICTURE, CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME
 from sweeps.config.configuration import Configuration
 from sweeps.record import entries
 from sweeps.record.entries import ENTRY, Entry, Header, Purpose, Trial, TrialKey
@@ -396,9 +390,6 @@ class Record:
 
     def job_checkpoint(self, job: str) -> Path:
         return self.folder / CHECKPOINTS_NAME / f"{job}.pt"
-
-    def samples(self, trial: Trial) -> Path:
-        return self.folder / SAMPLES_NAME / f"{trial.jobs[-1]}.jpg"
 
 
 def is_free(folder: Path) -> bool:

@@ -40,7 +40,7 @@ from sweeps.scheduling.job_queue import JobQueue, JobsAbandonedError
 from sweeps.scheduling.pausing import stopping_on_signals
 from sweeps.scheduling.worker import work
 from sweeps.submission.receipt import driving
-from sweeps.tracking.wandb_mirror import mirrored
+from sweeps.tracking.mirroring import mirrored
 
 RECORDED_PACKAGES = (
     "hazesweep",
@@ -127,7 +127,7 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
             if plan.cluster is None:  # Each node of a cluster decodes for itself.
                 with noting_meanwhile(queue.note_spending):
                     stack.enter_context(nullcontext(fill_cache(plan.runtime, caching_order(plan), progress)))
-            stack.enter_context(mirrored(plan.file.sweep.wandb, writer))
+            stack.enter_context(mirrored(plan.file.sweep.wandb, plan.out))
             with queue.pause, suppress(JobsAbandonedError):
                 pool(plan, queue)
         else:
