@@ -328,7 +328,8 @@ def test_a_kubernetes_manifest_carries_the_code(own, tmp_path, monkeypatch, haze
     variables = {each["name"]: each.get("value") for each in head["containers"][0]["env"]}
     for name in ("net.py", "utils.py", "tiny.yaml"):
         Path(name).unlink()
-    monkeypatch.setenv(VARIABLE, variables[VARIABLE])
+    # The jobs run in this process, so there are no worker pods to wait for.
+    monkeypatch.setenv(VARIABLE, json.dumps(json.loads(variables[VARIABLE]) | {"worker_pods": 0}))
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     done = hazesweep("run-submitted")
     assert done.status == 0, done.err
