@@ -39,11 +39,12 @@ class Target:
             raise InputError("workers cannot import a script or a notebook. Move it to a file: my.py:MyName.")
         with self.blamed("while it was imported"):
             module = import_place(code, place) if place else importlib.import_module(holder)
-        self._files.add(str(getattr(module, "__file__", None)))
         found = getattr(module, self.name, None)
         if not callable(found):
             defined = (name for name, each in vars(module).items() if _is_defined_in(each, module.__name__))
             raise unknown(f"class or function of {holder}", self.name, defined)
+        # An installed package often only re-exports the class from the file that defines it.
+        self._files |= {str(getattr(each, "__file__", None)) for each in (module, inspect.getmodule(found))}
         self.callable: Callable[..., Any] = found
         self.definition = self.line_of(found)
 
