@@ -107,14 +107,17 @@ class Kubernetes:
         since = status.get("startTime") or job["metadata"]["creationTimestamp"]
         warnings = [event for event in self._warnings() if last_seen(event) >= since]
         # A pod that a quota or a policy refused does not exist. Only its owner has a warning.
-        owners = [name, status.get("rayClusterName", name)]
+        wanted = 1 + self._profile.nodes + (status["jobDeploymentStatus"] == "Running")
+        owners = [name, status.get("rayClusterName", name)] if len(pods) < wanted else []
         return latest_warning(warnings, owners) + pod_obstacles(pods, warnings)
 
     def _pods(self, job: str) -> list[Manifest]:
-        return self._visible("pods", f"--selector={JOB_LABEL}={job}")
+        pods = self._visible("pods", f"--selector={JOB_LABEL}={job}")
+        return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
     def _warnings(self) -> list[Manifest]:
-        return self._visible("events", "--field-selector=type=Warning")
+        # A pod's condition says the same as FailedScheduling, and is withdrawn once the pod has a node.
+        return self._visible("events", "--field-selector=type=Warning,reason!=FailedScheduling")
 
     def _visible(self, *query: str) -> list[Manifest]:
         # A user who may not list these must still be able to watch and cancel the job.

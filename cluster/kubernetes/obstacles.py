@@ -12,12 +12,10 @@ def pod_obstacles(pods: Sequence[Manifest], warnings: Sequence[Manifest]) -> lis
     """One line for each different reason. `warnings` are the namespace's events of that type."""
     lines = []
     for pod in pods:
-        if "deletionTimestamp" not in pod["metadata"]:
-            role = pod["metadata"]["labels"][ROLE_LABEL]
-            found = list(_in_status(pod["status"]))
-            if not found and pod["status"]["phase"] == "Pending":
-                found = latest_warning(warnings, [pod["metadata"]["name"]])
-            lines += [f"{role} pod: {words}" for words in found]
+        found = list(_in_status(pod["status"]))
+        if not found and pod["status"]["phase"] == "Pending":
+            found = latest_warning(warnings, [pod["metadata"]["name"]]) or ["Pending"]
+        lines += [f"{pod['metadata']['labels'][ROLE_LABEL]} pod: {words}" for words in found]
     return list(dict.fromkeys(lines))
 
 

@@ -32,7 +32,7 @@ def watching_stop_requests(on_request: Callable[[], None]) -> Iterator[None]:
         file.write_bytes(b"")
     except PermissionError as error:
         raise ClusterError(
-            f"the pods run as user {os.getuid()}, who cannot write {error.filename} on the claim. In the "
+            f"the pods run as user {os.geteuid()}, who cannot write {error.filename} on the claim. In the "
             "profile, name the claim's owner, as in `pod: {securityContext: {runAsUser: 1234}}`, or give the "
             "claim to a group with `pod: {securityContext: {fsGroup: 1000}}`."
         ) from None

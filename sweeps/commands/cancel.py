@@ -13,7 +13,7 @@ from data_shards.errors import InputError
 from sweeps.common.paths import PathLike
 from sweeps.record.record import read_record
 from sweeps.scheduling.pausing import GRACE_SECONDS
-from sweeps.submission.receipt import Driver, Receipt, live_driver, read_receipt
+from sweeps.submission.receipt import Driver, Receipt, live_driver, read_receipt, unlock_advice
 
 STOP_SECONDS = 2 * GRACE_SECONDS
 
@@ -52,6 +52,7 @@ def _stop_driver(folder: Path, driver: Driver) -> None:
     if driver.host != socket.gethostname():
         raise InputError(
             f"{folder} is being run on {driver.host}, as process {driver.process}. Cancel it there."
+            + unlock_advice(folder, driver)
         )
     with suppress(ProcessLookupError):
         os.kill(driver.process, signal.SIGTERM)

@@ -24,8 +24,9 @@ from sweeps.config.profile_file import read_profile
 from sweeps.config.sweep_file import SweepFile
 from sweeps.record.writer import locked
 from sweeps.submission import request
-from sweeps.submission.receipt import CLUSTER_FOLDER, Receipt, live_driver, read_receipt
+from sweeps.submission.receipt import CLUSTER_FOLDER, Receipt, live_driver, read_receipt, unlock_advice
 from sweeps.submission.request import Submission
+from sweeps.submission.used_paths import used_paths
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +71,9 @@ def submit(
         command = [sys.executable, "-P", "-m", "sweeps", "run-submitted"]
         # All that the trials need is on the storage by now.
         variables.setdefault("HF_HUB_OFFLINE", "1")
-        text = slurm_client.batch_script(profile, BatchJob(name, command, variables))
+        text = slurm_client.batch_script(
+            profile, BatchJob(name, command, variables), used_paths(file, submission)
+        )
     else:
         name = _ray_job_name(profile, submission.out)
         submission.worker_pods = profile.nodes
@@ -105,6 +108,7 @@ def _refuse_a_second_job(folder: Path) -> None:
     if (earlier := read_receipt(folder)) and (state := earlier.state()).phase != "ended":
         raise InputError(f"job {state.job} is already {state.phase} for {folder}. {remedy}")
     if driver := live_driver(folder):
+        remedy += unlock_advice(folder, driver)
         raise InputError(f"a sweep is already running in {folder}, on {driver.host}. {remedy}")
 
 

@@ -17,11 +17,10 @@ from cluster.profiles import Profile
 from cluster.slurm import slurm_client
 from data_shards.common.files import replacing
 from data_shards.errors import InputError
-from sweeps.record.writer import LOCK_NAME
+from sweeps.record.writer import DRIVER_NAME, LOCK_NAME
 
 CLUSTER_FOLDER = ".cluster"
 SUBMISSION_NAME = "submission.json"
-DRIVER_NAME = ".driver.json"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -79,6 +78,12 @@ def live_driver(folder: Path) -> Driver | None:
         except Timeout:
             return driver
     return None
+
+
+def unlock_advice(folder: Path, driver: Driver) -> str:
+    """A sentence to add to a refusal. On NFSv3, the lock of a machine that has died can stay for ever."""
+    is_here = driver.host == socket.gethostname()
+    return "" if is_here else f" If that machine is down, delete {folder / LOCK_NAME}."
 
 
 def _read(kind: type[Stored], path: Path) -> Stored | None:

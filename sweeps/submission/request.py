@@ -108,6 +108,7 @@ def refuse_reserved_variables(profile: Profile) -> None:
     """Refuse a name in the profile's `env` that hazesweep itself sets."""
     reserved = {
         *VARIABLES,
+        "HAZESWEEP_JOB_START",
         "RAY_ADDRESS",
         *node_variables(profile),
         *private_variables("", one_machine=False),

@@ -12,6 +12,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import sweeps
+from cluster.common.errors import ClusterError
 from cluster.common.machine import Node
 from cluster.common.submitted_job import job_name
 from cluster.kubernetes import manifests, stop_request
@@ -260,6 +261,19 @@ def test_a_deleted_pod_waits_for_its_own_driver_and_stops_no_other(tmp_path, mon
     assert hook.wait(300) == 0
     assert list(tmp_path.rglob("*")) == [tmp_path / AWKWARD]
     assert manifests.GRACE_SECONDS > pausing.GRACE_SECONDS
+
+
+def test_a_claim_that_the_pods_user_cannot_write_is_explained(tmp_path, monkeypatch):
+    (claim := tmp_path / "claim").mkdir(mode=0o555)
+    monkeypatch.setenv(stop_request.FOLDER_VARIABLE, str(claim / "runs"))
+    user = os.geteuid()
+    os.seteuid(user or 1000)
+    try:
+        explained = pytest.raises(ClusterError, match=f"user {user or 1000}, who cannot write .*runAsUser")
+        with explained, stop_request.watching_stop_requests(print):
+            pass
+    finally:
+        os.seteuid(user)
 
 
 def test_a_driver_on_a_head_that_lacks_its_workers_stops_so_that_the_job_is_retried(

@@ -9,6 +9,7 @@ import pytest
 import sweeps
 from data_shards.errors import InputError
 from sweeps.record.record import read_record
+from sweeps.record.writer import locked
 from sweeps.scheduling.time_left import seconds_left
 from tests.cluster.support import HAZESWEEP, wait_for
 
@@ -36,6 +37,13 @@ def test_cancel_spares_a_process_that_only_has_a_dead_drivers_id(sweep_file):
         Path("run/.driver.json").write_text(json.dumps(note))
         assert sweeps.cancel("run").stopped is None
     assert bystander.returncode == 0
+
+
+def test_cancel_names_the_lock_of_a_driver_on_another_machine(hazesweep, tmp_path):
+    (tmp_path / ".driver.json").write_text(json.dumps({"host": "far", "process": 1}))
+    with locked(tmp_path):
+        refused = hazesweep("cancel", tmp_path)
+    assert f"Cancel it there. If that machine is down, delete {tmp_path}/.lock." in refused.err
 
 
 @pytest.mark.parametrize("command", ["status", "cancel", "pull"])
