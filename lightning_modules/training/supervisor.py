@@ -35,11 +35,6 @@ REPORT_SECONDS = 1.0
 LEAST_LOSS_SCALE = 2**-14
 
 
-def validation_interval(steps: int, asked: int | None) -> int:
-    """Return `asked`, or else a tenth of the stage but at least 1,000 steps, since validation is slow."""
-    return asked or max(1000, steps // 10)
-
-
 def is_pause_requested(runtime: RuntimeConfig) -> bool:
     try:
         return bool(runtime.pause_marker.read_bytes())

@@ -28,6 +28,7 @@ _pinned = weakref.WeakSet()
 # gloo hands DDP its results as the CPU tensors inside ours. Those are device memory all the same.
 _reduced = weakref.WeakSet()
 _autocast = torch.library.Library("_", "IMPL", "AutocastPrivateUse1")
+_AUTOCAST = (torch.conv2d, torch.conv_transpose2d, torch.nn.functional.linear)
 _PLUMBING = re.compile(r"simulated_device|/torch/(_dynamo|_compile|_ops|utils|overrides)")
 _DATA_DEPENDENT = (torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape)
 _INDEXING = (
@@ -60,7 +61,7 @@ class Card(_DummyBackendModule):
         torch.set_rng_state(state)
 
     def get_amp_supported_dtype(self):
-        return [torch.bfloat16]
+        return [torch.bfloat16, torch.float16]
 
     def empty_cache(self):
         pass
@@ -116,8 +117,9 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if function in (torch.conv2d, torch.nn.functional.linear) and torch.is_autocast_enabled(NAME):
-            args = [each.bfloat16() if isinstance(each, torch.Tensor) else each for each in args]
+        if function in _AUTOCAST and torch.is_autocast_enabled(NAME):
+            dtype = torch.get_autocast_dtype(NAME)
+            args = [each.to(dtype) if isinstance(each, torch.Tensor) else each for each in args]
         if function is torch.Tensor.new_tensor and isinstance(args[0], DeviceTensor):
             return torch.tensor(args[1], dtype=args[0].dtype).to(args[0].device)
         if function in (torch.tensor, torch.as_tensor) and str(kwargs.get("device")).startswith(NAME):
