@@ -135,7 +135,7 @@ def slurm_cluster():
         proxy = stack.enter_context(subprocess.Popen(recorder, stdout=subprocess.PIPE, text=True))
         stack.callback(proxy.kill)
         slurm.variables = bare_environment(slurm.home, proxy.stdout.readline().strip())
-        slurm.variables |= {"USER": USER, "LOGNAME": USER}
+        slurm.variables |= {"USER": USER, "LOGNAME": USER, "XDG_CACHE_HOME": f"{slurm.home}/.cache"}
         wait_for(slurm.is_idle, (folder / "controller.log").read_text)
         yield slurm
 

@@ -1,5 +1,7 @@
 """A network from outside the project, swept on both nodes with a few lines of YAML and nothing else."""
 
+import re
+
 import pytest
 
 from tests.clusters_real.slurm_sweep import Sweep
@@ -7,7 +9,7 @@ from tests.clusters_real.slurm_sweep import Sweep
 pytestmark = pytest.mark.timeout(1200)
 
 NET = """\
-import pathlib, socket
+import os, pathlib, socket
 from torch import nn
 from blocks import block
 
@@ -15,6 +17,7 @@ class MyNet(nn.Module):
     def __init__(self, width: int = 8):
         super().__init__()
         self.layers = block(width)
+        print("hello from", os.environ.get("SLURMD_NODENAME"), os.environ.get("RAY_AUTH_TOKEN"))
 
     def forward(self, hazy):
         if hazy.shape[0] == 3:  # Half a batch, which only a rank of a trial sees.
@@ -57,5 +60,6 @@ def test_an_outside_network_is_swept_on_two_nodes(slurm, tiny_sources):
     ]
     assert len(list(sweep.folder.glob("trained-on-*"))) == 2
     assert (sweep.out / "code/blocks.py").read_text() == BLOCKS
+    assert re.search(r"hello from n\d \[redacted\]", sweep.ask("logs", sweep.out, "t001").stdout)
     again = sweep.answer("evaluate", str(sweep.out), str(sweep.out), "--split=val")
     assert again["psnr"] == pytest.approx(rows[0]["score"])

@@ -15,6 +15,20 @@ from tests.clusters_real.slurm_sweep import SPANNING, Sweep, job_processes, trai
 
 pytestmark = pytest.mark.timeout(1200)
 
+APPTAINER = shutil.which("apptainer", path=TOOLS)
+DEFINITION = f"""Bootstrap: scratch
+
+%setup
+    cd "$APPTAINER_ROOTFS"
+    mkdir -p usr opt
+    for name in bin sbin lib lib64; do ln -s usr/$name $name; done
+    touch etc/passwd etc/group
+    printf '#!/bin/sh\\nexec {sys.executable} "$@"\\n' > opt/python
+    chmod 755 . opt/python
+
+%environment
+    export TEXT=the-images HF_HOME=/the-images
+"""
 # Pyxis adds options to srun. This notes them, and gives the real srun the rest.
 SRUN = """#!/bin/bash
 for word in "$@"; do
@@ -27,27 +41,20 @@ exec {srun} "${{rest[@]}}"
 @pytest.fixture
 def image(slurm):
     """An image in the form of a folder, with its own Python command and variables. The rest is mounted."""
-    image = slurm.new_folder("image")
-    for name in ("usr", "etc", "tmp", "var/tmp", "proc", "sys", "dev", "opt", ".singularity.d/env"):
-        (image / name).mkdir(parents=True)
-    for name in ("bin", "sbin", "lib", "lib64"):
-        (image / name).symlink_to(f"usr/{name}")
-    for name in ("passwd", "group", "hosts", "resolv.conf"):
-        (image / "etc" / name).touch()
-    (image / ".singularity.d/env/90-environment.sh").write_text(
-        "export TEXT=the-images HF_HOME=/the-images\n"
-    )
-    (image / "opt/python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
-    (image / "opt/python").chmod(0o755)
-    return image
+    require("apptainer", path=TOOLS)
+    (folder := slurm.new_folder()).joinpath("image.def").write_text(DEFINITION)
+    slurm.run(APPTAINER, "build", "--sandbox", "image", "image.def", cwd=folder, as_root=True)
+    return folder / "image"
 
 
 def test_a_sweep_trains_inside_apptainer_on_both_nodes_and_saves_when_cancelled(slurm, tiny_sources, image):
-    require("apptainer", path=TOOLS)
-    programs = Path(shutil.which("apptainer", path=TOOLS)).parent
     mounts = ["/usr", "/etc/alternatives", *(f"{path}:{path}:ro" for path in {*PROGRAMS, Path(sys.prefix)})]
     container = {"runtime": "apptainer", "image": str(image), "python": "/opt/python", "mounts": mounts}
-    profile = {"container": container, "env": {"TEXT": AWKWARD}, "setup": [f"PATH=$PATH:{programs}"]}
+    profile = {
+        "container": container,
+        "env": {"TEXT": AWKWARD},
+        "setup": [f"PATH=$PATH:{Path(APPTAINER).parent}"],
+    }
     sweep = Sweep(slurm, tiny_sources, SPANNING, 10**6, scratch="$HOME/job-$SLURM_JOB_ID", **profile).submit()
     sweep.wait_until_training()
     for host in ("n1", "n2"):
