@@ -14,6 +14,7 @@ from lightning_modules.layers.outputs import OutputChoice, OutputError, OutputKe
 from lightning_modules.layers.padding import SizeRule, crop_like, round_up
 from lightning_modules.layers.pixel_range import UNIT, PixelRange, from_unit, to_unit
 from lightning_modules.networks import NETWORKS
+from lightning_modules.networks.lightning_module import own_parts
 
 
 @NETWORKS.adapts_plugins
@@ -96,7 +97,7 @@ class PluginNetwork(Adapter, Dehazer):
         return self
 
     def parts(self) -> dict[str, Part]:
-        return super().parts() if any(self._learns.values()) else {}
+        return own_parts(self, self.network) or (super().parts() if any(self._learns.values()) else {})
 
     def published_part(self) -> nn.Module:
         return self.network

@@ -5,6 +5,9 @@ import math
 import statistics
 import time
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -12,13 +15,15 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.hardware.devices import CPU, claim_device, synchronize
+from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.jobs.schema import Job, RuntimeConfig, StageSettings
 from lightning_modules.losses.weighted import WeightedLoss
 from lightning_modules.methods import METHODS
 from lightning_modules.networks.building import build_model
 from lightning_modules.scoring.sources import evaluating, image_scorer
 from lightning_modules.scoring.tile_choice import TileChoice
-from lightning_modules.training.batches import open_stream, step_batches
+from lightning_modules.training.batches import open_stream, step_batches, validation_readers
+from lightning_modules.training.own_module.training import OwnTraining
 from lightning_modules.training.trainer import fit
 
 MAX_STEPS = 12
@@ -35,13 +40,21 @@ class Speed:
 
 
 class _Stopwatch(Callback):
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self.ends: list[float] = []
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
-        synchronize(pl_module.device)
+        self.after_step()
+        trainer.should_stop = self.has_enough
+
+    def after_step(self) -> None:
+        synchronize(self._device)
         self.ends.append(time.perf_counter())
-        trainer.should_stop = self.ends[-1] - self.ends[0] > ENOUGH_SECONDS
+
+    @property
+    def has_enough(self) -> bool:
+        return bool(self.ends) and self.ends[-1] - self.ends[0] > ENOUGH_SECONDS
 
 
 def dry_run(job: Job, runtime: RuntimeConfig, largest: tuple[int, int], ranks: int, small: bool) -> Speed:
@@ -54,19 +67,32 @@ def dry_run(job: Job, runtime: RuntimeConfig, largest: tuple[int, int], ranks: i
         dehazer, per_step = build_model(job.model), 0.0
         if job.stage is not None:
             stage = _small_stage(dehazer, job.stage) if small else _one_ranks_stage(dehazer, job.stage, ranks)
-            # The stage's own schedule may end before these steps do.
-            stage = stage.model_copy(update={"steps": max(stage.steps, MAX_STEPS), "schedule": "constant"})
-            stream, watch = open_stream(stage, runtime, job.seed), _Stopwatch()
-            method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
-            in_process = runtime.model_copy(update={"loader_workers": 0})
-            fit(method, step_batches(stream, range(MAX_STEPS), in_process, device), device, watch)
-            per_step = statistics.median(later - earlier for earlier, later in itertools.pairwise(watch.ends))
+            per_step = _step_seconds(dehazer, job, stage, runtime, device)
             dehazer = build_model(job.model)
         height, width = (min(side, LARGEST_SIDE_ON_CPU) if device == CPU else side for side in largest)
         with evaluating(dehazer.to(device)):
             choice = TileChoice(dehazer, {"the largest source": (height, width)}, device, {})
             seconds = choice.retrying(lambda: _scoring_seconds(choice, height, width, runtime))
         return Speed(per_step, seconds / (height * width) / ranks)
+
+
+def _step_seconds(
+    dehazer: Dehazer, job: Job, stage: StageSettings, runtime: RuntimeConfig, device: torch.device
+) -> float:
+    # The stage's own schedule may end before these steps do.
+    steps = stage.steps if stage.steps >= MAX_STEPS else MAX_STEPS * (stage.epochs or 1)
+    stage = stage.model_copy(update={"steps": steps, "schedule": "constant"})
+    stream, watch = open_stream(stage, runtime, job.seed), _Stopwatch(device)
+    batches = step_batches(stream, range(MAX_STEPS), runtime.model_copy(update={"loader_workers": 0}), device)
+    if stage.part in OWN_PARTS:
+        own = OwnTraining(dehazer, job.model, stage, stream.names, device)
+        needed = itertools.takewhile(lambda _: not watch.has_enough, batches)
+        with TemporaryDirectory() as folder, own.plugin.target.blamed("in training"):
+            own.fit(needed, watch.after_step, Path(folder), partial(validation_readers, runtime))
+    else:
+        method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
+        fit(method, batches, device, watch)
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(watch.ends))
 
 
 def _scoring_seconds(choice: TileChoice, height: int, width: int, runtime: RuntimeConfig) -> float:

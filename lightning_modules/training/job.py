@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
+from data_shards.common.plugins.references import plugin_models
 from data_shards.errors import InputError
 from data_shards.storage.pairs import PairReader
 from lightning_modules.dehazer import Dehazer
@@ -23,9 +25,11 @@ from lightning_modules.hardware.devices import (
     restore_random_state,
 )
 from lightning_modules.jobs.heartbeat import Pulse
+from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.jobs.schema import CurvePoint, Job, Outcome, RuntimeConfig, StageSettings, Update
 from lightning_modules.methods import METHODS
 from lightning_modules.methods.base import TrainingMethod
+from lightning_modules.networks import NETWORKS
 from lightning_modules.networks.building import build_model
 from lightning_modules.scoring.sources import (
     DivergedError,
@@ -36,6 +40,8 @@ from lightning_modules.scoring.sources import (
 )
 from lightning_modules.training.batches import open_stream, scored_readers, step_batches, validation_readers
 from lightning_modules.training.faults import environment_fault
+from lightning_modules.training.own_module.state import seed_generators
+from lightning_modules.training.own_module.training import OwnTraining
 from lightning_modules.training.supervisor import Supervisor, is_pause_requested
 from lightning_modules.training.trainer import fit
 from lightning_modules.weights.checkpoints import (
@@ -98,14 +104,16 @@ class _JobRun:
         self._unsent: list[CurvePoint] = []
         """The curve points that no update has carried. Checkpoints hold them, so that a kill loses none."""
         self._tiles = job.tiles
-        self._method: TrainingMethod | None = None
+        self._method: TrainingMethod | OwnTraining | None = None
         self._supervisor: Supervisor | None = None
 
     def complete(self, device: torch.device) -> Outcome:
         job, runtime = self._job, self._runtime
         with ranks.stopping_together(PausedError):
             self._pause_if_requested()
-        torch.manual_seed(job.seed)
+        for reference in plugin_models(job.model):
+            NETWORKS[reference]  # A file that draws or seeds as it is imported must do so before our seed.
+        seed_generators(job.seed)
         dehazer = build_model(job.model)
         is_trained = self._restore(dehazer)
         if job.stage is not None and not is_trained:
@@ -134,13 +142,14 @@ class _JobRun:
         self._tiles = self._tiles | scored.tiles
         return scored
 
-    def _choose_tiles(self, method: TrainingMethod, device: torch.device) -> None:
+    def _choose_tiles(self, learner: nn.Module, scored: Dehazer, device: torch.device) -> None:
         """Find out before the first step whether the largest images fit, beside the optimiser's state."""
-        learning = sum(each.nbytes for each in method.parameters() if each.requires_grad)
+        learning = sum(each.nbytes for each in learner.parameters() if each.requires_grad)
         # Gradients, and Adam's two moments.
         reserved = torch.empty(3 * learning, dtype=torch.uint8, device=device)
-        dehazer, readers = method.to(device).scored_dehazer, scored_readers(self._runtime, self._pulse.beat)
-        self._tiles = tiles_that_fit(dehazer, readers, self._runtime.metrics, device, self._tiles)
+        learner.to(device)
+        readers = scored_readers(self._runtime, self._pulse.beat)
+        self._tiles = tiles_that_fit(scored, readers, self._runtime.metrics, device, self._tiles)
         del reserved
 
     def _pause_if_requested(self, *_: object) -> None:
@@ -216,13 +225,18 @@ class _JobRun:
     def _train(self, dehazer: Dehazer, stage: StageSettings, device: torch.device) -> Dehazer:
         job, runtime = self._job, self._runtime
         stream = open_stream(stage, runtime, job.seed, self._inherited, self._pulse.beat)
-        method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
-        self._choose_tiles(method, device)
+        method: TrainingMethod | OwnTraining
+        if stage.part in OWN_PARTS:
+            method = OwnTraining(dehazer, job.model, stage, stream.names, device)
+            self._choose_tiles(dehazer, method.scored_dehazer, device)
+        else:
+            method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
+            self._choose_tiles(method, method.scored_dehazer, device)
+            if runtime.compile:
+                method.compile_passes(job.model, device)
         if self._state:
             method.resume(self._state)
             restore_random_state(self._state["random"], device)
-        if runtime.compile:
-            method.compile_passes(job.model, device)
         self._method = method
 
         def save() -> None:
@@ -231,10 +245,12 @@ class _JobRun:
                 checkpoint["training"] = {**method.training_state(), "random": random_state(device)}
             self._save(checkpoint)
 
-        def validate() -> Scored:
+        def images() -> dict[str, PairReader]:
             with self._pulse.during("loading the validation images"):
-                readers = validation_readers(runtime, progress=self._pulse.beat)
-            return self._score(method.scored_dehazer, readers, device, None)
+                return validation_readers(runtime, progress=self._pulse.beat)
+
+        def validate() -> Scored:
+            return self._score(method.scored_dehazer, images(), device, None)
 
         self._supervisor = Supervisor(
             method, job, self._deadline, runtime, self._report, validate, save, self._pulse, self._unsent
@@ -245,7 +261,12 @@ class _JobRun:
             cudnn_settings(benchmark=method.has_fixed_shape, tf32=torch.backends.cudnn.allow_tf32),
             self._pulse.training(stage, ranks.count(), runtime.compile),
         ):
-            fit(method, step_batches(stream, steps, runtime, device), device, self._supervisor)
+            batches = step_batches(stream, steps, runtime, device)
+            if isinstance(method, OwnTraining):
+                folder = self._path.with_suffix("")
+                method.fit(batches, self._supervisor.after_step, folder, images, self._pulse)
+            else:
+                fit(method, batches, device, self._supervisor)
         # Before scoring, so that a kill during a long validation costs no training.
         save()
         return method.scored_dehazer

@@ -20,7 +20,6 @@ from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from lightning_modules.jobs.schema import Options, RuntimeConfig
 from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.metrics.plugin import PluginMetric
-from sweeps.common.paths import CHECKPOINTS_NAME, SAMPLES_NAME
 from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
 from sweeps.config.space import Space
@@ -31,9 +30,11 @@ from sweeps.planning.detection import plan_detection
 from sweeps.planning.fold_choice import plan_folds, warn_of_seen_scenes
 from sweeps.planning.folds import Sources
 from sweeps.planning.gpus import check_local_gpus, may_use_local_gpu
+from sweeps.planning.own_modules import check_own_modules
 from sweeps.planning.plugin_check import check_plugins
 from sweeps.planning.pretrained import fetching_nothing
 from sweeps.planning.ranks import check_ranks
+from sweeps.planning.runtime_config import runtime_config
 from sweeps.planning.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
 from sweeps.planning.starting_ranges import warn_of_pixel_ranges
 from sweeps.planning.starting_weights import StartingWeights
@@ -108,32 +109,8 @@ def make_plan(
             search = _make_search(file, on_folds, single, resolver)
     allocation = allocate(resources, search.planned * len(search.seeds), cluster)
     if file.code.names:
-        scored = (
-            pair for fold in (sources, *folds) for source in fold.values() for pair in source.scored_pairs
-        )
-        sizes = {read_size(pair, sweep.resize) for pair in scored}
-        device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
         with file.located(), using(file.code):
-            check_plugins(sweep, search.examples, sizes, device)
-            warn_of_pixel_ranges(search.examples, sources, device)
-    data = [{name: source.data for name, source in fold.items()} for fold in folds]
-    runtime = RuntimeConfig(
-        sources=data[0],
-        folds=data[1:],
-        metrics=sweep.metric_names,
-        detection=detection.task if detection else None,
-        resize=sweep.resize,
-        checkpoints=out.resolve() / CHECKPOINTS_NAME,
-        samples=out.resolve() / SAMPLES_NAME,
-        checkpoint_seconds=sweep.resources.checkpoint_seconds,
-        validate_every=sweep.validate_every,
-        gpu_share=allocation.gpus / allocation.workers,
-        threads=allocation.threads,
-        loader_workers=resources.loader_workers,
-        decoding_workers=allocation.loader_workers,
-        code=file.code,
-        compile=resources.compile,
-    )
+            _try_plugins(sweep, search, [sources, *folds], allocation, cluster)
     uses_cached_shards = any(is_made_on_first_use(source.location) for source in sources.values())
     return Plan(
         file=file,
@@ -144,7 +121,7 @@ def make_plan(
         weights=weights,
         search=search,
         allocation=allocation,
-        runtime=runtime,
+        runtime=runtime_config(file, out, folds, detection, allocation),
         cluster=cluster,
         shards_in_use=shards_in_use if uses_cached_shards else None,
     )
@@ -181,7 +158,23 @@ def _check_without_data(
     _check_objective(file.sweep)
     search = _make_search(file, dict.fromkeys(file.sweep.training_sources, UNREAD), single, resolver)
     check_ranks(file.sweep, search, resources.workers)
+    check_own_modules(file, search.examples, resources.workers)
     return search
+
+
+def _try_plugins(
+    sweep: Sweep,
+    search: Search,
+    splits: Sequence[Sources],
+    allocation: Allocation,
+    cluster: Sequence[Node] | None,
+) -> None:
+    """`splits` holds the sources with their fixed split, and then on each fold."""
+    scored = (pair for split in splits for source in split.values() for pair in source.scored_pairs)
+    sizes = {read_size(pair, sweep.resize) for pair in scored}
+    device = best_device() if allocation.gpus and may_use_local_gpu(cluster) else CPU
+    check_plugins(sweep, search.examples, sizes, device, allocation.workers)
+    warn_of_pixel_ranges(search.examples, splits[0], device)
 
 
 def _training_sets(sweep: Sweep, fixed: Sources, folds: Sequence[Sources]) -> dict[str, TrainingSet]:

@@ -13,6 +13,7 @@ import torch
 from data_shards.common.plugins.references import is_reference, plugin_models
 from data_shards.common.plugins.target import PluginError
 from data_shards.errors import InputError, inside
+from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
@@ -21,6 +22,7 @@ from lightning_modules.metrics import METRICS
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.plugin import PluginNetwork
 from lightning_modules.scoring.sources import evaluating
+from lightning_modules.training.own_module.rehearsal import rehearse
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Sweep
 
@@ -36,13 +38,20 @@ Size = tuple[int, int]
 
 
 def check_plugins(
-    sweep: Sweep, examples: Sequence[Configuration], sizes: Collection[Size], device: torch.device
+    sweep: Sweep, examples: Sequence[Configuration], sizes: Collection[Size], device: torch.device, ranks: int
 ) -> None:
-    """`sizes` are those of the images that will be scored."""
+    """`sizes` are those of the images that will be scored, and `ranks` share each batch."""
     settings = [each.settings for each in examples]
     with torch.random.fork_rng([]):
         with inside("trial", "model"):
             models = {json.dumps(each.model): each for each in settings if any(plugin_models(each.model))}
+            validated = min(sizes, key=_halvings) if sweep.train_on == "train" else None
+            own = (
+                (each.model, stage) for each in settings for stage in each.stages if stage.part in OWN_PARTS
+            )
+            kinds = {json.dumps([model, bool(stage.epochs)]): (model, stage) for model, stage in own}
+            for model, stage in _distinct(kinds):
+                _try_own_training(model, stage, validated, device, ranks)
             scales = {json.dumps(each.model): _try_model(each, sizes, device) for each in _distinct(models)}
         _check_side_outputs(settings, scales, sizes)
         stages = [stage for each in settings for stage in each.stages if any(map(is_reference, stage.loss))]
@@ -72,9 +81,9 @@ def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device
     """Return the scale of each output that the loss supervises besides the result."""
     dehazer, scales = build_model(settings.model).to(device), []
     # Try first the sizes that can be halved the fewest times.
-    by_remainder = {_small(size): size for size in sorted(sizes, key=lambda s: min(n & -n for n in s))}
+    by_remainder = {_small(size): size for size in sorted(sizes, key=_halvings)}
     for network in (each for each in dehazer.modules() if isinstance(each, PluginNetwork)):
-        if settings.stages and network.parts():
+        if settings.stages and network.parts().keys() - OWN_PARTS:
             scales += _at_any_size(_train, network, _crop(settings.stages[0], sizes), device)
         for size in list(by_remainder.values())[:MAX_SIZES]:
             try:
@@ -82,6 +91,25 @@ def _try_model(settings: Settings, sizes: Collection[Size], device: torch.device
             except PluginError as error:
                 raise InputError(f"{error}{_size_hint(network, size, device)}") from None
     return scales
+
+
+def _halvings(size: Size) -> int:
+    return min(side & -side for side in size)
+
+
+def _try_own_training(
+    model: Options, stage: StageSettings, validated: Size | None, device: torch.device, ranks: int
+) -> None:
+    """Like `_at_any_size`, for a LightningModule with its own training step."""
+    crop, batch = _crop(stage, []), stage.batch // ranks // stage.accumulate
+    real = stage.model_copy(update={"batch": batch, "accumulate": 1, "precision": "float32"})
+    small = real.model_copy(update={"batch": min(2, batch), "crop": _small(crop)[0]})
+    try:
+        rehearse(model, small, validated and _small(validated), device)
+    except PluginError as error:
+        if error.__cause__ is None:  # A refusal, which no other size would change.
+            raise
+        rehearse(model, real, validated, device)
 
 
 def _check_side_outputs(

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from torch import distributed
 
+from data_shards.common.plugins.code import using
 from lightning_modules.training.job import run_job
 
 
@@ -18,7 +19,8 @@ def _as_rank(rank, count, folder, job, runtime):
         "gloo", f"file://{folder}/store", timedelta(minutes=4), world_size=count, rank=rank
     )
     try:
-        return run_job(job, runtime, lambda update: None)
+        with using(runtime.code):
+            return run_job(job, runtime, lambda update: None)
     finally:
         distributed.destroy_process_group()
 

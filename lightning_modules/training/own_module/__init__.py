@@ -1,0 +1,1 @@
+"""Training a user's LightningModule with its own code."""
