@@ -7,6 +7,7 @@ import numpy as np
 from sweeps.analysis.certainty import Gap, Variance, at_risk, half_width, tail_risk
 from sweeps.analysis.contenders import Contender, can_repeat, rivals
 from sweeps.analysis.objective import objective_scenes, source_weights, tolerance
+from sweeps.analysis.peers import design_numbers
 from sweeps.analysis.repeats import FIRST_REPEATS, MAX_FINALISTS, runs_spent, stops
 from sweeps.config.model import Objective
 from sweeps.record.entries import Header
@@ -25,9 +26,7 @@ def advice(ranked: Sequence[Contender], gaps: Sequence[Gap]) -> str:
     wanted = tolerance(record.header)
     if risk is not None and risk <= wanted:
         return ""
-    if not record.finalists.numbers and any(
-        entry.configuration.is_branch for entry in record.configurations.values()
-    ):
+    if not record.finalists.numbers and design_numbers(record):
         return "`hazesweep recommend` says what more repeats of the mixture search would buy."
     close = [(row, gap) for row, gap in against if risk is None or (gap.low or 0) < -wanted]
     if any(row.record is not record for row, _ in close):

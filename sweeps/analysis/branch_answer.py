@@ -41,8 +41,8 @@ class BranchAnswer:
 
     @property
     def repeats(self) -> int:
-        """The number of trunks. All the branches of one trunk count as one seed."""
-        return len({run.repeat for run in self._estimate.runs if run.is_branch})
+        """The number of seeds on which the design's mixtures were compared."""
+        return len({run.repeat for run in self._estimate.runs if run.is_branch == bool(self._peers.branches)})
 
     @cached_property
     def shortfall(self) -> float:
@@ -50,9 +50,11 @@ class BranchAnswer:
         estimate = self._estimate
         seeds = self._peers.scores(self.number) if self.number else {}
         full_runs = self._peers.runs(self.number) if self.number else []
-        misses = []
+        misses, is_branched = [], bool(self._peers.branches)
+        if self.number in self._peers.design:
+            return 0  # It is part of the fit.
         for seed, full_run in zip(seeds, full_runs, strict=True):
-            if branches := [run for run in estimate.runs if run.repeat == (seed, True)]:
+            if branches := [run for run in estimate.runs if run.repeat == (seed, is_branched)]:
                 expected = estimate.predict(np.array([self.shares, *(run.shares for run in branches)]))
                 level = fmean(map(estimate.objective, branches)) - expected[1:].mean()
                 misses.append(expected[0] + level - estimate.objective(full_run))

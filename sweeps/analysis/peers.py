@@ -21,6 +21,8 @@ from sweeps.config.model import Simplex
 from sweeps.config.simplex import Floats, MixtureRegion, whole_ratio
 from sweeps.record.record import Record
 
+DESIGN = "design"
+"""The reason of a full run that the mixture search trains in place of a branch."""
 SAME_SHARE = 0.005
 MAX_FITTED_RUNS = 150
 """The fit keeps the best of a large sweep's runs, which are those that could change the answer."""
@@ -29,28 +31,30 @@ MAX_FITTED_RUNS = 150
 class Peers:
     """Comparing only peers isolates the effect of the mixture.
 
-    They are the peers of the latest branch if the run has branches, and otherwise those of the leader.
+    They are the peers of a mixture search's latest design run, or in any other sweep those of the leader.
     `numbers` lists those that were trained in full, best first, and `branches` lists the others.
+    `design` lists the runs to which a mixture search fits its response: its branches, or else full runs.
     """
 
     def __init__(self, record: Record) -> None:
         self.record = record
         self.sources = training_sources(record.header)
         trained = [each.number for each in line_up([record])[0] if each.configuration.settings.stages]
-        branches = [n for n, entry in record.configurations.items() if entry.configuration.is_branch]
-        if not (trained or branches):
+        design = design_numbers(record)
+        if not (trained or design):
             raise InputError(
                 f"no trained configuration has finished in {record.folder}. See `hazesweep status`."
             )
-        self.reference = max(branches) if branches else trained[0]
+        self.reference = max(design) if design else trained[0]
         reference = self._settings(self.reference)
         self.numbers = [number for number in trained if _are_peers(reference, self._settings(number))]
-        self.branches = [number for number in branches if _are_peers(reference, self._settings(number))]
+        self.design = [number for number in design if _are_peers(reference, self._settings(number))]
+        self.branches = [number for number in self.design if self._settings(number).branch]
         self.rivals = [n for n in trained if _mixtures(self._settings(n)) != _mixtures(reference)]
         """Every configuration with another mixture, peer or not."""
         alike = [
             _mixtures(self._settings(n))
-            for n in ([] if branches else trained)
+            for n in ([] if design else trained)
             if len(self._settings(n).stages) == len(reference.stages)
         ]
         swept = [
@@ -99,11 +103,13 @@ class Peers:
     @cached_property
     def estimate(self) -> MixtureEstimate | None:
         """The response fitted to the peers. None if too few mixtures can be compared with each other."""
-        runs = [run for number in self.branches + self.numbers for run in self.runs(number)][:MAX_FITTED_RUNS]
+        # The answer stays out of the fit that chose it, or it could lead to one answer after another.
+        fitted = self.design if self.design and not self.branches else self.branches + self.numbers
+        runs = [run for number in fitted for run in self.runs(number)][:MAX_FITTED_RUNS]
         repeats = [run.repeat for run in runs]
         runs = [run for run in runs if repeats.count(run.repeat) > 1]
         if len({tuple(run.shares.round(3)) for run in runs}) < (
-            2 if self.branches else 2 * len(self.sources) + 1
+            2 if self.design else 2 * len(self.sources) + 1
         ):
             return None
         header = self.record.header
@@ -147,6 +153,12 @@ class Peers:
 
     def _settings(self, number: int) -> Settings:
         return self.record.configurations[number].configuration.settings
+
+
+def design_numbers(record: Record) -> list[int]:
+    """The configurations that a mixture search trained to compare mixtures."""
+    entries = record.configurations.items()
+    return [n for n, each in entries if each.configuration.is_branch or DESIGN in each.configuration.reasons]
 
 
 def _mixtures(settings: Settings) -> list[object]:

@@ -32,12 +32,12 @@ AIM = 0.8
 def recommend_run(peers: Peers) -> Recommendation:
     """Recommend from the branches of a mixture search or, in any other sweep, from the leaderboard."""
     record, estimate = peers.record, peers.estimate
-    if peers.branches and estimate:
+    if peers.design and estimate:
         answer = _from_branches(peers, estimate)
     elif peers.numbers:
         answer = _from_leaderboard(peers)
     else:
-        raise InputError(f"{record.folder} has too few finished branches to compare. {_doubt(peers)}")
+        raise InputError(f"{record.folder} has too few finished mixtures to compare. {_doubt(peers)}")
     if doubt := _doubt(peers):
         answer.decided, answer.to_decide = False, doubt
     seeds = {seed for number in peers.numbers + peers.branches for seed in peers.scores(number)}
@@ -89,7 +89,8 @@ def _from_branches(peers: Peers, estimate: MixtureEstimate) -> Recommendation:
         answer.notes.append("This mixture comes from the fit, and has not been trained in full.")
     if found.shortfall:
         answer.notes.append(
-            f"The run from scratch contradicts the branches: it scored {found.shortfall:.2g} worse than they "
+            f"The run from scratch contradicts the {'branches' if peers.branches else 'other runs'}: it "
+            f"scored {found.shortfall:.2g} worse than they "
             "predict, so the bound and the intervals are wider by that much."
         )
     _find_as_good(answer, peers, estimate)
@@ -100,13 +101,14 @@ def _more_repeats(peers: Peers, found: BranchAnswer) -> str:
     """What further repeats would buy, how to ask for them, and what they cost."""
     in_full = "Compare your favourites in full runs: list them under `space.mixture` in a new sweep."
     if found.shortfall:
-        return f"More repeats would not help, because branches misjudge this training. {in_full}"
+        misjudges = "branches misjudge" if peers.branches else "the fit misjudges"
+        return f"More repeats would not help, because {misjudges} this training. {in_full}"
     counts = range(found.repeats + 1, MAX_ADVISED_REPEATS + 1)
     needed = next((n for n in counts if found.expected_at_risk(n) <= AIM * found.tolerance), None)
     record, expected = peers.record, needed - found.repeats if needed else found.repeats
     # The search stops as soon as it is decided, so allowing more than the forecast costs only what is needed.
     more = 2 * expected + 2 if needed else expected
-    settings = [record.configurations[number].configuration.settings for number in peers.branches]
+    settings = [record.configurations[number].configuration.settings for number in peers.design]
     steps = sum({job.id: job.steps for each in settings for job in each.jobs(0)}.values())
     search_seeds = len(Sweep.model_validate(record.header.sweep).seeds)
     changes, search = (

@@ -5,7 +5,9 @@ import functools
 import numpy as np
 
 from data_shards.errors import InputError
+from lightning_modules.jobs.own_code import OWN_RECIPE
 from lightning_modules.jobs.schema import Options, StageSettings
+from sweeps.analysis.peers import DESIGN
 from sweeps.config.configuration import Configuration
 from sweeps.config.simplex import MixtureRegion
 from sweeps.config.space import Space
@@ -37,6 +39,18 @@ def design(region: MixtureRegion) -> list[str]:
     return list(dict.fromkeys([middle(region), *moved]))
 
 
+def can_branch(configuration: Configuration) -> bool:
+    """A branch needs a schedule of ours, and a user's own schedule is never replaced."""
+    return all(last.can_branch and last.part != OWN_RECIPE for last in configuration.settings.stages[-1:])
+
+
+def design_run(space: Space, point: Options, like: StageSettings | None = None) -> Configuration:
+    """What the search trains to score the mixture of this point: a branch if it can, or else a full run."""
+    if can_branch(whole := space.configuration(point)):
+        return branch(space, point, like)
+    return whole.model_copy(update={"origin": "mixture", "reasons": [DESIGN]})
+
+
 def branch(space: Space, point: Options, like: StageSettings | None = None) -> Configuration:
     """The branch for this point. It takes a sixth of the steps, or as many as the branch `like` does."""
     path, region = only_simplex(space)
@@ -62,11 +76,11 @@ def branch(space: Space, point: Options, like: StageSettings | None = None) -> C
 def check_branches(space: Space, point: Options) -> None:
     path, region = only_simplex(space)
     if len(design(region)) < 2:
-        raise InputError("these bounds leave only one mixture to branch on. Widen them.", ("space", path))
-    first, second = (branch(space, {**point, path: ratio}).settings.key for ratio in design(region)[:2])
+        raise InputError("these bounds leave only one mixture to try. Widen them.", ("space", path))
+    first, second = (design_run(space, {**point, path: ratio}).settings.key for ratio in design(region)[:2])
     if first == second:
         raise InputError(
-            "a row or the last stage sets its own mixture, so there is nothing to branch on. "
+            "a row or the last stage sets its own mixture, so there is nothing to compare. "
             "Remove that, or use `method: tpe`.",
             ("space", path),
         )

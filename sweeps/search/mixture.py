@@ -4,11 +4,14 @@
 2. Run a repeat: train one trunk, and branch it on a few mixtures. Each repeat has its own seed and fold.
 3. After two repeats, stop once the answer is within the tolerance, or when the seeds or the budget run out.
 4. Train the answer from scratch, with the user's schedule and the first repeat's seed and fold.
+
+A trial whose schedule is the user's own cannot be branched. A repeat then trains each mixture in full.
 """
 
 import logging
 import math
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Options
@@ -16,10 +19,11 @@ from sweeps.analysis.branch_answer import BranchAnswer
 from sweeps.analysis.peers import Peers
 from sweeps.config.configuration import Configuration
 from sweeps.config.space import Space
+from sweeps.record.entries import Purpose
 from sweeps.record.record import CRASHED, OPEN, Record
 from sweeps.search import SEARCHES
 from sweeps.search.base import Expense, Request, Search, distinct_steps, have_ended
-from sweeps.search.branches import branch, check_branches, design, middle, only_simplex
+from sweeps.search.branches import can_branch, check_branches, design, design_run, middle, only_simplex
 from sweeps.search.budget import Budget
 from sweeps.search.finalists import best_first
 from sweeps.search.grid import GridSearch
@@ -27,6 +31,7 @@ from sweeps.search.proposing import ProposingSearch, searched
 from sweeps.search.sampled import TpeSearch
 
 MIN_REPEATS = 2
+FULL_RUNS = "a full run of each mixture, since this schedule cannot be branched"
 
 
 @SEARCHES.register("mixture")
@@ -43,11 +48,14 @@ class MixtureSearch(Search):
         corners = list(map(others.configuration, others.corners()))
         for corner in corners:
             check_branches(space, corner.point)
-        longest = max(corners, key=lambda each: each.settings.steps)
+        longest = max(corners, key=_steps)
         self._mixtures = [*design(self._region), *self._own_mixtures(longest.point)]
         self._branches: dict[str, list[Configuration]] = {}
         self._answers: dict[tuple[str, ...], BranchAnswer | None] = {}
-        branches = self._branches_at(longest.point, None)
+        # A space may list both kinds of trial, so the plan allows for the dearer one.
+        kinds = (list(filter(can_branch, corners)), list(filterfalse(can_branch, corners)))
+        designs = (self._branches_at(max(kind, key=_steps).point, None) for kind in kinds if kind)
+        branches = max(designs, key=lambda each: distinct_steps(each, [0]))
         self._repeat_steps, self._run_steps = distinct_steps(branches, [0]), longest.settings.steps
         needed_steps = len(self.seeds) * self._repeat_steps + self._run_steps
         # The other fields leave room for a second repeat too, if one is allowed.
@@ -60,9 +68,10 @@ class MixtureSearch(Search):
         spare = (budget.steps - needed_steps - sum(each.steps for each in first)) / self._repeat_steps
         repeats = len(self.seeds) + int(max(0, min(len(self.fresh_seeds), spare)))
         certain = min(repeats, max(MIN_REPEATS, len(self.seeds)))
+        purpose = "trunks and their branches" if branches[0].is_branch else FULL_RUNS
         self.expenses = [
             *(each._replace(purpose="other fields, on equal weights") for each in first),
-            Expense("trunks and their branches", certain * len(branches), certain * self._repeat_steps),
+            Expense(purpose, certain * len(branches), certain * self._repeat_steps),
             Expense(
                 "further repeats, until the answer is decided",
                 (repeats - certain) * len(branches),
@@ -82,7 +91,9 @@ class MixtureSearch(Search):
         requested: list[Request] = []
         folds = dict.fromkeys(self.seeds, 0) | {seed: n for n, seed in enumerate(self.fresh_seeds, 1)}
         for done, (seed, fold) in enumerate(folds.items()):
-            repeat = [Request(each, seed, fold=fold) for each in branches]
+            # Full runs are ranked, and like any other rows only on the search's own seeds.
+            purpose: Purpose = "confirm" if fold and not branches[0].is_branch else "search"
+            repeat = [Request(each, seed, purpose, fold) for each in branches]
             is_begun = any(record.find_trial(each.key, seed, "search") for each in repeat)
             if fold and not is_begun and not self._wants_another_repeat(record, done, requested):
                 break
@@ -131,7 +142,7 @@ class MixtureSearch(Search):
         like = next(filter(None, recorded), None)
         key = repr((point, like and like.schedule))
         if key not in self._branches:
-            branches = (branch(self.space, {**point, self._path: ratio}, like) for ratio in self._mixtures)
+            branches = (design_run(self.space, {**point, self._path: each}, like) for each in self._mixtures)
             self._branches[key] = list({each.settings.key: each for each in branches}.values())
         return self._branches[key]
 
@@ -174,3 +185,7 @@ class MixtureSearch(Search):
         yield [request]
         if answer.number and self.fresh_seeds and record.header.has_test_split:
             yield [Request(request.configuration, request.seed, "test")]
+
+
+def _steps(configuration: Configuration) -> int:
+    return configuration.settings.steps
