@@ -20,7 +20,7 @@ LOGGERS = ("cluster", "data_shards", "lightning_modules", "sweeps")
 def reporting() -> Iterator[Progress]:
     with ExitStack() as stack:
         file = sys.stderr
-        if file is sys.__stderr__:
+        if file and file is sys.__stderr__:
             # `train` copies descriptor 2 into the trial's output, where progress bars do not belong.
             file = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=file.encoding, errors=file.errors))
         console = Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)

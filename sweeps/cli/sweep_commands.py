@@ -146,7 +146,8 @@ def conclude(board: Leaderboard, format: str) -> None:
     if board.crashed:
         print(
             f"error: {len(board.crashed)} configuration(s), such as {board.crashed[0]}, had a trial that "
-            "failed, so the sweep is not complete. The same command tries those trials again.",
+            "failed, so the sweep is not complete. The same command tries those trials again.\n"
+            f"To see why: {shlex.join(['hazesweep', 'logs', str(board.folder), board.crashed[0]])}",
             file=sys.stderr,
         )
         raise typer.Exit(1)

@@ -75,6 +75,8 @@ class OutputCapture:
             stack.callback(self._end)
             terminal = {}
             for number, stream in ((1, sys.__stdout__), (2, sys.__stderr__)):
+                if stream is None:
+                    continue  # It was closed at the start, so the number may belong to another file by now.
                 terminal[id(stream)] = saved = os.dup(number)
                 stack.callback(os.close, saved)
                 stack.callback(os.dup2, saved, number)
@@ -82,9 +84,9 @@ class OutputCapture:
             stack.callback(_flush)
             # A notebook's streams never reach those descriptors. They are patched and not replaced, because
             # logging handlers hold on to them.
-            for key, each in {id(each): each for each in (sys.stdout, sys.stderr)}.items():
+            for key, each in {id(each): each for each in (sys.stdout, sys.stderr) if each}.items():
                 stack.enter_context(self._copying(each, terminal.get(key)))
-            if not faulthandler.is_enabled():
+            if sys.__stderr__ and not faulthandler.is_enabled():
                 faulthandler.enable(2)
                 stack.callback(faulthandler.disable)
             yield

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,10 +12,16 @@ from pathlib import Path
 import pytest
 
 import sweeps
+from cluster.common.errors import ClusterError
+from cluster.common.submitted_job import QueueState
+from cluster.kubernetes.kubernetes_client import Kubernetes
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import Update
+from sweeps.record.entries import Completed
+from sweeps.record.output_files import OutputWriter
 from sweeps.record.record import Record
 from sweeps.scheduling.failures import error_line, outcome_of_lost_worker
+from sweeps.submission.receipt import Receipt
 from tests.sweeps.simulated_runs import SimulatedRun
 
 NETWORK = """
@@ -65,6 +72,7 @@ def printed(logs, rank=0):
 def test_each_trial_has_its_own_output_and_traceback_and_no_file_has_the_token(own, inline, hazesweep):
     ran = hazesweep("run", own("space: {model.fate: [raises, finishes]}"), "--out", "run")
     assert f"finishes on rank 0 with {TOKEN}" in ran.err
+    assert "To see why: hazesweep logs run t001" in ran.err
     assert printed(sweeps.logs("run", "t002"))[-1] == "native"
     shown = hazesweep("logs", "run", "t001").out
     assert "raises on rank 0 with [redacted]" in shown
@@ -144,6 +152,46 @@ def test_every_rank_is_heard_on_ray_even_one_that_dies(own, isolated_network):
         "Ended: paused",
         "Ended: finish",
     ]
+
+
+def test_on_kubernetes_the_head_is_followed_and_then_the_claim_is_read(tmp_path, hazesweep, monkeypatch):
+    """The pods' commands run here, on a folder that stands for the claim."""
+    claim = SimulatedRun(tmp_path / "claim").add("row", 20)
+    ended = claim.entries.pop()
+    claim.write(complete=False)
+    output, asked = OutputWriter(claim.folder / "logs" / ended.job, 0), []
+    phases = iter(["running", "running", "queued", "running", "ended", "ended", "ended"])
+
+    def on_head(self, name, command):
+        asked.append("head")
+        if len(asked) == 3:
+            raise ClusterError("the pod has gone")
+        output.append(len(asked), [f"line {len(asked)}"])
+        return hazesweep(*command[1:]).out
+
+    def on_claim(self, command, into):
+        asked.append("claim")
+        output.append(9, ["last"])
+        into.write(hazesweep(*command[1:]).out.encode())
+
+    monkeypatch.setattr(Kubernetes, "state", lambda *_: QueueState(job="j", phase=next(phases), detail=""))
+    monkeypatch.setattr(Kubernetes, "run_on_head", on_head)
+    monkeypatch.setattr(Kubernetes, "read_storage", on_claim)
+    monkeypatch.setattr("sweeps.commands.logs.CLUSTER_POLL_SECONDS", 0)
+    profile = {"kind": "kubernetes", "nodes": 1, "gpus_per_node": 0, "image": "i", "volume_claim": "c"}
+    (here := tmp_path / "here" / ".cluster").mkdir(parents=True)
+    Receipt(sweep="s", name="j", job="j", out=str(claim.folder), profile=profile).save(here.parent)
+    followed = []
+    sweeps.logs(here.parent, "row", follow=followed.append)
+    assert [line.text for line in followed] == ["line 1", "line 2", "line 4", "last"]
+    with pytest.raises(InputError, match="no trial called other"):
+        sweeps.logs(here.parent, "other")
+
+    with (claim.folder / "log.jsonl").open("a") as log:
+        print(ended.model_dump_json(), Completed(time=9).model_dump_json(), sep="\n", file=log)
+    shutil.copytree(claim.folder, here.parent, dirs_exist_ok=True)
+    assert "line 4" in str(sweeps.logs(here.parent, "row"))
+    assert asked == ["head"] * 4 + ["claim"] * 2, "a finished copy needs no pod"
 
 
 def test_a_worker_that_raises_is_not_said_to_lack_memory():
