@@ -20,9 +20,9 @@ LOGGERS = ("cluster", "data_shards", "lightning_modules", "sweeps")
 def reporting() -> Iterator[Progress]:
     with ExitStack() as stack:
         file = sys.stderr
-        if file and file is sys.__stderr__:
+        if (real := sys.__stderr__) and file is real:
             # `train` copies descriptor 2 into the trial's output, where progress bars do not belong.
-            file = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=file.encoding, errors=file.errors))
+            file = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=real.encoding, errors=real.errors))
         console = Console(file=file, markup=False, highlight=False, emoji=False, soft_wrap=True)
         handler = _Lines(console.print)
         # Whatever a library prints must not land among the results.

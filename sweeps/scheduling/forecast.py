@@ -68,6 +68,7 @@ def _on_size(
     rehearsal.idle_while["trials train"] += longer * cards - more
     clock, used = rehearsal.clock + longer, rehearsal.record.spent.gpu_seconds + more
     held = rehearsal.record.spent.held_gpu_seconds + longer * cards
+    parts = sorted(rehearsal.idle_while.items(), key=lambda part: -part[1])
     longest = max(plan.search.examples, key=lambda each: each.settings.steps)
     run_length = sum(map(seconds, longest.settings.jobs(0)))
     return SizeForecast(
@@ -77,9 +78,7 @@ def _on_size(
         run_lengths=clock / run_length,
         held_run_lengths=held / run_length,
         idle_share=max(0, 1 - used / held),
-        idle_while={
-            what: idle / held for what, idle in rehearsal.idle_while.most_common() if idle > 1e-9 * held
-        },
+        idle_while={what: idle / held for what, idle in parts if idle > 1e-9 * held},
         seconds=clock if timed else None,
         gpu_hours=used / 3600 if timed else None,
         held_gpu_hours=held / 3600 if timed else None,

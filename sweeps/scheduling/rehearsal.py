@@ -1,7 +1,7 @@
 """Runs a search through the real scheduler on a simulated clock, with made-up scores and no training."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +42,9 @@ class Rehearsal:
         self.search, self._launch, self._slots, self.seconds = search, launch, slots, seconds
         self.record = Record(Path(), _header(search.space.sweep, has_test))
         self.clock = launch.time
-        self.idle_while: Counter[str] = Counter()
+        self.idle_while: defaultdict[str, float] = defaultdict(float)
         """GPU-seconds, by what the running jobs were doing."""
-        self.work: Counter[str] = Counter()
+        self.work: defaultdict[str, float] = defaultdict(float)
         """The seconds that each job would have taken with its devices to itself."""
         self._running: dict[str, _Running] = {}
         self._reached: Counter[str] = Counter()

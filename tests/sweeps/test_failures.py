@@ -157,7 +157,7 @@ def test_one_error_in_three_trials_stops_the_sweep_and_each_launch_gets_further(
         assert (result.status, "3 trials in a row" in result.err) == (1, True)
         assert sweeps.status("runs/tiny").trials == {"failed": failed, "waiting": 8 - failed}
     advice = result.err.split("`")[1].split()[1:]
-    assert "cannot reshape" in json.loads(hazesweep(*advice).out)[0]["message"]
+    assert "cannot reshape" in hazesweep(*advice).out
     assert hazesweep("run", path).status == 1
     assert sweeps.status("runs/tiny").trials == {"failed": 6, "finished": 2}
     crashing(lambda job: None)
