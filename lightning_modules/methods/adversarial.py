@@ -65,7 +65,7 @@ class Adversarial(TrainingMethod):
         self._generated.append(generated.detach().float())
         cycle, identity = (F.l1_loss(image.float(), real) for image in (returned, unchanged))
         # The paper's weights are for pixels in [-1, 1], whose errors are twice these.
-        cycle, identity = 2 * network.cycle_weight * cycle, 2 * network.identity_weight * identity
+        cycle, identity = cycle.mul(2 * network.cycle_weight), identity.mul(2 * network.identity_weight)
         gan = self._gan_loss(OPPOSITE[side], generated, 1)
         self.log_terms([("gan", gan), ("cycle", cycle), ("identity", identity)], pairs)
         return gan + (cycle + identity)

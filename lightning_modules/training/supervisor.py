@@ -16,6 +16,7 @@ from lightning_modules.distributed import ranks
 from lightning_modules.hardware.devices import random_state, restore_random_state
 from lightning_modules.jobs.heartbeat import Pulse
 from lightning_modules.jobs.schema import (
+    LOSS,
     LOSS_SCALE,
     SPEED,
     CurvePoint,
@@ -80,6 +81,7 @@ class Supervisor(Callback):
         self._reported = self._saved = self._looked = time.monotonic()
         self._timed = time.perf_counter()
         self.last_loss: float | None = None
+        """The loss of the latest point. Unlike that of an update, it does not depend on the clock."""
 
     @property
     def taken(self) -> int:
@@ -147,7 +149,8 @@ class Supervisor(Callback):
         scales = (scale for p in points for name, scale in p.values.items() if name.startswith(LOSS_SCALE))
         if min(scales, default=1) < LEAST_LOSS_SCALE:
             raise DivergedError("the gradients are not finite at any loss scale, so every step is skipped")
-        self.last_loss = self.last_loss if loss is None else loss
+        for point in points:
+            self.last_loss = point.values.get(LOSS, self.last_loss)
         return loss
 
     @contextmanager

@@ -300,7 +300,7 @@ class Sweep(Strict):
     resize: Annotated[int, Field(ge=16)] | None = None
     """Shrink every image to this longest side, for training and scoring. It is part of the protocol."""
     validate_every: PositiveInt | None = None
-    """Steps between validations. By default a tenth of the steps, and at least 1,000."""
+    """Steps between validations. By default up to ten in a stage, as many as a tenth of its cost pays for."""
     resources: Resources = Resources()
     """The hardware for each trial."""
     wandb: Wandb | None = None
