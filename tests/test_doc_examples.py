@@ -38,7 +38,7 @@ def follow(tmp_path, tiny_sources, monkeypatch, hazesweep, inline):
 
 def _shortened(text):
     sweep = parse_yaml(text)[0]
-    sweep["trial"] |= {"steps": 4, "crop": 16, "lr": 0.02}
+    sweep["trial"] |= {"steps": 4, "crop": 16} | ({} if "model.lr" in sweep.get("space", {}) else {"lr": 0.02})
     return json.dumps(sweep | {"search": {"confirm": 0}})
 
 
@@ -48,6 +48,11 @@ def test_the_page_on_own_code(follow):
     scores = [row.score for row in sweeps.leaderboard("runs/extras").rows]
     assert len(set(scores)) == 4
     assert scores == sorted(scores)
+
+
+def test_the_page_on_lightning_modules(follow):
+    follow("lightning-modules.md")
+    assert len({row.score for row in sweeps.leaderboard("runs/module").rows}) == 2
 
 
 def test_the_page_on_python(follow):

@@ -14,7 +14,7 @@ from lightning_modules.layers.outputs import OutputChoice, OutputError, OutputKe
 from lightning_modules.layers.padding import SizeRule, crop_like, round_up
 from lightning_modules.layers.pixel_range import UNIT, PixelRange, from_unit, to_unit
 from lightning_modules.networks import NETWORKS
-from lightning_modules.networks.lightning_module import own_parts
+from lightning_modules.networks.lightning_module import lightning_of, own_parts
 
 
 @NETWORKS.adapts_plugins
@@ -52,6 +52,7 @@ class PluginNetwork(Adapter, Dehazer):
         self.input_range, self.output_range = chosen.input_range, chosen.output_range or chosen.input_range
         self._from_unit, self._to_unit = from_unit(self.input_range), to_unit(self.output_range)
         self._choice = OutputChoice(chosen.output_key, chosen.also_supervise)
+        self._is_lightning = lightning_of(self.network) is not None
         self._size = SizeRule(options["pad_to"], options["pad_to"])
         self._learns = {name: each.requires_grad for name, each in self.network.named_parameters()}
 
@@ -79,6 +80,8 @@ class PluginNetwork(Adapter, Dehazer):
     def _checked(self, image: Tensor) -> Prediction:
         # A copy in the usual layout: `view` refuses channels-last memory, and some networks work in place.
         copy = image.clone(memory_format=torch.contiguous_format)
+        if self._is_lightning and self.network.device != image.device:
+            self.network.to(image.device)  # Moving its parent does not update its `self.device`.
         forward, shape, is_compiling = self.network.forward, tuple(image.shape), torch.compiler.is_compiling()
         with nullcontext() if is_compiling else self.target.blamed(f"on an input of shape {shape}", forward):
             outputs = self.network(copy)

@@ -111,9 +111,9 @@ class _JobRun:
         job, runtime = self._job, self._runtime
         with ranks.stopping_together(PausedError):
             self._pause_if_requested()
-        for reference in plugin_models(job.model):
-            NETWORKS[reference]  # A file that draws or seeds as it is imported must do so before our seed.
-        seed_generators(job.seed)
+        # A plugin is imported first, since its file may seed or draw. It may use any global generator.
+        plugins = [NETWORKS[reference] for reference in plugin_models(job.model)]
+        (seed_generators if plugins else torch.manual_seed)(job.seed)
         dehazer = build_model(job.model)
         is_trained = self._restore(dehazer)
         if job.stage is not None and not is_trained:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from data_shards.common.progress import Progress
+from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.jobs.schema import Options
 from sweeps.diagnostics.diagnosis import Check, SpeedOptions, Timing
 from sweeps.diagnostics.probe import Experiment, Result
@@ -57,7 +58,9 @@ class Examination:
 
     def time_options(self, workload: Workload, steps: int, may_share: bool) -> list[Timing]:
         """Time eager float32, and then each option on top of the best so far for trials of `steps` steps."""
-        changes: list[Options] = [{}, {"precision": "bfloat16"}, {"compile": True}]
+        changes: list[Options] = [{}, {"precision": "bfloat16"}]
+        if not any(job.stage and job.stage.part in OWN_PARTS for job in workload.jobs):
+            changes.append({"compile": True})
         if may_share and self._cards:
             changes += [{"trials_per_card": count} for count in range(2, MAX_TRIALS_PER_CARD + 1)]
         timings: list[Timing] = []

@@ -66,13 +66,17 @@ def plan_workload(trial: Mapping[str, Any], pairs: Path, path: Path) -> Workload
     sweep = {
         "name": "doctor",
         "sources": {"synthetic": str(shard_pairs(pairs))},
-        "trial": {"crop": 32, "batch": 4, **trial, "steps": STEPS, "schedule": "constant"},
+        "trial": {"crop": 32, "batch": 4, **trial, "steps": STEPS},
         "resources": {"gpus_per_trial": 0},
     }
     file = SweepFile(path, content=json.dumps(sweep).encode())
     plan = make_plan(file, pairs.parent / "run", silent, single=True)
     runtime = plan.runtime.model_copy(update={"samples": None})
-    return Workload(jobs=plan.search.examples[0].settings.jobs(0), runtime=runtime)
+    jobs = plan.search.examples[0].settings.jobs(0)
+    # Not in the sweep, which would be refused if its model is a LightningModule with its own schedule.
+    for stage in filter(None, (job.stage for job in jobs)):
+        stage.schedule = "constant"
+    return Workload(jobs=jobs, runtime=runtime)
 
 
 def timed_trial(file: SweepFile) -> Options:
@@ -80,13 +84,16 @@ def timed_trial(file: SweepFile) -> Options:
 
     The batch is one rank's share.
     """
-    fields = ("model", "crop", "batch", "accumulate", "loss", "optimizer", "ema", "clip")
+    fields = ("model", "crop", "batch", "accumulate", "loss", "optimizer", "ema", "clip", "epochs")
     firsts = [
         f"{path}={json.dumps(values[0])}"
         for path, values in file.sweep.space.items()
         if isinstance(values, list) and path.removeprefix("trial.").partition(".")[0] in fields
     ]
     sweep = SweepFile(file.path, [*file.overrides, *firsts]).sweep
-    trial = sweep.trial.model_dump(include=set(fields))
-    batch = max(1, trial["batch"] // sweep.resources.workers)
-    return trial | {"batch": batch, "accumulate": min(batch, trial["accumulate"])}
+    # A LightningModule refuses some of these fields, even at their defaults.
+    trial = sweep.trial.model_dump(include=set(fields), exclude_defaults=True)
+    batch = max(1, sweep.trial.batch // sweep.resources.workers)
+    shape = {"crop": sweep.trial.crop, "batch": batch, "accumulate": min(batch, sweep.trial.accumulate)}
+    has_epochs = any(each.epochs for each in (sweep.trial, *sweep.trial.stages))
+    return {"model": sweep.trial.model, **trial, **shape, **({"epochs": 1} if has_epochs else {})}

@@ -22,7 +22,6 @@ from lightning_modules.metrics import METRICS
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.plugin import PluginNetwork
 from lightning_modules.scoring.sources import evaluating
-from lightning_modules.training.own_module.rehearsal import rehearse
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.config.model import Sweep
 
@@ -101,13 +100,16 @@ def _try_own_training(
     model: Options, stage: StageSettings, validated: Size | None, device: torch.device, ranks: int
 ) -> None:
     """Like `_at_any_size`, for a LightningModule with its own training step."""
+    # Imported here, so that planning any other sweep does not wait for Lightning to load.
+    from lightning_modules.training.own_module.rehearsal import is_refusal, rehearse
+
     crop, batch = _crop(stage, []), stage.batch // ranks // stage.accumulate
     real = stage.model_copy(update={"batch": batch, "accumulate": 1, "precision": "float32"})
     small = real.model_copy(update={"batch": min(2, batch), "crop": _small(crop)[0]})
     try:
         rehearse(model, small, validated and _small(validated), device)
     except PluginError as error:
-        if error.__cause__ is None:  # A refusal, which no other size would change.
+        if is_refusal(error):
             raise
         rehearse(model, real, validated, device)
 
@@ -117,8 +119,8 @@ def _check_side_outputs(
 ) -> None:
     """Say which outputs are supervised, and refuse any that would be too small for the loss."""
     found = [(each, listed) for each in settings if (listed := scales.get(json.dumps(each.model)))]
-    for name, listed in dict.fromkeys((each.model["name"], tuple(listed)) for each, listed in found):
-        shares = ", ".join(f"{scale:.0%}" for scale in listed)
+    for name, sides in dict.fromkeys((each.model["name"], tuple(listed)) for each, listed in found):
+        shares = ", ".join(f"{scale:.0%}" for scale in sides)
         logger.info("The loss also supervises the outputs of %s at %s of the input's side.", name, shares)
     stages = {
         json.dumps([stage.loss, stage.crop, min(listed)]): (stage, min(listed))

@@ -121,6 +121,18 @@ def test_code_that_cannot_be_honoured(variant, named):
     assert "lit.py:" in message
 
 
+def test_what_changes_with_the_epoch_must_survive_an_interruption(variant):
+    freezing = (
+        "def on_train_epoch_start(self):\n    if self.current_epoch == 3: self.net[0].requires_grad_(False)"
+    )
+    assert "does not resume exactly: `net.0.weight`" in refusal(variant(freezing, epochs=6))
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_a_trial_may_be_shorter_than_the_rehearsal(variant, steps):
+    assert sweeps.train(variant(steps=steps)).rows[0].steps == steps
+
+
 def test_a_hook_that_is_set_to_none_is_accepted(variant):
     path = variant("test_step = None")
     Path("lit.py").write_text(

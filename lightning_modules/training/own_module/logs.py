@@ -74,6 +74,7 @@ class _Logger:
 
     name = "hazesweep"
     version = 0
+    save_dir = ""
     receive: Any
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:

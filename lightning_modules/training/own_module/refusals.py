@@ -94,12 +94,17 @@ def refuse_callbacks(plugin: PluginNetwork, callbacks: list[Any], lightning: Any
                 )
 
 
-def use_of_epochs(trainer: Any) -> str | None:
-    """What makes the trainer's module depend on the length of an epoch, if anything does."""
-    module = trainer.lightning_module
+def scheduler_by_epoch(trainer: Any) -> str | None:
+    """Words that name a scheduler which Lightning steps once an epoch, if there is one."""
     for config in trainer.lr_scheduler_configs:
-        if module.automatic_optimization and config.interval == "epoch":
+        if trainer.lightning_module.automatic_optimization and config.interval == "epoch":
             return f'steps its {type(config.scheduler).__name__} once an epoch (not `"interval": "step"`)'
+    return None
+
+
+def code_about_epochs(trainer: Any) -> str | None:
+    """Words that name where the module's own code depends on epochs, if it does."""
+    module = trainer.lightning_module
     for each in (module, *trainer.callbacks):
         if found := sorted(set(_ABOUT_EPOCHS).intersection(_names_in_own_code(type(each)))):
             return f"uses `{found[0]}`" + ("" if each is module else f" in {type(each).__name__}")

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -11,17 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from data_shards.common.plugins.target import PluginError
 from data_shards.storage.pairs import PairReader
 from data_shards.stream.batch import Batch
 from lightning_modules.jobs.schema import Options, StageSettings
 from lightning_modules.networks.building import build_model
 from lightning_modules.scoring.sources import evaluating
-from lightning_modules.training.own_module.refusals import refuse_callbacks, use_of_epochs
-from lightning_modules.training.own_module.state import seed_generators
+from lightning_modules.training.own_module.refusals import (
+    code_about_epochs,
+    refuse_callbacks,
+    scheduler_by_epoch,
+)
+from lightning_modules.training.own_module.state import keeping_generators, seed_generators
 from lightning_modules.training.own_module.training import OwnTraining, plugin_of
 from lightning_modules.training.trainer import callback_of
 
-STEPS, CUT = 3, 2
+STEPS = 3
+MOST_EPOCHS = 12
 NOISE_MARGIN = 10
 """A resumed run may differ from a whole one by this many times what two whole ones do, as on a GPU."""
 
@@ -33,30 +40,52 @@ def rehearse(model: Options, stage: StageSettings, validated: Size | None, devic
 
     It runs the first steps of `stage` on random images, and validates on one of the size `validated`.
     """
-    whole = _Rehearsal(model, stage, validated, device).run(range(STEPS))
-    whole.check_scoring()
-    first = _Rehearsal(model, stage, validated, device).run(range(CUT))
-    resumed = _Rehearsal(model, stage, validated, device).run(range(CUT, STEPS), first.saved())
-    if differences := _differences(whole.ending, resumed.ending):
-        noise = _differences(
-            whole.ending, _Rehearsal(model, stage, validated, device).run(range(STEPS)).ending
+    with keeping_generators(device):
+        new = partial(_Rehearsal, model, stage, validated, device, min(STEPS, stage.steps))
+        whole = new().run()
+        whole.check_scoring()
+        _check_resuming(whole, new)
+        if (epochs := stage.epochs or 1) > 1 and code_about_epochs(whole.trainer):
+            # Epochs of one step show whether what changes with the epoch survives an interruption.
+            short = stage.model_copy(update={"steps": epochs, "schedule": "constant", "warmup": 0})
+            new = partial(_Rehearsal, model, short, validated, device, min(MOST_EPOCHS, epochs))
+            try:
+                whole = new().run()
+            except PluginError as error:
+                if is_refusal(error):
+                    raise
+                return  # Its schedule may need longer epochs.
+            _check_resuming(whole, new)
+
+
+def is_refusal(error: PluginError) -> bool:
+    """Whether we found the fault. Otherwise the user's code raised, perhaps only at a rehearsal's sizes."""
+    return error.__cause__ is None
+
+
+def _check_resuming(whole: "_Rehearsal", new: Callable[[], "_Rehearsal"]) -> None:
+    """Interrupt a `new` rehearsal before its last step, and compare its end with that of the `whole` one."""
+    if whole.last_step == 1:
+        return
+    resumed = new().run(new().run(until=whole.last_step - 1).saved())
+    counters, weights = whole.differences(resumed)
+    if not (counters or weights):
+        return
+    unsteady, noise = whole.differences(new().run())
+    changed = [f"self.{name}" for name in counters if name not in unsteady]
+    changed += [name for name, gap in weights.items() if gap > NOISE_MARGIN * max(noise.values(), default=0)]
+    if changed:
+        raise whole.fault(
+            f"does not resume exactly: `{changed[0]}` ends differently if the training is interrupted, as it "
+            "is at a pruning rung or a time limit. Keep all state in buffers or in `on_save_checkpoint` and "
+            "`on_load_checkpoint`, or derive it from `global_step` or `current_epoch` at each step. Do not "
+            "reset it in `on_train_start`."
         )
-        unsaved = [
-            name for name, gap in differences.items() if name.startswith("self.") and name not in noise
-        ]
-        weights = {name: gap for name, gap in differences.items() if not name.startswith("self.")}
-        most_noise = max((gap for name, gap in noise.items() if not name.startswith("self.")), default=0)
-        if changed := unsaved + [name for name, gap in weights.items() if gap > NOISE_MARGIN * most_noise]:
-            raise whole.fault(
-                f"does not resume exactly: `{changed[0]}` ends differently if the training is interrupted, "
-                "as it is at a pruning rung or a time limit. Keep all state in buffers, or in "
-                "`on_save_checkpoint` and `on_load_checkpoint`, and do not reset it in `on_train_start`."
-            )
 
 
 class _Rehearsal(OwnTraining):
     def __init__(
-        self, model: Options, stage: StageSettings, validated: Size | None, device: torch.device
+        self, model: Options, stage: StageSettings, validated: Size | None, device: torch.device, steps: int
     ) -> None:
         seed_generators(0)
         super().__init__(build_model(model), model, stage, sorted(stage.augment), device)
@@ -69,11 +98,13 @@ class _Rehearsal(OwnTraining):
         self._before_validation: dict[str, Tensor] = {}
         self._in_validation: dict[str, Tensor] = {}
         self._validated_layers: set[str] = set()
-        self.last_step = min(STEPS, stage.steps)
+        self.last_step = steps
 
-    def run(self, steps: range, state: Mapping[str, Any] | None = None) -> "_Rehearsal":
+    def run(self, state: Mapping[str, Any] | None = None, until: int | None = None) -> "_Rehearsal":
+        """Train from the saved `state` or from the start, and to the end or `until` an interruption."""
         if state:
             self.resume(state)
+        steps = range(self.steps_done, until or self.last_step)
         checks = callback_of(
             self.lightning,
             setup=lambda trainer, *_, **__: refuse_callbacks(self.plugin, trainer.callbacks, self.lightning),
@@ -93,18 +124,16 @@ class _Rehearsal(OwnTraining):
         return self
 
     def saved(self) -> dict[str, Any]:
-        torch.save(self.training_state(), file := io.BytesIO())
-        return cast(dict[str, Any], torch.load(io.BytesIO(file.getvalue()), "cpu", weights_only=True))
+        with self.plugin.target.blamed("when its checkpoint was saved and loaded"):
+            torch.save(self.training_state(), file := io.BytesIO())
+            return cast(dict[str, Any], torch.load(io.BytesIO(file.getvalue()), "cpu", weights_only=True))
 
-    @property
-    def ending(self) -> dict[str, Tensor]:
-        """The scored weights, and the module's counters."""
-        counters = {
-            f"self.{name}": torch.tensor(float(value))
-            for name, value in vars(self.module).items()
-            if type(value) is int
-        }
-        return counters | _weights(plugin_of(self.scored_dehazer).network)
+    def differences(self, other: "_Rehearsal") -> tuple[list[str], dict[str, float]]:
+        """The counters in which the two modules differ, and the differences of their scored weights."""
+        own, theirs = vars(self.module), vars(other.module)
+        counters = [name for name, value in own.items() if type(value) is int and theirs.get(name) != value]
+        weights = (_weights(plugin_of(each.scored_dehazer).network) for each in (self, other))
+        return counters, _differences(*weights)
 
     def check_scoring(self) -> None:
         if not (self._has_backpropagated or self.module.automatic_optimization):
@@ -134,7 +163,7 @@ class _Rehearsal(OwnTraining):
             )
 
     def _check_epochs(self, trainer: Any, _: object) -> None:
-        if self.stage.epochs is None and (use := use_of_epochs(trainer)):
+        if self.stage.epochs is None and (use := scheduler_by_epoch(trainer) or code_about_epochs(trainer)):
             raise self.fault(
                 f"{use}, but a trial has only `steps`. Add `epochs` to the trial: the number of equal epochs "
                 "into which its steps are divided."

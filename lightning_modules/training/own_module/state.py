@@ -3,7 +3,8 @@
 import copy
 import random
 from collections import Counter, OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class CheckpointInMemory:
 
 def plain(value: Any, path: str) -> Any:
     """Return `value` as what `torch.load(weights_only=True)` reads. `path` names it in an error."""
-    if type(value) in (*_PLAIN, torch.Tensor, torch.nn.Parameter):
+    if type(value) in _PLAIN or torch.is_tensor(value):
         return value
     if isinstance(value, np.number | np.bool_):  # A schedule that uses NumPy makes such rates.
         return value.item()
@@ -77,3 +78,12 @@ def restore_generators(states: Mapping[str, Any], device: torch.device) -> None:
     restore_random_state(states["torch"], device)
     random.setstate(states["python"])
     np.random.set_state((kind, keys.numpy().astype(np.uint32), *rest))
+
+
+@contextmanager
+def keeping_generators(device: torch.device) -> Iterator[None]:
+    states = generator_states(device)
+    try:
+        yield
+    finally:
+        restore_generators(states, device)

@@ -12,6 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from data_shards.common.plugins.importing import importer_of
 from data_shards.storage.pairs import PairReader
 from data_shards.stream.batch import Batch
 from lightning_modules.dehazer import Dehazer
@@ -111,7 +112,12 @@ class OwnTraining:
         return self._scored
 
     def training_state(self) -> dict[str, Any]:
-        return {**self._save(), "crops": self.crops, "step": self.steps_done}
+        state = self._save()
+        try:
+            checkpoint = plain(state["lightning"], "checkpoint")
+        except UnsavableError as error:
+            raise self.plugin.target.fault(f"cannot be saved: {error}") from None
+        return {**state, "lightning": checkpoint, "crops": self.crops, "step": self.steps_done}
 
     def resume(self, state: Mapping[str, Any]) -> None:
         self._storage.held = {**state["lightning"], "hyper_parameters": dict(self.module.hparams)}
@@ -134,7 +140,8 @@ class OwnTraining:
         readers = validation() if defines(self.module, "validation_step") else {}
         data = self._data(self._micro_batches(batches, after_step), readers)
         restore_generators(self._generators, self.device)
-        with ExitStack() as stack, redirect_stdout(sys.stderr), running(self.lightning):
+        own_names = importer_of(self.plugin.target.code).own_names
+        with ExitStack() as stack, redirect_stdout(sys.stderr), own_names, running(self.lightning):
             callbacks = [self._logs.callback, self._timing(readers, pulse or Pulse(), stack), *callbacks]
             if self.stage.part == OWN_STEP:
                 callbacks.append(
@@ -156,6 +163,7 @@ class OwnTraining:
         plugins = [self._storage]
         if precision := _MIXED_PRECISIONS.get(self.stage.precision):
             plugins.append(self.lightning.plugins.MixedPrecision(precision, self.device.type))
+        self._logs.logger.save_dir = str(folder)
         trainer = make_trainer(
             self.lightning,
             self.device,
@@ -249,9 +257,5 @@ class OwnTraining:
             if ranks.count() > 1:
                 for tensor in filter(torch.is_tensor, copy.state_dict().values()):
                     torch.distributed.broadcast(tensor, 0)
-            try:
-                checkpoint = plain(checkpoint, "checkpoint")
-            except UnsavableError as error:
-                raise self.plugin.target.fault(f"cannot be saved: {error}") from None
             self._state = {"lightning": checkpoint, "generators": ranks.gathered(self._generators)}
         return self._state
