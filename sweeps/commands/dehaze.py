@@ -87,7 +87,7 @@ def _write_classes(outputs: Sequence[Dehazed], path: Path) -> None:
 
 
 def _notes(model: FoundModel, listing: Listing, outputs: Sequence[Dehazed]) -> list[str]:
-    notes = list(model.notes)
+    notes = [*model.notes, *model.assumptions]
     notes += [
         f"{output.input} ({output.width}x{output.height}) was tiled, at up to {output.tile} pixels a side."
         for output in outputs

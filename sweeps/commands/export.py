@@ -66,7 +66,7 @@ def export(
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-    notes = list(found.notes)
+    notes = [*found.notes, *found.assumptions]
     if found.dehazer.parts() and trial_of(found) is None:
         notes.append("These are not a recorded trial's final weights, so the card has no data or scores.")
     return Export(model=found.description, files=files, card=card, notes=notes)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from lightning_modules.jobs.own_code import OWN_PARTS, OWN_RECIPE
 from lightning_modules.jobs.schema import mean_scores
 from lightning_modules.layers.pixel_range import UNIT, range_text
 from lightning_modules.networks.plugin import PluginNetwork
@@ -93,8 +94,8 @@ def _training(run: Record, trial: Trial) -> list[str]:
             stage.part,
             f"{stage.steps:,}",
             "; ".join(_mixture(step, shares) for step, shares in stage.mixture.items()),
-            ", ".join(stage.loss),
-            f"{stage.lr:g}",
+            "its own" if stage.part in OWN_PARTS else ", ".join(stage.loss),
+            "its own" if stage.part == OWN_RECIPE else f"{stage.lr:g}",
             stage.crop,
             stage.batch,
         ]

@@ -30,6 +30,10 @@ from sweeps.record.code_copy import checkpoint_code
 from sweeps.record.record import Record, read_record
 
 WEIGHTS_SUFFIXES = (".pt", ".pth", ".pk", ".pkl", ".ckpt", ".safetensors", ".onnx", ".mat", ".bin")
+_ASSUMED_RANGE = (
+    "These weights are assumed to be for pixels in [0, 1]. If they are not, give their range, as in "
+    "--set 'input_range=[-1, 1]'. `hazesweep evaluate` tries the usual ranges."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +51,8 @@ class FoundModel:
     """The model's plugins. Building it again from `description` needs `using(code)`."""
     choice: WeightsChoice = field(default_factory=WeightsChoice)
     """Which of the file's weights were loaded."""
+    assumptions: list[str] = field(default_factory=list)
+    """Notes for commands that have no ground truth to test the model on."""
 
     @property
     def resize(self) -> int | None:
@@ -116,7 +122,12 @@ def find_model(model: PathLike, weights: PathLike | None = None, overrides: Sequ
         raise InputError(f"{model} needs training. Add --weights FILE, or give a run folder or a checkpoint.")
     choice = WeightsChoice() if path is None else load_weights(dehazer, path)
     notes += filter(None, [choice.note])
-    return FoundModel(dehazer.eval(), description, path, run, notes, code, choice)
+    assumptions = [_ASSUMED_RANGE] if path and not checkpoint and _lacks_range(written) else []
+    return FoundModel(dehazer.eval(), description, path, run, notes, code, choice, assumptions)
+
+
+def _lacks_range(written: Options) -> bool:
+    return is_reference(written["name"]) and not written.keys() & {"input_range", "output_range"}
 
 
 def _class_name(model: str) -> object:

@@ -72,7 +72,7 @@ def _advice(network: PluginNetwork, hazy: Tensor, clear: Tensor) -> RangeAdvice 
     def psnr(image: Tensor, pixels: PixelRange) -> float:
         image = to_unit(pixels).to(image.device)(image).nan_to_num().clamp(0, 1)
         # Two images that differ by rounding alone are equally good.
-        return -10 * (image - clear).square().mean((1, 2, 3)).clamp(min=1e-5).log10().mean().item()
+        return -10 * float((image - clear).square().mean((1, 2, 3)).clamp(min=1e-5).log10().mean())
 
     given = Ranges(network.input_range, network.output_range)
     given_psnr, candidates = 0.0, []

@@ -1,6 +1,7 @@
 """Networks as their authors publish them, through the commands."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -12,9 +13,13 @@ import torch
 
 import sweeps
 from data_shards.errors import InputError
+from sweeps.config.sweep_file import SweepFile
+from sweeps.config.yaml_text import parse_yaml
+from sweeps.planning.plan import make_plan
 
 pytestmark = pytest.mark.usefixtures("inline")
 
+DOCS = Path(__file__).parents[2] / "docs"
 NET = """\
 from torch import nn
 class Net(nn.Conv2d):
@@ -100,3 +105,46 @@ def test_an_output_too_small_for_the_loss_is_refused_with_remedies_that_work(haz
     assert "outputs of net.py:Net at 25%, 50%" in caplog.text
     file = sweep_file(model={"name": "net.py:Net", "also_supervise": [1]}, loss="ssim", crop=32)
     assert sweeps.train(file).rows[0].status == "finished"
+
+
+def test_dehaze_says_that_it_assumed_a_range(hazy_source):
+    save_exact_weights(SIGNED, SIGNED)
+    photo = f"{hazy_source}/hazy/0.png"
+    assert "assumed" in sweeps.dehaze("net.py:Net", photo, "one.png", weights="w.pth").notes[0]
+    told = sweeps.dehaze("net.py:Net", photo, "two.png", weights="w.pth", overrides=["input_range=[0, 1]"])
+    assert told.notes == []
+
+
+def yaml_blocks(page):
+    texts = re.findall(r"```yaml\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return [parse_yaml(text.replace("!!float ", ""))[0] for text in texts]
+
+
+@pytest.mark.filterwarnings("ignore:torch.meshgrid")
+def test_the_manuals_five_networks_from_spandrel_train(sweep_file):
+    rows = yaml_blocks("published-networks.md")[0]["rows"]
+    file = sweep_file(f"rows: {json.dumps(rows)}", crop=40, batch=2, steps=2)
+    board = sweeps.run(file, "run", ["sources.b.role=test", "sources.c.role=test"])
+    assert {row.trial: row.status for row in board.rows} == dict.fromkeys(rows, "finished")
+    assert len({row.score for row in board.rows}) == 5
+
+
+def test_the_manuals_sweep_file_resolves_to_its_basicsr_configuration(sweep_file, tiny_sources):
+    theirs, ours = yaml_blocks("basicsr.md")
+    model, network = ours["trial"].pop("model"), theirs["network_g"]
+    assert model.pop("name").endswith(f":{network.pop('type')}")
+    assert model == network | {"pad_to": 4}
+    Path("rrdb.yaml").write_text(json.dumps({"sources": tiny_sources, "trial": ours["trial"]}))
+    plan = make_plan(SweepFile("rrdb.yaml", ["model=aod_net"]), None, lambda *_: None, single=True)
+    (stage,) = plan.search.examples[0].settings.stages
+    data, train = theirs["datasets"]["train"], theirs["train"]
+    assert (stage.crop, stage.batch) == (data["gt_size"], data["batch_size_per_gpu"] * theirs["num_gpu"])
+    assert (stage.steps, stage.warmup, stage.ema) == (
+        train["total_iter"],
+        train["warmup_iter"],
+        train["ema_decay"],
+    )
+    assert (stage.lr, stage.optimizer["betas"]) == (train["optim_g"]["lr"], train["optim_g"]["betas"])
+    assert stage.schedule["min_lr"] == train["scheduler"]["eta_min"]
+    assert all(stage.schedule[key] == train["scheduler"][key] for key in ("periods", "restart_weights"))
+    assert stage.loss["charbonnier"]["epsilon"] ** 2 == pytest.approx(train["pixel_opt"]["eps"])

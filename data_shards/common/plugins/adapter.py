@@ -52,11 +52,11 @@ class Adapter:
 
     @classmethod
     def resolve(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        return (
-            cls.arguments.resolve(cls._forwarded(options))
-            | validated(cls.Extras, options).model_dump()
-            | cls.optionals(options).model_dump(mode="json", exclude_defaults=True)
-        )
+        return {
+            **cls.arguments.resolve(cls._forwarded(options)),
+            **validated(cls.Extras, options).model_dump(),
+            **cls.optionals(options).model_dump(mode="json", exclude_defaults=True),
+        }
 
     @classmethod
     def optionals(cls, options: Mapping[str, Any]) -> Any:

@@ -26,7 +26,8 @@ def reached(
             files[place] = read(place)
             waiting += _imported(place, files[place], exists)
             if listing:
-                waiting += filter(exists, dynamic_imports(place, files[place], exists, listing).places)
+                found = dynamic_imports(place, files[place], exists, listing)
+                waiting += [each for each in found.places if exists(each)]
             package = posixpath.dirname(place.removesuffix("/__init__.py"))
             if package and exists(f"{package}/__init__.py"):
                 waiting.append(f"{package}/__init__.py")
