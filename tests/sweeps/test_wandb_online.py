@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -77,6 +78,13 @@ def three_trials(tmp_path):
     return run.write()
 
 
+@pytest.fixture
+def temporary():
+    """A short path, or W&B would put its socket in /tmp instead."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 240
     while not condition():
@@ -89,10 +97,10 @@ def steps(server):
 
 
 @pytest.mark.usefixtures("inline")
-def test_a_sweep_that_is_killed_twice_and_synced_twice_leaves_each_point_once(server, sweep_file, hazesweep):
+def test_a_sweep_that_is_killed_twice_and_synced_twice_leaves_each_point_once(
+    server, sweep_file, hazesweep, temporary
+):
     path = sweep_file("space: {lr: [0.003, 0.001]}\nvalidate_every: 4\nwandb: {}", steps=12)
-    temporary = Path("temporary").resolve()
-    temporary.mkdir()
     for trial, step, with_wandb in [(1, 7, False), (2, 10, True)]:
         command = [sys.executable, "-c", HANGING_SWEEP, str([trial, step])]
         with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}) as driver:
@@ -143,6 +151,13 @@ def test_no_point_is_added_twice_when_the_servers_summary_lags(server, three_tri
     server.summary.clear()
     sweeps.sync(three_trials)
     assert steps(server) == {"run-summary": [], **{f"run-{number}-0": [30, 60] for number in (1, 2, 3)}}
+
+
+def test_a_run_that_an_older_version_began_is_continued(server, three_trials):
+    row = json.dumps({"_step": 0, "step": 30, "a/psnr": 11})  # Its `_step` counted the rows.
+    server.config["run-1-0"], server.history["run-1-0"], server.summary["run-1-0"] = "{}", [row], row
+    sweeps.sync(three_trials)
+    assert steps(server)["run-1-0"] == [30, 60]
 
 
 def test_a_validation_joins_the_training_point_of_its_step(server, tmp_path):
