@@ -1,4 +1,4 @@
-"""A real Kubernetes API server with KubeRay's RayJob definition. Nothing acts on what it stores."""
+"""A real Kubernetes API server with KubeRay's RayJob definition. Only a `node` acts on what it stores."""
 
 import contextlib
 import gzip
@@ -18,7 +18,7 @@ TOOLS = f"{Path(sys.prefix, 'kubernetes/bin')}:{os.environ['PATH']}"
 KUBECTL = """#!{python}
 import os, subprocess, sys
 real, arguments = {real!r}, sys.argv[1:]
-if "exec" in arguments:
+if "exec" in arguments and not {has_kubelet}:
     at = arguments.index("exec")
     subprocess.run([*real, *arguments[:at], "get", arguments[at + 1]], check=True, stdout=subprocess.DEVNULL)
     command = arguments[arguments.index("--") + 1 :]
@@ -28,8 +28,10 @@ os.execvp(real[0], real + arguments)
 
 
 class ApiServer:
-    def __init__(self, folder):
+    def __init__(self, folder, enter):
         self.folder = folder
+        self.enter = enter
+        """The start of a command that runs in the server's network namespace."""
 
     def kubectl(self, *arguments, given=None, check=True):
         done = subprocess.run(
@@ -44,6 +46,19 @@ class ApiServer:
     def get(self, *what):
         return json.loads(self.kubectl("get", *what, "--output=json").stdout)
 
+    def use_new_namespace(self):
+        """Makes it kubectl's default. It enforces the `restricted` Pod Security level."""
+        self.kubectl("create", "namespace", name := f"test-{secrets.token_hex(4)}")
+        self.kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
+        self.kubectl("config", "set-context", "--current", f"--namespace={name}")
+        return name
+
+    def create_claim(self, name):
+        spec = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
+        self.create(
+            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+        )
+
     def set_status(self, kind, name, **status):
         """Plays the operator or the kubelet."""
         patch = json.dumps({"status": status})
@@ -51,7 +66,7 @@ class ApiServer:
 
 
 @contextlib.contextmanager
-def api_server(folder, definition):
+def api_server(folder, definition, has_kubelet=False):
     require("etcd", "kube-apiserver", "kubectl", "openssl", path=TOOLS)
     token = secrets.token_hex(16)
     (folder / "tokens").write_text(f"{token},admin,1,system:masters\n")
@@ -73,6 +88,7 @@ def api_server(folder, definition):
         *("--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/24"),
         *(f"--cert-dir={folder}", f"--token-auth-file={folder}/tokens", "--authorization-mode=RBAC"),
         *("--service-account-issuer=test", "--disable-admission-plugins=ServiceAccount"),
+        "--kubelet-preferred-address-types=InternalIP",
         *(f"--service-account-{kind}-file={folder}/key" for kind in ("key", "signing-key")),
     ]
     with contextlib.ExitStack() as stack:
@@ -83,10 +99,12 @@ def api_server(folder, definition):
             stack.callback(stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log)).kill)
         real = [*enter, shutil.which("kubectl", path=TOOLS), f"--kubeconfig={folder}/config"]
         (folder / "kubectl").write_text(
-            KUBECTL.format(python=sys.executable, real=[*real, f"--cache-dir={folder}"])
+            KUBECTL.format(
+                python=sys.executable, real=[*real, f"--cache-dir={folder}"], has_kubelet=has_kubelet
+            )
         )
         (folder / "kubectl").chmod(0o755)
-        server = ApiServer(folder)
+        server = ApiServer(folder, enter)
 
         def wait_until_it_takes(*arguments):
             wait_for(

@@ -2,7 +2,7 @@
 
 import json
 import os
-import secrets
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import sweeps
+from cluster.kubernetes.manifests import pods_of
 from tests.cluster.support import AWKWARD, HAZESWEEP, wait_for
 from tests.clusters_real.api_server import api_server
 
@@ -24,6 +25,12 @@ EVERYTHING = {
     "image_pull_secret": "registry",
     "memory_per_node": "64GB",
     "time": "12:00:00",
+    "env": {"NOTE": AWKWARD},
+    "secrets": ["s3"],
+    "labels": {"team": "yes"},
+    "annotations": {"example.com/note": AWKWARD},
+    "pod": {"securityContext": {"fsGroup": 7}, "volumes": [{"name": "home", "configMap": {"name": "a"}}]},
+    "worker_pod": {"containers": [{"resources": {"limits": {"rdma/ib": 1}}}]},
 }
 
 
@@ -35,14 +42,10 @@ def started(tmp_path_factory, real_data):
 
 @pytest.fixture
 def server(started, monkeypatch):
-    """With a new namespace as the default, and a claim in it."""
+    """With a new `restricted` namespace as the default, and a claim in it."""
     monkeypatch.setenv("PATH", f"{started.folder}:{Path(sys.executable).parent}:{os.environ['PATH']}")
-    started.kubectl("create", "namespace", name := f"test-{secrets.token_hex(4)}")
-    started.kubectl("config", "set-context", "--current", f"--namespace={name}")
-    size = {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
-    started.create(
-        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": size}
-    )
+    started.use_new_namespace()
+    started.create_claim("data")
     return started
 
 
@@ -79,12 +82,10 @@ def start_head(server, name):
 def test_the_printed_manifest_and_its_pods_pass_strict_validation(server, submit, fields):
     printed = submit("--dry-run", text=f"name: {json.dumps(AWKWARD)}", **fields)
     strictly = ["create", "--validate=strict", "--dry-run=server", "--filename=-", "--output=json"]
-    spec = json.loads(server.kubectl(*strictly, given=printed.out).stdout)["spec"]
-    groups = [spec["rayClusterSpec"]["headGroupSpec"], *spec["rayClusterSpec"]["workerGroupSpecs"]]
-    for template in [spec["submitterPodTemplate"], *(group["template"] for group in groups)]:
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": template["spec"]}
+    worker, head, submitter = pods_of(json.loads(server.kubectl(*strictly, given=printed.out).stdout))
+    for pod in (worker, head, submitter):
         server.kubectl(*strictly, given=json.dumps(pod))
-    assert groups[1]["template"]["spec"].get("nodeSelector") == fields.get("node_selector")
+    assert worker["spec"].get("nodeSelector") == fields.get("node_selector")
     assert server.get("rayjobs")["items"] == []
     misspelt = server.kubectl(*strictly, given=printed.out.replace("sizeLimit", "sizeLimt"), check=False)
     assert "sizeLimt" in misspelt.stderr
@@ -117,6 +118,57 @@ def test_status_follows_the_job_and_an_ended_one_can_be_submitted_again(server, 
     assert sweeps.cancel("runs/tiny").stopped == f"job {name}"
     assert server.get("rayjobs")["items"] == []
     assert sweeps.cancel("runs/tiny").stopped is None
+
+
+def test_two_users_of_a_namespace_never_touch_each_others_jobs(server, submit):
+    server.create_claim("other")
+    first = json.loads(submit("--format=json", "--out=ann/tiny").out)["job"]
+    elsewhere = json.loads(submit("--format=json", "--out=bob/tiny", volume_claim="other").out)["job"]
+    assert f"job {first} is already queued for this run folder" in submit("--out=cy/tiny").err
+
+    # Once the first job has ended, someone else may continue its run, under the same name.
+    server.set_status("rayjob", first, jobDeploymentStatus="Failed")
+    assert json.loads(submit("--format=json", "--out=cy/tiny").out)["job"] == first
+    assert sweeps.status("ann/tiny").queue.phase == "ended"
+    assert sweeps.cancel("ann/tiny").stopped is None
+    assert sweeps.cancel("bob/tiny").stopped == f"job {elsewhere}"
+    assert [job["metadata"]["name"] for job in server.get("rayjobs")["items"]] == [first]
+
+
+def test_a_receipt_of_the_first_release_still_reaches_its_job(server, submit):
+    name = json.loads(submit("--format=json").out)["job"]
+    profile = {"kind": "kubernetes", "nodes": 2, "gpus_per_node": 1, "image": "a", "volume_claim": "data"}
+    receipt = {"format": 1, "sweep": "tiny", "name": name, "job": name, "out": "/a", "profile": profile}
+    Path("runs/tiny/.cluster/submission.json").write_text(json.dumps(receipt))
+    assert sweeps.status("runs/tiny").state == "queued"
+    assert sweeps.cancel("runs/tiny").stopped == f"job {name}"
+    assert server.get("rayjobs")["items"] == []
+
+
+def test_status_tells_of_a_missing_operator_and_of_pods_that_it_could_not_create(server, submit, hazesweep):
+    name = json.loads(submit("--format=json").out)["job"]
+    assert "Waiting for the KubeRay operator" in hazesweep("status", "runs/tiny").out
+    started = {"rayClusterName": "ours", "startTime": "2026-01-02T00:00:00Z"}
+    server.set_status("rayjob", name, jobDeploymentStatus="Initializing", **started)
+    warnings = [("ours", 3, "exceeded quota: gpus"), ("theirs", 4, "other"), (name, 1, "stale")]
+    for about, day, message in warnings:
+        event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": about}, "type": "Warning"}
+        event["involvedObject"] = {
+            "name": about,
+            "namespace": server.get("rayjob", name)["metadata"]["namespace"],
+        }
+        words = {"reason": "FailedToCreateWorkerPod", "message": message}
+        server.create(event | words | {"lastTimestamp": f"2026-01-0{day}T00:00:00Z"})
+    lines = sweeps.status("runs/tiny").queue.detail.split("\n  ")
+    assert lines == ["Initializing", "FailedToCreateWorkerPod: exceeded quota: gpus"]
+    server.kubectl("delete", "event", "ours")
+    assert sweeps.status("runs/tiny").queue.detail == "Initializing"
+
+
+def test_the_manuals_upload_pod_meets_the_restricted_level(server):
+    page = (Path(__file__).parents[2] / "docs/kubernetes.md").read_text()
+    server.kubectl("create", "--filename=-", given=re.search(r"<<EOF\n(.*?)EOF", page, re.DOTALL)[1])
+    assert server.get("pod", "upload")["spec"]["volumes"][0]["persistentVolumeClaim"]
 
 
 def test_cancel_lets_the_trials_on_the_head_save_and_then_removes_the_job(server, submit, sweep_file):
@@ -157,6 +209,9 @@ def test_pull_brings_the_record_and_the_winner_after_the_pods_are_gone(server, s
         ({"volume_claim": "absent"}, 'persistentvolumeclaims "absent" not found'),
         ({"node_selector": {"pool": "two words"}}, 'spec.nodeSelector: Invalid value: "two words"'),
         ({"context": "absent"}, "absent"),
+        ({"pod": {"securityContext": {"runAsUser": 0}}}, 'violates PodSecurity "restricted:latest"'),
+        ({"worker_pod": {"priorityClasName": "a"}}, 'unknown field "spec.priorityClasName"'),
+        ({"labels": {"team": "two words"}}, 'metadata.labels: Invalid value: "two words"'),
     ],
 )
 def test_the_servers_refusal_is_shown_as_it_gave_it(server, submit, fields, said):
