@@ -28,8 +28,6 @@ from lightning_modules.methods.stepper import Stepper
 from lightning_modules.networks.chain import Chain
 from lightning_modules.tensors import Pairs, micro_batches, scaled
 
-_PLAIN = (str, int, type(None))
-
 
 class StepInput(NamedTuple):
     """A step's input. `sources` is a list, because DDP would move a tensor to the GPU."""
@@ -71,13 +69,6 @@ class TrainingMethod(LightningModule):
         self._resumed_optimizers: list[dict[str, Any]] = []
         self._resumed_scalers: list[dict[str, Any]] = []
         self._predict: Callable[[Dehazer, Tensor], Prediction] = compiling.predict
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets a plain attribute twenty times a step, and nn.Module's checks of each are slow.
-        if type(value) in _PLAIN and name in self.__dict__:
-            object.__setattr__(self, name, value)
-        else:
-            super().__setattr__(name, value)
 
     def learner(self) -> nn.Module:
         """The module whose weights this stage changes."""

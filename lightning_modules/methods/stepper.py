@@ -54,12 +54,7 @@ class Stepper(ScheduledOptimizer):
         self._scaler = torch.amp.GradScaler(device.type) if settings.precision == "float16" else None
 
     def zero_grad(self) -> None:
-        if type(self.optimizer).zero_grad is not torch.optim.Optimizer.zero_grad:
-            self.optimizer.zero_grad()
-            return
-        # This is all that torch's does, but its profiler calls take a twentieth of a small network's step.
-        for parameter in self._parameters:
-            parameter.grad = None
+        self.optimizer.zero_grad()
 
     def scaled(self, loss: Tensor) -> Tensor:
         """The loss to backpropagate."""
