@@ -38,7 +38,9 @@ def follow(tmp_path, tiny_sources, monkeypatch, hazesweep, inline):
 
 def _shortened(text):
     sweep = parse_yaml(text)[0]
-    sweep["trial"] |= {"steps": 4, "crop": 16} | ({} if "model.lr" in sweep.get("space", {}) else {"lr": 0.02})
+    sweep["trial"] |= {"steps": 4, "crop": 16} | (
+        {} if "model.lr" in sweep.get("space", {}) else {"lr": 0.02}
+    )
     return json.dumps(sweep | {"search": {"confirm": 0}})
 
 

@@ -185,6 +185,7 @@ class RuntimeConfig(BaseModel):
     code: Code = Code()
     """The snapshot of the plugins' source."""
     compile: bool = False
+    cuda_graph: bool = True
 
     def on_fold(self, fold: int) -> "RuntimeConfig":
         """These settings with that fold's `sources`. The folds repeat in a cycle."""

@@ -27,6 +27,7 @@ def _only_side(pairs: Pairs) -> tuple[str, Tensor]:
 class Adversarial(TrainingMethod):
     """Trains without pairing: clear crops are delayed by one step, so none meets its own hazy crop."""
 
+    repeats_its_kernels = False
     momentum = 0.5
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

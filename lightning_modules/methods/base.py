@@ -18,12 +18,13 @@ from lightning_modules.dehazer import Dehazer, Prediction
 from lightning_modules.distributed import ranks
 from lightning_modules.distributed.batch_norm import synchronise_batch_norm
 from lightning_modules.hardware.devices import CPU
-from lightning_modules.jobs.schema import Options, StageSettings
+from lightning_modules.jobs.schema import Options, RuntimeConfig, StageSettings
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss, added
 from lightning_modules.methods import compiling
 from lightning_modules.methods.curves import Curves
 from lightning_modules.methods.optimizers.base import USUAL_MOMENTUM
+from lightning_modules.methods.step_graph import StepGraph, can_capture
 from lightning_modules.methods.stepper import Stepper
 from lightning_modules.networks.chain import Chain
 from lightning_modules.tensors import Pairs, micro_batches, scaled
@@ -42,6 +43,8 @@ class TrainingMethod(LightningModule):
 
     selects_crops: ClassVar[bool] = False
     """Whether `select` drops crops. It then runs on the CPU, so that it never waits for the GPU."""
+    repeats_its_kernels: ClassVar[bool] = True
+    """Whether every step launches the same kernels. A subclass that decides things on the host clears it."""
     momentum: ClassVar[float] = USUAL_MOMENTUM
     """SGD's momentum and Adam's first beta, unless the optimiser's options set them."""
 
@@ -69,6 +72,7 @@ class TrainingMethod(LightningModule):
         self._resumed_optimizers: list[dict[str, Any]] = []
         self._resumed_scalers: list[dict[str, Any]] = []
         self._predict: Callable[[Dehazer, Tensor], Prediction] = compiling.predict
+        self._graph: StepGraph | None = None
 
     def learner(self) -> nn.Module:
         """The module whose weights this stage changes."""
@@ -85,10 +89,21 @@ class TrainingMethod(LightningModule):
 
     def update(self, batch: list[Pairs]) -> Tensor | None:
         """Take one optimiser step, and return the loss to report, or None if the step was skipped."""
-        return self.take_step(self.steppers[0], self.loss, batch)
+        loss = (self._graph or self._passes)(batch)
+        self.steppers[0].step()
+        return loss
 
     def take_step(self, stepper: Stepper, loss: Callable[[Pairs], Tensor], batch: list[Pairs]) -> Tensor:
-        """Accumulate the gradients of `loss` over the micro-batches, step, and return this rank's loss."""
+        """Step one of several optimisers on `loss`, and return this rank's value of it."""
+        value = self._accumulate(stepper, loss, batch)
+        stepper.step()
+        return value
+
+    def _passes(self, batch: list[Pairs]) -> Tensor:
+        return self._accumulate(self.steppers[0], self.loss, batch)
+
+    def _accumulate(self, stepper: Stepper, loss: Callable[[Pairs], Tensor], batch: list[Pairs]) -> Tensor:
+        """Sum the gradients of `loss` over the micro-batches, and return this rank's loss."""
         stepper.zero_grad()
         if not self._norms:
             batch = [pairs for pairs in batch if pairs.share] or batch[:1]
@@ -99,7 +114,6 @@ class TrainingMethod(LightningModule):
             value = scaled(loss(pairs), self._weight(pairs))
             self._backward(stepper.scaled(value), is_last=pairs is batch[-1])
             values.append(value.detach())
-        stepper.step()
         return added(values)
 
     def _weight(self, pairs: Pairs) -> float:
@@ -131,10 +145,20 @@ class TrainingMethod(LightningModule):
         """Whether the network's input has the same shape at every step."""
         return self.stage.crop != "full" and not self.selects_crops
 
-    def compile_passes(self, model: Options, device: torch.device) -> None:
-        self._predict = compiling.compiled_predict(
-            model, self.stage, device, fixed_shape=self.has_fixed_shape
-        )
+    def speed_up(self, model: Options, runtime: RuntimeConfig, device: torch.device) -> None:
+        """Use a CUDA graph and `torch.compile`, where `runtime` asks for them and this stage allows it."""
+        is_repeated = self.has_fixed_shape and self.repeats_its_kernels
+        if runtime.cuda_graph and is_repeated and can_capture(model, self.stage, device):
+            self._graph = StepGraph(self._passes, self.learner().parameters(), self.curves)
+        if runtime.compile:
+            self._predict = compiling.compiled_predict(
+                model, self.stage, device, fixed_shape=self.has_fixed_shape, is_captured=bool(self._graph)
+            )
+
+    def free_memory(self) -> None:
+        """Free what only the steps need, before images are scored."""
+        if self._graph:
+            self._graph.release()
 
     def predict(self, network: Dehazer, images: Tensor) -> Prediction:
         with self.autocast():

@@ -19,7 +19,7 @@ def predict(network: Dehazer, images: Tensor) -> Prediction:
 
 
 def compiled_predict(
-    model: Options, stage: StageSettings, device: torch.device, *, fixed_shape: bool
+    model: Options, stage: StageSettings, device: torch.device, *, fixed_shape: bool, is_captured: bool
 ) -> Callable[[Dehazer, Tensor], Prediction]:
     """Compile the network's pass alone, so that a new loss weight or learning rate recompiles nothing.
 
@@ -32,5 +32,5 @@ def compiled_predict(
         _jobs_since_reset.clear()
     _jobs_since_reset.append(kind)
     # A CUDA graph is for one shape, and its replay would overwrite gradients that are being summed.
-    uses_graphs = device.type == "cuda" and fixed_shape and stage.accumulate == 1
+    uses_graphs = device.type == "cuda" and fixed_shape and stage.accumulate == 1 and not is_captured
     return torch.compile(predict, dynamic=not fixed_shape, mode="reduce-overhead" if uses_graphs else None)

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from lightning_modules.jobs.schema import GRADIENT_NORM, LEARNING_RATE, LOSS, Cu
 Value = Tensor | float
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     name: str
     value: Value
     share: float | None = None
@@ -26,12 +27,12 @@ class _Window:
 
     def __init__(self) -> None:
         self.unread_losses: list[Value] = []
-        self.unread: list[_Entry] = []
+        self.unread: list[Entry] = []
         self.losses: list[float] = []
         self.terms: defaultdict[str, float] = defaultdict(float)
         self.logged: defaultdict[str, list[float]] = defaultdict(list)
 
-    def add(self, losses: list[float], entries: list[_Entry]) -> None:
+    def add(self, losses: list[float], entries: list[Entry]) -> None:
         self.losses += losses
         for name, value, share in entries:
             if share is None:
@@ -67,11 +68,11 @@ class Curves:
 
     def add_term(self, name: str, value: Tensor, share: float = 1) -> None:
         """Log that `share` times `value` is a part of this rank's loss, under `loss/NAME`."""
-        self._open.unread.append(_Entry(name, value.detach(), share))
+        self._open.unread.append(Entry(name, value.detach(), share))
 
     def log(self, name: str, value: Value) -> None:
         """Log a number, or a tensor of one element that nothing changes in place afterwards."""
-        self._open.unread.append(_Entry(name, value.detach() if isinstance(value, Tensor) else value))
+        self._open.unread.append(Entry(name, value.detach() if isinstance(value, Tensor) else value))
 
     def log_optimizer(
         self, optimizer: torch.optim.Optimizer, suffix: str = "", norm: Tensor | None = None
@@ -84,6 +85,22 @@ class Curves:
         self.log(GRADIENT_NORM + suffix, norm)
         if (rate := groups[0].get("lr")) is not None:
             self.log(LEARNING_RATE + suffix, rate.clone() if isinstance(rate, Tensor) else rate)
+
+    @contextmanager
+    def withheld(self) -> Iterator[list[Entry]]:
+        """Yield a list that receives the terms and values logged in the block, in place of the curves."""
+        kept, self._open.unread = self._open.unread, []
+        try:
+            yield self._open.unread
+        finally:
+            self._open.unread = kept
+
+    def log_copies(self, entries: Iterable[Entry]) -> None:
+        """Log the present values of `withheld` entries, whose tensors will be overwritten."""
+        for name, value, share in entries:
+            self._open.unread.append(
+                Entry(name, value.clone() if isinstance(value, Tensor) else value, share)
+            )
 
     def end_point(self, step: int) -> None:
         self._closed[step], self._open = self._open, _Window()
@@ -99,7 +116,7 @@ class Curves:
         own = [
             (
                 [next(numbers) for _ in window.unread_losses],
-                [_Entry(name, next(numbers), share) for name, _, share in window.unread],
+                [Entry(name, next(numbers), share) for name, _, share in window.unread],
             )
             for window in windows
         ]

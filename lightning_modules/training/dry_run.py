@@ -91,7 +91,9 @@ def _step_seconds(
             own.fit(needed, watch.after_step, Path(folder), partial(validation_readers, runtime))
     else:
         method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
+        method.speed_up(job.model, runtime.model_copy(update={"compile": False}), device)
         fit(method, batches, device, watch)
+        method.free_memory()
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(watch.ends))
 
 

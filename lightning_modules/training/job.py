@@ -232,8 +232,7 @@ class _JobRun:
         else:
             method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
             self._choose_tiles(method, method.scored_dehazer, device)
-            if runtime.compile:
-                method.compile_passes(job.model, device)
+            method.speed_up(job.model, runtime, device)
         if self._state:
             method.resume(self._state)
             restore_random_state(self._state["random"], device)
@@ -269,4 +268,5 @@ class _JobRun:
                 fit(method, batches, device, self._supervisor)
         # Before scoring, so that a kill during a long validation costs no training.
         save()
+        method.free_memory()
         return method.scored_dehazer

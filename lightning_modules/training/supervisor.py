@@ -57,6 +57,8 @@ class Trainee(Protocol):
     @property
     def device(self) -> torch.device: ...
 
+    def free_memory(self) -> None: ...
+
 
 @dataclass(eq=False)
 class Supervisor(Callback):
@@ -113,6 +115,8 @@ class Supervisor(Callback):
             with self._aside():
                 self.save()
                 self._saved = time.monotonic()
+                if validating:
+                    self.method.free_memory()
                 try:
                     means = mean_scores([self.validate().scores]) if validating else None
                 except PausedError:
@@ -134,6 +138,7 @@ class Supervisor(Callback):
         self._timed_step, self._timed = step, now
         if step in self._validations.quick:
             with self._aside(), self.pulse.during("scoring a few crops"):
+                method.free_memory()
                 dehazer, crops = method.scored_dehazer, self._validations.crops
                 validate_quickly(dehazer, self._readers(), method.stage, crops, method.device, method.curves)
         method.curves.end_point(self.job.earlier_steps + step)

@@ -251,7 +251,9 @@ class Resources(Strict):
     checkpoint_seconds: PositiveFloat = 300
     """Seconds between checkpoints. A killed trial loses at most this much work."""
     compile: bool = False
-    """Run the network's training pass through `torch.compile`, with CUDA graphs. Never tried on a GPU."""
+    """Run the network's training pass through `torch.compile`."""
+    cuda_graph: bool = True
+    """On one GPU, replay each step of a built-in network and loss as a CUDA graph. Results do not change."""
 
     @model_validator(mode="after")
     def _ranks_fit(self) -> Self:

@@ -36,4 +36,5 @@ def runtime_config(
         decoding_workers=allocation.loader_workers,
         code=file.code,
         compile=resources.compile,
+        cuda_graph=resources.cuda_graph,
     )

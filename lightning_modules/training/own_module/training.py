@@ -111,6 +111,9 @@ class OwnTraining:
             self._save()
         return self._scored
 
+    def free_memory(self) -> None:
+        """The module's own code decides what it keeps between steps."""
+
     def training_state(self) -> dict[str, Any]:
         state = self._save()
         try:
