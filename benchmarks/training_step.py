@@ -27,9 +27,9 @@ from lightning_modules.networks.building import build_model
 CROP = 240
 SSIM_WEIGHT = 0.2
 GPU_OPTIONS = {
+    "eager": ["resources.cuda_graph=false"],
     "defaults": [],
     "bfloat16": ["trial.precision=bfloat16"],
-    "compiled": ["resources.compile=true"],
     "bfloat16, compiled": ["trial.precision=bfloat16", "resources.compile=true"],
 }
 
@@ -83,10 +83,10 @@ def on_cpu(data: Path) -> None:
         print(f"{model['name']:8} {speeds}, {waiting:.1%} waiting", flush=True)
 
 
-def on_gpu(data: Path, steps: int) -> None:
+def on_gpu(data: Path, steps: int, batches: list[int]) -> None:
     torch.backends.cudnn.benchmark = True  # The baseline's best ordinary setting.
     trials = [
-        {"model": {"name": "ffa_net"}, "batch": batch, "steps": steps, "loss": {"l1": 1}} for batch in (2, 16)
+        {"model": {"name": "ffa_net"}, "batch": batch, "steps": steps, "loss": {"l1": 1}} for batch in batches
     ]
     baselines = [bare_step(trial) for trial in trials]
     torch.backends.cudnn.benchmark = False
@@ -105,8 +105,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--gpu-steps", type=int, default=90)
+    parser.add_argument("--gpu-batches", type=int, nargs="+", default=[2, 16])
     arguments = parser.parse_args()
     if torch.cuda.is_available():
-        on_gpu(arguments.data.resolve(), arguments.gpu_steps)
+        on_gpu(arguments.data.resolve(), arguments.gpu_steps, arguments.gpu_batches)
     else:
         on_cpu(arguments.data.resolve())

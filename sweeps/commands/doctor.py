@@ -54,7 +54,7 @@ def doctor(
         checks=checks,
         timed=_describe(trial),
         timings=timings,
-        settings=_as_sections(fastest(timings, steps)) if timings and not timings[0].problem else {},
+        settings=_settings(timings, steps),
         machine=_machine(),
     )
 
@@ -62,6 +62,16 @@ def doctor(
 def _describe(trial: Options) -> str:
     name = trial["model"] if isinstance(trial["model"], str) else trial["model"]["name"]
     return f"{name}, crop {trial['crop']}, batch {trial['batch']} per device"
+
+
+def _settings(timings: list[Timing], steps: int) -> Options:
+    if not timings or timings[0].problem:
+        return {}
+    sections = _as_sections(fastest(timings, steps))
+    graphs = [timing for timing in timings if timing.options.cuda_graph]
+    if graphs and graphs[0].problem:
+        sections["resources"]["cuda_graph"] = False
+    return sections
 
 
 def _as_sections(options: SpeedOptions) -> Options:

@@ -15,12 +15,15 @@ class Check(BaseModel):
 
 class SpeedOptions(BaseModel):
     precision: Literal["float32", "bfloat16"] = "float32"
+    cuda_graph: bool = False
     compile: bool = False
     trials_per_card: int = 1
 
     def __str__(self) -> str:
         shared = [f"{self.trials_per_card} trials on a card"] * (self.trials_per_card > 1)
-        return ", ".join([self.precision, *["compile"] * self.compile, *shared])
+        return ", ".join(
+            [self.precision, *["CUDA graph"] * self.cuda_graph, *["compile"] * self.compile, *shared]
+        )
 
 
 class Timing(BaseModel):

@@ -4,9 +4,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
+
 from data_shards.common.progress import Progress
+from lightning_modules.hardware import devices
 from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.jobs.schema import Options
+from lightning_modules.methods.step_graph import can_capture
 from sweeps.diagnostics.diagnosis import Check, SpeedOptions, Timing
 from sweeps.diagnostics.probe import Experiment, Result
 from sweeps.diagnostics.processes import run_experiment
@@ -58,7 +62,11 @@ class Examination:
 
     def time_options(self, workload: Workload, steps: int, may_share: bool) -> list[Timing]:
         """Time eager float32, and then each option on top of the best so far for trials of `steps` steps."""
-        changes: list[Options] = [{}, {"precision": "bfloat16"}]
+        changes: list[Options] = [{}]
+        job = workload.jobs[-1]
+        if self._cards and job.stage and can_capture(job.model, job.stage, torch.device(devices.GPU)):
+            changes.append({"cuda_graph": True})
+        changes.append({"precision": "bfloat16"})
         if not any(job.stage and job.stage.part in OWN_PARTS for job in workload.jobs):
             changes.append({"compile": True})
         if may_share and self._cards:
@@ -67,7 +75,9 @@ class Examination:
         expected: Result | None = None
         for change in changes:
             self._progress("Timing the speed options", len(timings), len(changes))
-            options = fastest(timings, steps).model_copy(update=change)
+            # A graph that gains nothing alone may gain much once another option shortens the kernels.
+            graph_works = any(timing.options.cuda_graph and not timing.problem for timing in timings)
+            options = fastest(timings, steps).model_copy(update={"cuda_graph": graph_works} | change)
             results = self._time(workload, options)
             expected = expected or results[0]
             timings.append(_timing(options, results, expected))
@@ -78,7 +88,7 @@ class Examination:
 
     def _time(self, workload: Workload, options: SpeedOptions) -> list[Result]:
         workload = workload.model_copy(deep=True)
-        workload.runtime.compile = options.compile
+        workload.runtime.cuda_graph, workload.runtime.compile = options.cuda_graph, options.compile
         workload.runtime.threads = max(1, workload.runtime.threads // options.trials_per_card)
         for job in workload.jobs:
             if job.stage is not None:

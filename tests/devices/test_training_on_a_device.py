@@ -112,7 +112,7 @@ def test_the_watch_notices_each_kind_of_wait(prepare, monkeypatch, waiting):
     forward = NETWORKS["aod_net"].forward
     monkeypatch.setattr(NETWORKS["aod_net"], "forward", lambda self, x: (waiting(x), forward(self, x))[1])
     with watching_steps() as watched:
-        train(*prepare({"model": "aod_net"}, True, steps=4))
+        train(*prepare({"model": "aod_net"}, True, steps=4, cuda_graph=False))
     assert [bool(step) for step in watched] == [True, True]
 
 

@@ -44,3 +44,10 @@ def test_an_unusable_gpu_ends_the_checks_with_its_remedy(hazesweep, monkeypatch)
     result = hazesweep("doctor")
     assert (result.status, result.out.count("Install the cu126 build.")) == (1, 2)
     assert "fastest settings" not in result.out
+
+
+@pytest.mark.parametrize(("problem", "expected"), [("", {}), ("it crashed", {"cuda_graph": False})])
+def test_the_cuda_graph_is_turned_off_only_if_it_fails(problem, expected):
+    graph = timing(SpeedOptions(cuda_graph=True), 100).model_copy(update={"problem": problem})
+    settings = doctor._settings([timing(SpeedOptions(), 100), graph], 20_000)
+    assert settings["resources"] == {"compile": False} | expected
