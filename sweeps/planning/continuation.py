@@ -5,8 +5,10 @@ from typing import Any
 
 from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
+from lightning_modules.jobs.own_code import OWN_PARTS
 from lightning_modules.metrics import METRICS
 from sweeps.common.paths import CODE_NAME, HEADER_NAME
+from sweeps.config.configuration import Settings
 from sweeps.planning.plan import Plan
 from sweeps.record.code_copy import plugin_metrics, references_of, run_code
 from sweeps.record.entries import MetricRecord, Protocol
@@ -118,6 +120,8 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
                 if origin == "branch"
                 else plan.search.space.configuration(point)
             ).settings
+        if now.model == entry.configuration.settings.model:
+            _refuse_another_recipe(plan, entry.label, entry.configuration.settings, now)
         if now.weights_sha256 != entry.configuration.settings.weights_sha256:
             copy = weights_copy(plan.out, entry.configuration.settings.weights_sha256)
             kept = f" (the run keeps a copy of the earlier ones in {copy})" if copy else ""
@@ -129,6 +133,16 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
         }
         if dropped := seeds - {sweep.trial.seed, *sweep.seeds}:
             yield f"{entry.label} was run on seed {min(dropped)}, which is no longer in the sweep"
+
+
+def _refuse_another_recipe(plan: Plan, label: str, before: Settings, now: Settings) -> None:
+    was_own, is_own = (any(stage.part in OWN_PARTS for stage in each.stages) for each in (before, now))
+    if is_own and not was_own:
+        raise InputError(
+            f"In {plan.out}, {label} was trained by hazesweep's recipe, and the model's `training_step` was "
+            "not used. It would be now, so the scores could not be compared. Nothing was changed. "
+            "Name another run folder with --out."
+        )
 
 
 def _changes(path: str, before: Any, now: Any) -> Iterator[str]:

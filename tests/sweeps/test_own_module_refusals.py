@@ -182,3 +182,13 @@ def test_rows_compare_a_module_with_a_built_in_and_the_resolved_file_runs_again(
     path = variant(text="rows: {own: {}, ours: {model: aod_net, lr: 0.01}}")
     assert [row.status for row in sweeps.run(path).rows] == ["finished"] * 2
     assert len(sweeps.run("runs/tiny/sweep.resolved.yaml", "again").rows) == 2
+
+
+def test_a_run_that_ignored_the_modules_own_code_is_not_continued(variant, inline):
+    path = variant()
+    sweeps.run(path)
+    log = Path("runs/tiny/log.jsonl")
+    # Version 0.1.0 trained every plugin as the part `network`.
+    log.write_text(log.read_text().replace('"own_recipe"', '"network"'))
+    with pytest.raises(InputError, match="was trained by hazesweep's recipe"):
+        sweeps.run(path)
