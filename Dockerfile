@@ -1,5 +1,5 @@
 # The image for a Kubernetes profile. torch's wheel brings CUDA, and the node brings the driver.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # KubeRay's health probes call wget. Triton compiles C at run time, for torch.compile and some eager operations.
 RUN apt-get update && apt-get install -y --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 DATA ?= ../shared/data
 BIN := .venv/bin
 KUBERNETES := $(CURDIR)/.venv/kubernetes
