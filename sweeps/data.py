@@ -149,7 +149,14 @@ class MixedDataModule(LightningDataModule):
                 f"Make it a multiple of {ranks}."
             )
         sampler = _ResumingSampler(self.dataset, ranks, rank, self._drawn)
-        return DataLoader(self.dataset, self._batch // ranks, sampler=sampler, num_workers=self._workers)
+        return DataLoader(
+            self.dataset,
+            self._batch // ranks,
+            sampler=sampler,
+            num_workers=self._workers,
+            # Python's default, a fork server, would run the caller's script again in each worker.
+            multiprocessing_context="fork" if self._workers else None,
+        )
 
     def _drawn(self) -> int:
         progress: Any = self.trainer and self.trainer.fit_loop.epoch_loop.batch_progress

@@ -5,7 +5,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, create_model
 
@@ -16,11 +16,8 @@ from data_shards.common.plugins.target import Target
 from data_shards.common.validation import validated
 from data_shards.errors import InputError, unknown
 
-Component = TypeVar("Component")
-Class = TypeVar("Class", bound=type)
 
-
-class Registry(Generic[Component]):
+class Registry[Component]:
     """Classes by name. A class's options are its annotated constructor arguments.
 
     Every module of `package` is imported on first use, so a new component is one file and one decorator.
@@ -35,7 +32,7 @@ class Registry(Generic[Component]):
         self._adapter = Adapter
         self._adapted: dict[tuple[str, str], Any] = {}
 
-    def register(self, name: str) -> Callable[[Class], Class]:
+    def register[Class: type](self, name: str) -> Callable[[Class], Class]:
         """Return a class decorator that registers a component under `name`."""
 
         def add(component: Class) -> Class:
@@ -44,7 +41,7 @@ class Registry(Generic[Component]):
 
         return add
 
-    def adapts_plugins(self, adapter: Class) -> Class:
+    def adapts_plugins[Class: type](self, adapter: Class) -> Class:
         assert issubclass(adapter, Adapter)
         self._adapter = adapter
         return adapter

@@ -1,16 +1,14 @@
 """Validates data against a pydantic model, and rewords the errors for the user."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from data_shards.errors import FieldPath, InputError, unknown
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def validated(model: type[Model], values: Mapping[str, Any]) -> Model:
+def validated[Model: BaseModel](model: type[Model], values: Mapping[str, Any]) -> Model:
     """Return `values` as a `model`, or raise an `InputError` that names the first invalid field."""
     try:
         return model.model_validate(dict(values))

@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import cv2
-
-Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
 
 _MAX_THREADS = 8
 
@@ -20,7 +16,9 @@ def thread_count() -> int:
 
 
 @contextmanager
-def in_parallel(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Iterator[Iterator[Outcome]]:
+def in_parallel[Job, Outcome](
+    work: Callable[[Job], Outcome], jobs: Sequence[Job]
+) -> Iterator[Iterator[Outcome]]:
     """Yield the results of `work` in order. Leaving the block cancels the calls that have not started."""
     pool = ThreadPoolExecutor(thread_count())
     try:

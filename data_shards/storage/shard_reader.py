@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import sleep
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 
@@ -18,7 +18,6 @@ RETRY_PAUSES = (0.2, 1.0)
 """Seconds before each further attempt. s3fs retries dropped connections itself, but knows no checksums."""
 CHUNK_BYTES = 16 << 20
 
-Result = TypeVar("Result")
 
 # Kept alive: a forked worker that dropped its parent's client would close the parent's connections.
 _filesystems: set[Any] = set()
@@ -117,7 +116,7 @@ def _verify(shard: ShardFile, filesystem: Any, path: str) -> None:
         raise DamagedError("its checksum is wrong")
 
 
-def _retrying(read: Callable[[Any, str], Result], name: str) -> Result:
+def _retrying[Result](read: Callable[[Any, str], Result], name: str) -> Result:
     with storage_errors(name):
         for pause in RETRY_PAUSES:
             try:

@@ -1,11 +1,9 @@
 """One batch of the training stream."""
 
-from typing import Generic, NamedTuple, TypeVar
-
-Array = TypeVar("Array")
+from typing import NamedTuple
 
 
-class Batch(NamedTuple, Generic[Array]):
+class Batch[Array](NamedTuple):
     """The fields are NumPy arrays in the stream, and tensors after a `DataLoader` has converted them."""
 
     hazy: Array

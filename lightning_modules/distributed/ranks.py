@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, distributed
-
-Value = TypeVar("Value")
 
 
 def count() -> int:
@@ -18,7 +16,7 @@ def rank() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
-def gathered(value: Value) -> list[Value]:
+def gathered[Value](value: Value) -> list[Value]:
     """All-gather `value`, in rank order. Like every collective here, it waits for all the ranks."""
     values = [value] * count()
     if count() > 1:
@@ -26,7 +24,7 @@ def gathered(value: Value) -> list[Value]:
     return values
 
 
-def broadcast(compute: Callable[[], Value]) -> Value:
+def broadcast[Value](compute: Callable[[], Value]) -> Value:
     """Run `compute` on rank 0 and broadcast the result, since nodes' clocks and file views may differ."""
     box: list[Any] = [compute() if rank() == 0 else None]
     if count() > 1:

@@ -1,12 +1,10 @@
 """Shorthands for convolutions and residual blocks, and their initialisation."""
 
 import math
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
-
-Convolution = TypeVar("Convolution", bound=nn.Conv2d | nn.ConvTranspose2d)
 
 
 def conv(
@@ -35,7 +33,9 @@ def upsample(inputs: int, outputs: int) -> nn.Sequential:
 
 
 @torch.no_grad()
-def start_near(layer: Convolution, value: float = 0.0, scale: float = 0.01) -> Convolution:
+def start_near[Convolution: nn.Conv2d | nn.ConvTranspose2d](
+    layer: Convolution, value: float = 0.0, scale: float = 0.01
+) -> Convolution:
     """Initialise `layer` to output nearly `value`. Zero weights would block gradients to earlier layers."""
     layer.weight.mul_(scale)
     if layer.bias is not None:

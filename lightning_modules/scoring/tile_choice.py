@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
@@ -16,8 +15,6 @@ from lightning_modules.tiling.tiles import in_tiles
 
 # The sizes are far apart, so that jobs with nearly the same free memory choose the same one.
 TILE_SIDES = (2048, 1024, 512, 256, 128)
-
-Result = TypeVar("Result")
 
 
 class TooLargeError(Exception):
@@ -54,7 +51,7 @@ class TileChoice:
                 raise TooLargeError(source) from None
             raise
 
-    def retrying(self, score: Callable[[], Result]) -> Result:
+    def retrying[Result](self, score: Callable[[], Result]) -> Result:
         """Call `score` again, with smaller tiles, until it raises no `TooLargeError`."""
         while True:
             try:

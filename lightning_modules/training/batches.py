@@ -91,6 +91,8 @@ def step_batches(
         batch_size=None,
         sampler=steps,
         num_workers=workers,
+        # Python's default, a fork server, would import torch again, and lack this job's plugins and log.
+        multiprocessing_context="fork",
         pin_memory=pinned,
         # Without its own generator, a loader would advance dropout's, and a resumed job would differ.
         generator=torch.Generator(),

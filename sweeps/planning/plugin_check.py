@@ -6,7 +6,6 @@ import logging
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import torch
 
@@ -32,7 +31,6 @@ PERIOD = 64
 
 logger = logging.getLogger(__name__)
 
-Kind = TypeVar("Kind")
 Size = tuple[int, int]
 
 
@@ -68,7 +66,7 @@ def check_plugins(
                 METRICS.build(name)(*torch.rand(2, 3, *min(sizes), device=device))
 
 
-def _distinct(by_kind: Mapping[str, Kind]) -> Iterable[Kind]:
+def _distinct[Kind](by_kind: Mapping[str, Kind]) -> Iterable[Kind]:
     return itertools.islice(by_kind.values(), MAX_TRIED)
 
 
@@ -137,7 +135,7 @@ def _check_side_outputs(
             )
 
 
-def _at_any_size(
+def _at_any_size[Kind](
     attempt: Callable[[PluginNetwork, Size, torch.device], Kind],
     network: PluginNetwork,
     size: Size,

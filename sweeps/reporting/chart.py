@@ -4,9 +4,8 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-T = TypeVar("T")
 WIDTH, HEIGHT = 340, 220
 LEFT, RIGHT, TOP, BOTTOM = 46, 326, 12, 178
 LETTER_WIDTH, LINE_HEIGHT = 6.4, 14
@@ -144,7 +143,7 @@ def _sides(across: float, down: float) -> Sequence[tuple[int, int]]:
     return sorted(_DIRECTIONS, key=lambda side: -(side[0] * across + side[1] * down) / math.hypot(*side))
 
 
-def thinned(items: Sequence[T], most: int) -> list[T]:
+def thinned[T](items: Sequence[T], most: int) -> list[T]:
     """Keep at most `most` items: the first `most // 2`, and an even sample of the rest."""
     head, tail = items[: most // 2], items[most // 2 :]
     return [*head, *tail[:: max(1, math.ceil(len(tail) / (most - len(head))))]]

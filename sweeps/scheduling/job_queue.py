@@ -6,7 +6,6 @@ import os
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from pydantic import TypeAdapter
 
@@ -36,7 +35,6 @@ MAX_CHECK_SECONDS = 5
 """A longer gap between two checks of the jobs is the driver's own delay, so it is not counted as a stall."""
 
 _MESSAGE: TypeAdapter[Heartbeat | Update] = TypeAdapter(Heartbeat | Update)
-_Reported = TypeVar("_Reported", Update, Outcome)
 logger = logging.getLogger(__name__)
 
 
@@ -165,7 +163,7 @@ class JobQueue:
         publish_live(self._record.folder, {})
         self.note_spending()
 
-    def _store_points(self, job: str, reported: _Reported) -> _Reported:
+    def _store_points[Reported: (Update, Outcome)](self, job: str, reported: Reported) -> Reported:
         """Move the curve points to the job's own file, and return the rest."""
         append_points(self._record.folder, job, reported.points)
         return reported.model_copy(update={"points": []})

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, ValidationError
@@ -21,8 +21,6 @@ from sweeps.record.writer import DRIVER_NAME, LOCK_NAME
 
 CLUSTER_FOLDER = ".cluster"
 SUBMISSION_NAME = "submission.json"
-
-Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Receipt(BaseModel):
@@ -86,7 +84,7 @@ def unlock_advice(folder: Path, driver: Driver) -> str:
     return "" if is_here else f" If that machine is down, delete {folder / LOCK_NAME}."
 
 
-def _read(kind: type[Stored], path: Path) -> Stored | None:
+def _read[Stored: BaseModel](kind: type[Stored], path: Path) -> Stored | None:
     try:
         return kind.model_validate_json(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
