@@ -105,4 +105,5 @@ def looks_like_map(image: Image) -> bool:
     if (pixels == pixels[:, :1]).all():
         return True
     colours = len(np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.int32)))
-    return colours <= min(_PALETTE_COLOURS, len(pixels) // 4) and pixels.std(axis=0).max() > _MIN_MAP_CONTRAST
+    contrast = float(pixels.std(axis=0).max())
+    return colours <= min(_PALETTE_COLOURS, len(pixels) // 4) and contrast > _MIN_MAP_CONTRAST

@@ -155,7 +155,7 @@ class ImageCache:
         try:
             with self._partial.open("wb") as file:
                 if sys.platform == "linux":  # Meet a full disk or quota before decoding anything.
-                    os.posix_fallocate(file.fileno(), 0, ends[-1])
+                    os.posix_fallocate(file.fileno(), 0, int(ends[-1]))
                 file.write(index)
                 for image, size in zip(images, sizes, strict=True):
                     if file.write(image.tobytes()) != size:  # Every later image would be read shifted.

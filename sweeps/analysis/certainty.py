@@ -8,7 +8,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -128,8 +128,8 @@ def half_width(risk: float, *parts: Variance) -> Floats:
     """
     from scipy.special import stdtrit  # Slow to import, and not needed for a single row.
 
-    width: Floats = np.sqrt(sum(stdtrit(np.maximum(1, free), risk) ** 2 * value for value, free in parts))
-    return width
+    squares = sum(stdtrit(np.maximum(1, free), risk) ** 2 * value for value, free in parts)
+    return cast(Floats, np.sqrt(squares))
 
 
 def resolvable_margin(

@@ -45,7 +45,7 @@ class MixtureRegion:
 
     def nearest(self, weights: ArrayLike) -> Floats:
         """The allowed mixture closest to these weights."""
-        shares = np.asarray(weights, float) / np.sum(weights)
+        shares = _shares(weights)
         if self.allows(shares):
             return np.asarray(shares)
         below, above = -1.0, 1.0
@@ -58,7 +58,7 @@ class MixtureRegion:
 
     def spread(self, weights: ArrayLike) -> Floats:
         """Rescale a point of the whole simplex into the smaller simplex that the lower bounds leave."""
-        return self.nearest(self.low + (1 - self.low.sum()) * np.asarray(weights, float) / np.sum(weights))
+        return self.nearest(self.low + (1 - self.low.sum()) * _shares(weights))
 
     def whole_ratio(self, shares: Floats, tolerance: float = RATIO_TOLERANCE) -> str:
         return whole_ratio(shares, tolerance, self)
@@ -79,3 +79,8 @@ def whole_ratio(shares: Floats, tolerance: float, region: MixtureRegion | None =
 def ratio_shares(ratio: str) -> Floats:
     parts = np.array(ratio.split(":"), float)
     return np.asarray(parts / parts.sum())
+
+
+def _shares(weights: ArrayLike) -> Floats:
+    values: Floats = np.asarray(weights, float)
+    return values / float(values.sum())
