@@ -31,8 +31,6 @@ from lightning_modules.tensors import Pairs, micro_batches, scaled
 
 
 class StepInput(NamedTuple):
-    """A step's input. `sources` is a list, because DDP would move a tensor to the GPU."""
-
     micro_batches: list[Pairs]
     sources: list[int]
     """The source of each crop, over all ranks."""
@@ -199,9 +197,7 @@ class TrainingMethod(LightningModule):
         """The dehazer whose `before` enhancer, if it has one, prepares the network's input."""
         return self.dehazer
 
-    def transfer_batch_to_device(
-        self, batch: Batch[Tensor], device: torch.device, dataloader_idx: int
-    ) -> StepInput:
+    def _on_device(self, batch: Batch[Tensor], device: torch.device) -> StepInput:
         own = zip(batch.source.tolist(), batch.size.tolist(), strict=True)
         whole = ranks.joined([[source, *size] for source, size in own])
         chain = self.chain()
@@ -216,7 +212,12 @@ class TrainingMethod(LightningModule):
             parts.append(pairs if first_device is device else pairs.to(device))
         return StepInput(parts, [row[0] for row in whole])
 
-    def training_step(self, batch: StepInput) -> None:
+    def training_step(self, batches: Iterable[Batch[Tensor]]) -> None:
+        """Take a step on each batch of a group."""
+        for batch in batches:
+            self._step(self._on_device(batch, self.device))
+
+    def _step(self, batch: StepInput) -> None:
         step = self.stage.steps_before + self.steps_done
         if self._ranks > 1:
             # Each rank needs its own dropout masks, but a checkpoint holds only rank 0's random state.

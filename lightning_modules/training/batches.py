@@ -1,6 +1,6 @@
 """Opens a job's training batches and scored images."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -15,6 +15,7 @@ from data_shards.stream.batch import Batch
 from data_shards.stream.mixed_stream import MixedStream
 from lightning_modules.distributed import ranks
 from lightning_modules.jobs.schema import RuntimeConfig, StageSettings
+from lightning_modules.training.step_groups import Batches
 
 
 def training_reader(source: str, runtime: RuntimeConfig, progress: Progress = silent) -> PairReader:
@@ -75,7 +76,7 @@ def open_stream(
 
 def step_batches(
     stream: MixedStream, steps: range, runtime: RuntimeConfig, device: torch.device
-) -> Iterable[Batch[Any]]:
+) -> Batches[Batch[Any]]:
     """The batches of these steps, in order and in pinned memory if they are bound for a GPU.
 
     A cached crop costs less to make than to receive from another process, so by default loader workers
@@ -106,7 +107,6 @@ class _InProcess:
         self._stream, self._steps, self._pinned = stream, steps, pinned
 
     def __len__(self) -> int:
-        """Without a length, Lightning would fetch each batch a step early."""
         return len(self._steps)
 
     def __iter__(self) -> Iterator[Batch[Any]]:

@@ -4,13 +4,13 @@ import itertools
 import math
 import statistics
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
 
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer, TrainingShape
@@ -39,14 +39,19 @@ class Speed:
     seconds_per_scored_pixel: float
 
 
-class _Stopwatch(Callback):
+class _TimedEnoughError(Exception):
+    """Ends a dry run's training early."""
+
+
+class _Stopwatch:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self.ends: list[float] = []
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
+    def after_step_or_stop(self) -> None:
         self.after_step()
-        trainer.should_stop = self.has_enough
+        if self.has_enough:
+            raise _TimedEnoughError
 
     def after_step(self) -> None:
         synchronize(self._device)
@@ -92,7 +97,8 @@ def _step_seconds(
     else:
         method = METHODS[dehazer.parts()[stage.part].method](dehazer, stage, stream.names, device)
         method.speed_up(job.model, runtime.model_copy(update={"compile": False}), device)
-        fit(method, batches, device, watch)
+        with suppress(_TimedEnoughError):
+            fit(method, batches, device, watch.after_step_or_stop)
         method.free_memory()
     return statistics.median(later - earlier for earlier, later in itertools.pairwise(watch.ends))
 

@@ -265,7 +265,7 @@ class _JobRun:
                 folder = self._path.with_suffix("")
                 method.fit(batches, self._supervisor.after_step, folder, images, self._pulse)
             else:
-                fit(method, batches, device, self._supervisor)
+                fit(method, batches, device, self._supervisor.after_step)
         # Before scoring, so that a kill during a long validation costs no training.
         save()
         method.free_memory()

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
 
 from data_shards.storage.pairs import PairReader
 from lightning_modules.dehazer import Dehazer
@@ -61,7 +60,7 @@ class Trainee(Protocol):
 
 
 @dataclass(eq=False)
-class Supervisor(Callback):
+class Supervisor:
     method: Trainee
     job: Job
     deadline: float
@@ -88,9 +87,6 @@ class Supervisor(Callback):
     @property
     def taken(self) -> int:
         return self.method.steps_done - self._first_step
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object) -> None:
-        self.after_step()
 
     def after_step(self) -> None:
         self.pulse.step()

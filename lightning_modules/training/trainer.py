@@ -12,34 +12,37 @@ import signal
 import socket
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 import pytorch_lightning
 import torch
-from pytorch_lightning import Callback, LightningModule
+from pytorch_lightning import LightningModule
 
 from lightning_modules.distributed import ranks
+from lightning_modules.training.step_groups import Batches, StepGroups
 
 _LOGGERS = ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric")
 
 
-def fit(module: LightningModule, batches: Iterable[Any], device: torch.device, callback: Callback) -> None:
+def fit(
+    module: LightningModule, batches: Batches[Any], device: torch.device, after_step: Callable[[], None]
+) -> None:
     """Train one of our own training methods."""
     with running(pytorch_lightning):
         trainer = make_trainer(
             pytorch_lightning,
             device,
-            [callback],
+            [callback_of(pytorch_lightning, on_train_batch_end=lambda *_: after_step())],
             hides_ranks=True,
             max_epochs=1,
             barebones=True,
             # Under Slurm, Lightning would resume from any `hpc_ckpt_*` file in this folder.
             default_root_dir=os.devnull,
         )
-        trainer.fit(module, batches)
+        trainer.fit(module, StepGroups(batches, after_step))
 
 
 @contextmanager

@@ -16,15 +16,15 @@ def test_a_trial_that_ran_out_of_memory_goes_on_in_a_moved_folder_under_other_se
     sweep_file, monkeypatch
 ):
     path = sweep_file("resources: {checkpoint_seconds: 1e-9}", steps=6)
-    after_step = Supervisor.on_train_batch_end
+    after_step = Supervisor.after_step
 
-    def exhaust(supervisor, *arguments):
-        after_step(supervisor, *arguments)
+    def exhaust(supervisor):
+        after_step(supervisor)
         if supervisor.taken == 4:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Supervisor, "on_train_batch_end", exhaust)
+        patch.setattr(Supervisor, "after_step", exhaust)
         assert [row.status for row in sweeps.run(path, "first").rows] == ["out_of_memory"]
     Path("first").rename("moved")
     changes = ["resources.checkpoint_seconds=9", "resources.cpus_per_trial=1", "wandb={mode: disabled}"]

@@ -3,10 +3,12 @@
 import os
 import warnings
 from contextlib import contextmanager
+from unittest import mock
 
 import torch
 from pytorch_lightning.loops import _TrainingEpochLoop
 
+from lightning_modules.training import step_groups
 from lightning_modules.training import supervisor as supervision
 from tests.devices import simulated_device
 
@@ -58,6 +60,7 @@ def watching_steps():
 
     _TrainingEpochLoop.advance, supervision.REPORT_SECONDS = watched, float("inf")
     try:
-        yield steps
+        with mock.patch.object(step_groups, "STEPS_PER_GROUP", 1):
+            yield steps
     finally:
         _TrainingEpochLoop.advance, supervision.REPORT_SECONDS = advance, report_seconds

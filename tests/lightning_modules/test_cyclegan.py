@@ -57,15 +57,15 @@ def test_an_interrupted_run_ends_with_the_same_weights(sweep_file, monkeypatch, 
     settings = {"crop": crop, "batch": 2, "steps": 6, "augment": "flip_rotate", "ema": 0.5}
     path = sweep_file("resources: {checkpoint_seconds: 1e-9}", model={**SMALL, "history": 3}, **settings)
     straight = sweeps.train(path, "straight").rows[0]
-    between_steps, steps = Supervisor.on_train_batch_end, []
+    between_steps, steps = Supervisor.after_step, []
 
-    def interrupt_once(self, trainer, method, *others):
-        between_steps(self, trainer, method, *others)
-        steps.append(method.steps_done)
+    def interrupt_once(self):
+        between_steps(self)
+        steps.append(self.method.steps_done)
         if len(steps) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Supervisor, "on_train_batch_end", interrupt_once)
+    monkeypatch.setattr(Supervisor, "after_step", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         sweeps.train(path, "stopped")
     resumed = sweeps.train(path, "stopped").rows[0]

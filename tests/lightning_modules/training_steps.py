@@ -1,7 +1,6 @@
 """Training one part of a dehazer on batches that a test makes up."""
 
 import torch
-from pytorch_lightning import Callback
 from torch.utils.data import DataLoader
 
 from data_shards.stream.batch import Batch
@@ -29,7 +28,7 @@ def train_on(dehazer, part, steps, loss="l1", **settings):
     )
     method = METHODS[dehazer.parts()[part].method](dehazer, stage, ["made_up"])
     torch.manual_seed(0)
-    fit(method, DataLoader(batches, batch_size=None), torch.device("cpu"), Callback())
+    fit(method, DataLoader(batches, batch_size=None), torch.device("cpu"), lambda: None)
     return dehazer.eval()
 
 

@@ -214,15 +214,15 @@ def zero_some_bytes(path):
 
 @pytest.mark.parametrize("harm", [zero_some_bytes, Path.unlink])
 def test_a_job_whose_own_checkpoint_is_lost_starts_again(sweep_file, monkeypatch, harm):
-    path, after_step = sweep_file("resources: {checkpoint_seconds: 1e-9}"), Supervisor.on_train_batch_end
+    path, after_step = sweep_file("resources: {checkpoint_seconds: 1e-9}"), Supervisor.after_step
 
-    def interrupt(supervisor, *arguments):
-        after_step(supervisor, *arguments)
+    def interrupt(supervisor):
+        after_step(supervisor)
         if supervisor.taken == 3:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Supervisor, "on_train_batch_end", interrupt)
+        patch.setattr(Supervisor, "after_step", interrupt)
         with pytest.raises(KeyboardInterrupt):
             sweeps.run(path)
     harm(*Path("runs/tiny/checkpoints").glob("*.pt"))

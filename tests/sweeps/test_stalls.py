@@ -24,14 +24,14 @@ def hanging(monkeypatch):
     monkeypatch.setattr(inline_pool, "WATCH_SECONDS", 0.02)
 
     def install(when):
-        def hang(supervisor, *arguments):
-            after_step(supervisor, *arguments)
+        def hang(supervisor):
+            after_step(supervisor)
             if when(supervisor.taken):
                 time.sleep(60)
 
-        monkeypatch.setattr(Supervisor, "on_train_batch_end", hang)
+        monkeypatch.setattr(Supervisor, "after_step", hang)
 
-    after_step = Supervisor.on_train_batch_end
+    after_step = Supervisor.after_step
     return install
 
 
