@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from data_shards.errors import InputError
 from lightning_modules.dehazer import Dehazer
+from lightning_modules.torch_files import load_safely
 from lightning_modules.weights.state_dicts import StateDict, find_state_dicts, raw_weights_key
 
 RAW_SUFFIX = ".raw"
@@ -192,7 +193,7 @@ def _read(path: Path) -> object:
             arrays = loadmat(path)
             return {name: torch.tensor(array) for name, array in arrays.items() if not name.startswith("__")}
         with torch.serialization.safe_globals([*_numpy_values(), *_SETTINGS_TYPES]):
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return load_safely(path)
     except pickle.UnpicklingError:
         raise InputError(
             f"{path} is not a checkpoint of plain tensors, and loading anything else could run code. "
