@@ -28,7 +28,7 @@ def common_header(records: Sequence[Record]) -> Header:
     metrics = {
         name: metric
         for name, metric in first.protocol.metrics.items()
-        if all(each.protocol.metrics.get(name) == metric for each in headers)
+        if all(each.protocol.convention(name) == metric.convention for each in headers)
     }
     sources = {
         name: source
@@ -61,7 +61,7 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
         yield f"their `resize` differs, {one.protocol.resize or 'none'} and {other.protocol.resize or 'none'}"
     if is_detected(one) and one.protocol.detection != other.protocol.detection:
         yield "their `detection` differs, in its photos, its detector or its settings"
-    if one.protocol.metrics.get(one.objective.metric) != other.protocol.metrics.get(one.objective.metric):
+    if one.protocol.convention(one.objective.metric) != other.protocol.convention(one.objective.metric):
         yield f"they compute {one.objective.metric} in different ways"
 
 

@@ -19,7 +19,11 @@ from sweeps.search.branches import branch
 
 def scoring_protocol(plan: Plan) -> Protocol:
     metrics = {
-        name: MetricRecord(convention=METRICS[name].protocol, higher_is_better=METRICS[name].higher_is_better)
+        name: MetricRecord(
+            convention=METRICS[name].protocol,
+            higher_is_better=METRICS[name].higher_is_better,
+            needs_reference=METRICS[name].needs_reference,
+        )
         for name in plan.runtime.metrics
     }
     detection = plan.detection.record() if plan.detection else None
@@ -90,7 +94,9 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
     )
     if (header.protocol.detection is None) != (plan.detection is None):
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
-    yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    protocols = header.protocol, scoring_protocol(plan)
+    unscored = {"metrics": {"__all__": {"needs_reference"}}}
+    yield from _changes("", *(each.model_dump(exclude=unscored) for each in protocols))
     for seed in sweep.seeds:
         if record.header_for(seed).held_out != header.held_out:
             yield f"seed {seed} was a fresh seed with other validation scenes, and is now in `search.seeds`"

@@ -42,6 +42,8 @@ class SourceRecord(BaseModel):
 class MetricRecord(BaseModel):
     convention: str
     higher_is_better: bool
+    needs_reference: bool = True
+    """It changes no score, so two records with one `convention` are comparable whatever this says."""
 
 
 class DetectionRecord(BaseModel):
@@ -67,6 +69,9 @@ class Protocol(BaseModel):
     metrics: dict[str, MetricRecord]
     resize: int | None
     detection: DetectionRecord | None = None
+
+    def convention(self, metric: str) -> str | None:
+        return self.metrics[metric].convention if metric in self.metrics else None
 
 
 class FoldSource(BaseModel):

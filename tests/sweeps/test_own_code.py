@@ -17,6 +17,7 @@ from lightning_modules.weights.checkpoints import read_checkpoint, save_checkpoi
 from sweeps.config.overrides import split_path
 from sweeps.config.yaml_text import parse_yaml
 from sweeps.evaluation.lookup import find_model
+from sweeps.record.record import read_record
 from sweeps.submission.request import VARIABLE
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -350,3 +351,10 @@ def test_a_kubernetes_manifest_carries_the_code(own, tmp_path, monkeypatch, haze
 )
 def test_a_name_is_one_part_of_a_dotted_path(parts):
     assert split_path(".".join(map(str, parts))) == parts
+
+
+def test_a_metric_that_needs_no_reference_gets_only_the_output(sweep_file):
+    write({"f.py": "def level(output, power=2):\n    return 0.5**power\nlevel.needs_reference = False"})
+    sweeps.train(sweep_file("metrics: [f.py:level]"), out="run")
+    assert {each["f.py:level"] for each in sweeps.leaderboard("run").rows[0].metrics.values()} == {0.25}
+    assert not read_record(Path("run")).header.protocol.metrics["f.py:level"].needs_reference
