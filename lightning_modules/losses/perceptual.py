@@ -12,8 +12,8 @@ from pydantic import Field
 from torch import Tensor
 
 from data_shards.errors import InputError
+from lightning_modules.layers.backbones import DEFAULT_BACKBONE, frozen_features
 from lightning_modules.losses import LOSSES
-from lightning_modules.losses.backbones import DEFAULT_BACKBONE, frozen_features
 from lightning_modules.losses.base import Comparison, Loss
 
 Stages = Annotated[int, Field(ge=1, le=5)]

@@ -14,8 +14,8 @@ from data_shards.common.plugins.references import plugin_models
 from data_shards.errors import InputError, inside, unknown
 from lightning_modules.dehazer import Dehazer, TrainingShape
 from lightning_modules.jobs.schema import Optimisation, Options, StageSettings
+from lightning_modules.layers.backbones import WEIGHT_SOURCE, WeightSource
 from lightning_modules.losses import LOSSES
-from lightning_modules.losses.backbones import WEIGHT_SOURCE, WeightSource
 from lightning_modules.losses.weighted import WeightedLoss, resolve_terms
 from lightning_modules.networks import NETWORKS
 from lightning_modules.networks.building import build_model, resolve_model

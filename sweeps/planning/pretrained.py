@@ -9,7 +9,7 @@ from cluster.common.environment import environment, module_setting
 from cluster.kubernetes.profile import KubernetesProfile
 from cluster.profiles import Profile
 from lightning_modules.detection.detectors import load_detector
-from lightning_modules.losses.backbones import WeightSource, weights_from
+from lightning_modules.layers.backbones import WeightSource, weights_from
 from sweeps.submission.request import node_variables
 
 

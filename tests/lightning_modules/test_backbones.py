@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from data_shards.errors import InputError
-from lightning_modules.losses.backbones import FrozenFeatures, pretrained
+from lightning_modules.layers.backbones import FrozenFeatures, pretrained
 
 SMALL_RESNET = "test_resnet.r160_in1k"
 

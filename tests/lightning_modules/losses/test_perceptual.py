@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from huggingface_hub import try_to_load_from_cache
 from safetensors import safe_open
 
-from lightning_modules.losses.backbones import DEFAULT_BACKBONE
+from lightning_modules.layers.backbones import DEFAULT_BACKBONE
 from lightning_modules.losses.base import Comparison
 from lightning_modules.losses.weighted import WeightedLoss
 
