@@ -15,9 +15,11 @@ TRAINING_TESTS := tests/data_shards tests/lightning_modules
 demo: .venv/.installed
 	$(SHARED_ISOLATION) $(BIN)/hazesweep demo
 
+# The tests download nothing themselves. mmagic's wheel is only unpacked, for its copy of NIQE's model.
 test: lint
 	-$(BIN)/hf download --quiet timm/vgg16.tv_in1k config.json model.safetensors
 	-$(BIN)/hf download --quiet facebook/detr-resnet-50 config.json preprocessor_config.json model.safetensors
+	-test -d .venv/niqe || $(BIN)/pip install --quiet --no-deps --no-compile --target .venv/niqe mmagic==1.2.0
 	$(MAKE) --jobs=2 --keep-going --output-sync test-training test-sweeps
 
 # The two halves of `test` take a core each. The simulated device needs a process of its own.

@@ -31,10 +31,14 @@ def to_unit_range(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float().div_(255)
 
 
+def to_levels(values: Tensor) -> Tensor:
+    """Floats from 0 to 255, clamped and rounded as an 8-bit file would hold them."""
+    return values.clamp(0, 1).mul_(255).round_()
+
+
 def to_image(values: Tensor) -> Image:
     """3 x H x W floats, or one grey channel, clamped and rounded as a file would hold them."""
-    levels = values.clamp(0, 1).mul_(255).round_().byte()
-    return levels.expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
+    return to_levels(values).byte().expand(3, -1, -1).permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def micro_batches(

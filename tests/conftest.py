@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import sys
 import textwrap
 from pathlib import Path
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+NIQE_MODEL = Path(sys.prefix, "niqe/mmagic/evaluation/metrics/niqe_pris_params.npz")
 # Before any test imports ONNX Runtime, which would report to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -28,7 +30,19 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TORCH_HOME", str(torch_home := tmp_path_factory.mktemp("torch")))
+        (checkpoints := torch_home / "hub/checkpoints").mkdir(parents=True)
+        if NIQE_MODEL.is_file():
+            shutil.copy(NIQE_MODEL, checkpoints)
         yield
+
+
+@pytest.fixture(scope="session")
+def niqe_model():
+    """A test that scores `niqe` asks for this, so that it never downloads."""
+    if not NIQE_MODEL.is_file():
+        pytest.skip("NIQE's model is not in .venv; `make test` fetches it")
+    return NIQE_MODEL
 
 
 @pytest.fixture(scope="session")

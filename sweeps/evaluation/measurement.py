@@ -9,7 +9,7 @@ import torch
 
 from data_shards.common.plugins.code import using
 from data_shards.common.progress import Progress
-from data_shards.errors import InputError, unknown
+from data_shards.errors import InputError
 from data_shards.storage.pairs import PairReader
 from lightning_modules.complexity import count_macs
 from lightning_modules.hardware.devices import best_device, is_out_of_memory
@@ -32,8 +32,7 @@ def check_metric_conventions(run: Record) -> None:
 
 def metric_names(asked: Sequence[str]) -> list[str]:
     for name in asked:
-        if name not in METRICS:
-            raise unknown("metric", name, METRICS.names())
+        METRICS[name]
     return list(dict.fromkeys(["psnr", "ssim", *asked]))
 
 

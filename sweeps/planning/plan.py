@@ -32,7 +32,7 @@ from sweeps.planning.folds import Sources
 from sweeps.planning.gpus import check_local_gpus, may_use_local_gpu
 from sweeps.planning.own_modules import check_own_modules
 from sweeps.planning.plugin_check import check_plugins
-from sweeps.planning.pretrained import fetching_nothing
+from sweeps.planning.pretrained import fetch_metric_weights, fetching_nothing
 from sweeps.planning.ranks import check_ranks
 from sweeps.planning.runtime_config import runtime_config
 from sweeps.planning.sources import OpenSource, check_paths, open_sources, warn_of_unseen_paths
@@ -99,6 +99,7 @@ def make_plan(
         _check_without_data(file, resources, cluster, single, resolver)
         sources = open_sources(file, progress, shards, out)
         _check_image_sizes(sweep, sources)
+        fetch_metric_weights(sweep)
         sets = _training_sets(sweep, sources, [sources])
         search = _make_search(file, sets, single, resolver)
         _check_steps(search)

@@ -1,4 +1,4 @@
-"""Where planning gets pretrained weights when the sweep will run on a cluster."""
+"""Where planning gets pretrained weights, so that no trial has to download them."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,9 +8,21 @@ from huggingface_hub import constants
 from cluster.common.environment import environment, module_setting
 from cluster.kubernetes.profile import KubernetesProfile
 from cluster.profiles import Profile
+from data_shards.common.plugins.references import is_reference
+from data_shards.errors import inside
 from lightning_modules.detection.detectors import load_detector
 from lightning_modules.layers.backbones import WeightSource, weights_from
+from lightning_modules.metrics import METRICS
+from sweeps.config.model import Sweep
 from sweeps.submission.request import node_variables
+
+
+def fetch_metric_weights(sweep: Sweep) -> None:
+    """Build each metric once, which fetches its weights. The plugin check builds the user's own."""
+    for name in sweep.metric_names:
+        if not is_reference(name):
+            with inside(*(["objective", "metric"] if name == sweep.objective.metric else ["metrics"])):
+                METRICS.build(name)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from lightning_modules.weights.checkpoints import require_checkpoint
 from sweeps.diagnostics.workloads import METHOD_TRIALS
 from tests.devices.second_device import IS_REAL, TOLERANCE_DB, watching_steps
 from tests.lightning_modules.losses.test_perceptual import WEIGHTS
+from tests.lightning_modules.metrics.weights import NEED_WEIGHTS, provide_weights
 from tests.lightning_modules.networks.test_contract import SMALL
 
 UNTRAINED = ["clahe", "dcp", "dip", "identity", "retinex"]
@@ -124,16 +125,25 @@ def test_the_device_refuses_what_a_gpu_refuses():
         on_device.numpy()
 
 
-def test_every_metric_and_a_validation_on_the_way(prepare):
+@pytest.mark.parametrize("name", [*NEED_WEIGHTS, "psnr_y_crop4_8bit"])
+def test_metrics_with_weights_and_variants(name):
+    provide_weights(name)
+    side = max(48, METRICS[name].smallest_side)
+    pair = torch.rand(2, 3, side, side, generator=torch.Generator().manual_seed(0))
+    metric = METRICS.build(name)
+    found = metric(*pair.to(devices.best_device()))
+    assert found == pytest.approx(metric(*pair), rel=0.01 if IS_REAL else 1e-4)
+
+
+def test_every_other_metric_and_a_validation_on_the_way(prepare):
+    names = [name for name in METRICS.names() if name not in NEED_WEIGHTS]
     curves, outcomes = [[], []], []
     for on_device, curve in zip((False, True), curves, strict=True):
-        [job], runtime = prepare(
-            {"model": "aod_net"}, on_device, 4, metrics=METRICS.names(), validate_every=2
-        )
+        [job], runtime = prepare({"model": "aod_net"}, on_device, 4, metrics=names, validate_every=2)
         outcomes.append(run_job(job, runtime, curve.append))
     expected, found = (outcome.scores["synthetic"] for outcome in outcomes)
-    assert list(found) == METRICS.names()
-    for name in METRICS.names():
+    assert list(found) == names
+    for name in names:
         assert found[name] == pytest.approx(expected[name], rel=0.01 if IS_REAL else 1e-4), name
     [expected], [found] = ([each.means["synthetic"] for each in curve if each.means] for curve in curves)
     assert found == pytest.approx(expected, rel=0.01 if IS_REAL else 1e-4)

@@ -9,6 +9,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from data_shards.images.decoding import decode
 from lightning_modules.metrics import METRICS
+from tests.lightning_modules.metrics.weights import provide_weights
 
 
 def score(name, output, clear):
@@ -105,8 +106,9 @@ def test_a_perfect_image_gets_the_best_score(name, best):
     assert (score(name, output, clear) < best) == METRICS[name].higher_is_better
 
 
-@pytest.mark.parametrize("name", METRICS.names())
+@pytest.mark.parametrize("name", [*METRICS.names(), "ssim_y_crop4_8bit", "niqe_crop2"])
 def test_every_metric_scores_its_smallest_image_and_leaves_it_unchanged(name):
+    provide_weights(name)
     metric = METRICS.build(name)
     shape = (2, 3, metric.smallest_side, metric.smallest_side)
     pair = torch.rand(shape, generator=torch.Generator().manual_seed(0))
