@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import minimum_filter
 from skimage import data
 
+from benchmarks.metric_references import scipy_haze_density
 from data_shards.errors import InputError
 from lightning_modules.metrics import METRICS, niqe_model
 from tests.lightning_modules.metrics.weights import provide_weights
@@ -78,9 +78,7 @@ def test_haze_density_recovers_the_haze_that_was_added(transmission, airlight):
 
 def test_haze_density_follows_the_papers_formula():
     image = CHANGES["hazy"](data.coffee())
-    dark = minimum_filter(image.min(2), 15, mode="nearest")
-    airlight = image[dark >= np.sort(dark, None)[-dark.size // 1000]].mean(0)
-    expected = minimum_filter((image / airlight).min(2), 15, mode="nearest").clip(0, 1).mean()
+    expected = scipy_haze_density(torch.from_numpy(image / 255).permute(2, 0, 1), None)
     assert alone("haze_density", image) == pytest.approx(expected, abs=1e-4)
 
 

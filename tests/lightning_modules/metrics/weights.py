@@ -9,7 +9,7 @@ from torchvision.models import AlexNet_Weights
 from lightning_modules.metrics.niqe_model import model_path
 from tests.lightning_modules.losses.test_perceptual import WEIGHTS
 
-NEED_WEIGHTS = ("niqe", "niqe_y")
+NEED_WEIGHTS = ("lpips", "lpips_alex", "niqe", "niqe_y")
 ALEXNET = {
     0: (64, 3, 11, 11),
     3: (192, 64, 5, 5),
