@@ -14,7 +14,7 @@ from data_shards.images.decoding import Image
 _SIDE, _COLUMNS, _GAP, _CAPTION = 240, 3, 14, 20
 
 
-def write_contact_sheet(pairs: Sequence[tuple[str, Image, Image]], path: Path) -> None:
+def write_contact_sheet(pairs: Sequence[tuple[str, Image, Image | None]], path: Path) -> None:
     """Draw each (caption, hazy, clear) with the hazy image on the left. The suffix sets the format."""
     tallest = max((min(1, hazy.shape[0] / hazy.shape[1]) for _, hazy, _ in pairs), default=1)
     box = (_SIDE, math.ceil(_SIDE * tallest))
@@ -26,7 +26,7 @@ def write_contact_sheet(pairs: Sequence[tuple[str, Image, Image]], path: Path) -
     for index, (caption, hazy, clear) in enumerate(pairs):
         left, top = _GAP + cell_width * (index % _COLUMNS), _GAP + cell_height * (index // _COLUMNS)
         draw.text((left, top), _fitted(caption, draw), fill="#e8eaed")
-        for image in (hazy, clear):
+        for image in [hazy] if clear is None else [hazy, clear]:
             picture = PIL.Image.fromarray(image)
             scale = min(box[0] / picture.width, box[1] / picture.height)
             picture = picture.resize((math.ceil(picture.width * scale), math.ceil(picture.height * scale)))

@@ -18,6 +18,7 @@ from data_shards.ingest.options import ShardOptions
 from data_shards.ingest.pairing import find_pairs
 from data_shards.ingest.photos import add_hazy_side
 from data_shards.ingest.tables import apply_splits, read_pairs
+from data_shards.ingest.unpaired import find_hazy_photos
 from data_shards.storage.manifest import FORMAT_VERSION, Manifest
 
 
@@ -50,7 +51,7 @@ class Dataset:
         """Whether these shards were made from this dataset, and not just from one with the same listing."""
         if manifest.origin != self.fingerprint():
             return False
-        images = (image for pair in manifest.pairs for image in (pair.hazy, pair.clear))
+        images = (image for pair in manifest.pairs for image in pair.images)
         stored = {
             image.path: image.file_sha256 or image.sha256 for image in images if image.path in self.files
         }
@@ -89,6 +90,8 @@ class Dataset:
     def layout(self) -> Layout:
         if self.listed:
             layout = copy.deepcopy(self.listed)
+        elif self.options.hazy_only:
+            layout = find_hazy_photos(self.files, self.options)
         elif self.options.haze:
             layout = add_hazy_side(self.files, self.options.haze, self.options, self.first_rules)
         else:
@@ -114,8 +117,10 @@ def open_dataset(source: Path, options: ShardOptions, first_rules: bool = False)
     if options.haze and options.hazy:
         raise InputError("with synthetic haze, no hazy images are read. Remove hazy or haze.", ("hazy",))
     if source.is_file() and suffix(source.name) in (".csv", ".tsv"):
-        if options.hazy or options.clear or options.haze:
-            raise InputError(f"{source} already lists the pairs. Remove the options hazy, clear and haze.")
+        if options.hazy or options.clear or options.haze or options.hazy_only:
+            raise InputError(
+                f"{source} already lists the pairs. Remove the options hazy, clear, haze and hazy_only."
+            )
         listed = read_pairs(source)
         paths = {path for pair in listed.candidates for path in (pair.hazy, pair.clear)}
         files = {path: file_at(source.parent / path) for path in paths}

@@ -44,6 +44,11 @@ class ValidPair(NamedTuple):
     clear_is_map: bool
     clear_thumbnail: Small
 
+    @property
+    def sides(self) -> dict[str, ImageInfo]:
+        """The images to store. A hazy photo has no clear one."""
+        return {"hazy": self.hazy} if self.clear is self.hazy else {"hazy": self.hazy, "clear": self.clear}
+
 
 class DeepFile(NamedTuple):
     number_type: str
@@ -100,7 +105,9 @@ def examine(
 
     def check(jobs: list[list[Candidate]], read: Callable[[str], tuple[Image, ImageInfo] | None]) -> None:
         done, total = 0, sum(map(len, jobs))
-        with in_parallel(partial(_examine_photo, read), jobs) as outcomes:
+        with in_parallel(
+            partial(_examine_photo if layout.is_paired else _examine_alone, read), jobs
+        ) as outcomes:
             for job, (pairs, problems) in zip(jobs, outcomes, strict=True):
                 valid.extend(pairs)
                 layout.problems |= problems
@@ -178,6 +185,22 @@ def _examine_photo(
             except InputError as error:
                 problems[candidate.hazy] = str(error)
     return pairs, problems
+
+
+def _examine_alone(
+    read_file: Callable[[str], tuple[Image, ImageInfo] | None], candidates: list[Candidate]
+) -> tuple[list[ValidPair], dict[str, str]]:
+    """Check one hazy photo, which stands in for its own clear side."""
+    [candidate] = candidates
+    try:
+        found = read_file(candidate.hazy)
+    except InputError as error:
+        return [], {candidate.hazy: str(error)}
+    if found is None:
+        return [], {}
+    small = thumbnail(found[0])
+    info = found[1]._replace(perceptual_hash=perceptual_hash(small))
+    return [ValidPair(candidate, info, info, True, False, np.rint(small).astype(np.uint8))], {}
 
 
 def _compared(

@@ -14,6 +14,7 @@ from data_shards.ingest.destination import clear_abandoned, holds_shards, locked
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.sharding import plan_pairs, shard_dataset
 from data_shards.storage.manifest import read_manifest
+from data_shards.storage.shard_reader import open_manifest
 
 
 class Recorded(Protocol):
@@ -37,7 +38,10 @@ def ensure_shards(
     """
     source = Path(location)
     if "://" in location or holds_shards(source):
-        if given := [name for name, value in options if value != getattr(DEFAULTS, name)]:
+        given = [name for name, value in options if value != getattr(DEFAULTS, name)]
+        if options.hazy_only and not open_manifest(location).is_paired:
+            given.remove("hazy_only")
+        if given:
             raise InputError(
                 f"{location} is already sharded, so {', '.join(given)} would have no effect. "
                 "Remove that, or name the raw dataset.",

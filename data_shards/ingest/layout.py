@@ -27,3 +27,5 @@ class Layout:
     """The CSV that states the splits, if one does."""
     val_is_default: bool = False
     """Whether the validation scenes were chosen unasked, by a hash or by a known dataset's numbering."""
+    is_paired: bool = True
+    """False for hazy photos with no ground truth. Each candidate then names one file on both sides."""

@@ -3,12 +3,18 @@
 import re
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Density = Literal["light", "medium", "dense"]
 Pattern = Literal["homogeneous", "patchy"]
 
 _STRICT = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+_NOT_FOR_HAZY_PHOTOS = {
+    "haze": "need no synthetic haze",
+    "clear": "have no clear side",
+    "test": "are split by `val` alone, and the rest are test photos",
+    "splits": "are split by `val` alone, and the rest are test photos",
+}
 
 
 class Haze(BaseModel):
@@ -71,6 +77,10 @@ class ShardOptions(BaseModel):
     haze: Haze | None = Field(
         default=None, description="Treat the dataset as clear photos, and synthesise hazy images."
     )
+    hazy_only: bool = Field(
+        default=False,
+        description="Treat the dataset as hazy photos with no ground truth. They never train.",
+    )
 
     @field_validator("scenes")
     @classmethod
@@ -90,5 +100,14 @@ class ShardOptions(BaseModel):
             )
         return size
 
+    @field_validator("hazy_only")
+    @classmethod
+    def _suits_the_other_options(cls, hazy_only: bool, context: ValidationInfo) -> bool:
+        for name, reason in _NOT_FOR_HAZY_PHOTOS.items() if hazy_only else ():
+            if context.data.get(name) is not None:
+                raise ValueError(f"hazy photos with no ground truth {reason}. Remove {name}.")
+        return hazy_only
+
 
 DEFAULTS = ShardOptions()
+HAZY_ONLY = ShardOptions(hazy_only=True)

@@ -50,7 +50,7 @@ def _plan(samples: Sequence[Sample]) -> list[tuple[str, list[Sample]]]:
                 if filled >= SHARD_BYTES:
                     number, filled = number + 1, 0
                 shards.setdefault(f"{split}-{number:06}.tar", []).append(sample)
-                filled += sample.pair.hazy.length + sample.pair.clear.length
+                filled += sum(info.length for info in sample.pair.sides.values())
     return list(shards.items())
 
 
@@ -68,9 +68,9 @@ def _write_shard(files: Files, folder: Path, job: tuple[str, list[Sample]]) -> t
         with FileTarWriter(stream, encoder=False, mtime=0) as writer:
             writer.tarstream.copybufsize = SHARD_BYTES
             for key, scene, split, pair in samples:
-                sides = {"hazy": pair.hazy, "clear": pair.clear}
-                about = {"hazy": pair.hazy.path, "clear": pair.clear.path, "scene": scene, "split": split}
-                images = {_field(side, info): _reread(files, info) for side, info in sides.items()}
+                paths = {side: info.path for side, info in pair.sides.items()}
+                about = {**paths, "scene": scene, "split": split}
+                images = {_field(side, info): _reread(files, info) for side, info in pair.sides.items()}
                 writer.write({"__key__": key, "json": json.dumps(about).encode(), **images})
         stream.flush()
         os.fsync(stream.fileno())
@@ -90,8 +90,8 @@ def _read_back(path: Path, name: str, samples: list[Sample]) -> tuple[ShardFile,
 
     pairs = []
     for key, scene, split, pair in samples:
-        hazy, clear = stored(key, "hazy", pair.hazy), stored(key, "clear", pair.clear)
-        pairs.append(Pair(key=key, scene=scene, split=split, hazy=hazy, clear=clear))
+        sides = {side: stored(key, side, info) for side, info in pair.sides.items()}
+        pairs.append(Pair(key=key, scene=scene, split=split, hazy=sides["hazy"], clear=sides.get("clear")))
     return ShardFile(name=name, length=path.stat().st_size, sha256=file_sha256(path)), pairs
 
 

@@ -24,9 +24,12 @@ def find_pairs(files: Files, options: ShardOptions, by_words_alone: bool = False
     if not (hazy and clear):
         missing = " or ".join(side for side, paths in (("hazy", hazy), ("clear", clear)) if not paths)
         raise InputError(
-            f"no file or folder name says which images are {missing}. Found: {describe(images)}. Use "
-            "--hazy and --clear (a folder or a glob each), or list the pairs in a CSV. "
-            "If these are all clear photos, the haze option synthesises hazy ones."
+            f"no file or folder name says which images are {missing}. Found: {describe(images)}.\n"
+            "  If they are pairs, use --hazy and --clear (a folder or a glob each), or list them in a CSV.\n"
+            "  If they are hazy photos with no ground truth, use --hazy-only. In a sweep file, give the "
+            "source `role: objective`, or `role: test` and `hazy_only: true`.\n"
+            "  If they are clear photos, --haze medium synthesises hazy ones. In a sweep file, that is "
+            "`haze: {density: medium}`."
         )
     wrapper = shared_folder([*hazy, *clear])
     markers = SIDE_WORDS | _glob_words(options.hazy) | _glob_words(options.clear)

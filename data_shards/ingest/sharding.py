@@ -12,7 +12,8 @@ from data_shards.ingest.layout import Layout
 from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.packing import Sample, pack
 from data_shards.ingest.scenes import find_scenes
-from data_shards.ingest.splits import assign_splits
+from data_shards.ingest.splits import assign_splits, split_hazy_photos
+from data_shards.ingest.unpaired import doubt_of_side
 from data_shards.storage.manifest import Manifest, pairs_checksum
 
 _MAX_LISTED = 200
@@ -46,11 +47,16 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
         _refuse_unless_skipped(dataset, valid, layout.problems)
         layout.notes.append(f"Skipped bad files, with their pairs:{_listing(layout.problems)}")
     # Again, because the size of synthetic haze is known only now.
-    needed = sum(pair.hazy.length + pair.clear.length + _BYTES_BESIDE_A_PAIR for pair in valid)
+    needed = sum(sum(info.length for info in pair.sides.values()) + _BYTES_BESIDE_A_PAIR for pair in valid)
     destination.require_space(out, needed)
     layout.notes += remarks(valid)
+    if dataset.options.haze or dataset.options.hazy_only:
+        layout.notes += doubt_of_side(files, [pair.clear.path for pair in valid], dataset.options.hazy_only)
     scenes = find_scenes(valid, "image" if dataset.first_rules else dataset.options.scenes)
-    splits = assign_splits(valid, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
+    if layout.is_paired:
+        splits = assign_splits(valid, scenes, layout, dataset.options, allow_strays=not dataset.first_rules)
+    else:
+        splits = split_hazy_photos(scenes, layout, dataset.options.val)
     # Numbered keys, because WebDataset cuts a name at its first dot.
     described = zip(scenes.names, splits, valid, strict=True)
     samples = [Sample(f"{index:07}", *row) for index, row in enumerate(described)]
@@ -75,7 +81,7 @@ def shard_dataset(dataset: Dataset, out: Path, progress: Progress, checksum: str
 def plan_pairs(dataset: Dataset, out: Path) -> Layout:
     """Find the dataset's pairs, and raise `InputError` if the disk of `out` is too small for them."""
     files, layout = dataset.files, dataset.layout()
-    sizes = (files[pair.hazy].size + files[pair.clear].size for pair in layout.candidates)
+    sizes = (sum(files[path].size for path in {pair.hazy, pair.clear}) for pair in layout.candidates)
     destination.require_space(out, sum(size + _BYTES_BESIDE_A_PAIR for size in sizes))
     return layout
 

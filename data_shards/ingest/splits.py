@@ -100,6 +100,23 @@ def assign_splits(
     return splits
 
 
+def split_hazy_photos(found: Scenes, layout: Layout, val: float | None) -> list[Split]:
+    """Photos with no ground truth cannot train, so those that are not validation photos are test photos."""
+    scenes = sorted(set(found.names), key=_shuffle_key)
+    size = MAX_SCENES["val"] if val is None else val
+    held = set(scenes[: size if isinstance(size, int) else max(round(size * len(scenes)), int(size > 0))])
+    layout.notes += filter(None, [found.note])
+    if found.doubt:
+        layout.notes.append(
+            f"Warning: {found.doubt}. Give the scenes with --scenes (scenes in a sweep file)."
+        )
+    if len(held) < len(scenes):
+        layout.notes.append(
+            f"{len(held)} of {len(scenes)} scenes, chosen by a hash, are val. The rest are test."
+        )
+    return ["val" if scene in held else "test" for scene in found.names]
+
+
 def _shuffle_key(scene: str) -> bytes:
     """Rehash a scene's name, which is its files' smallest hash and so would sort large scenes first."""
     return hashlib.sha256(scene.encode()).digest()

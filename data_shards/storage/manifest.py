@@ -42,7 +42,17 @@ class Pair(BaseModel):
     scene: str
     split: Split
     hazy: StoredImage
-    clear: StoredImage
+    clear: StoredImage | None
+    """None for a hazy photo, which is scored without a reference and never trains."""
+
+    @property
+    def images(self) -> list[StoredImage]:
+        return [self.hazy, self.clear] if self.clear else [self.hazy]
+
+    @property
+    def photo(self) -> StoredImage:
+        """The image by which copies of this pair's photo are recognised."""
+        return self.clear or self.hazy
 
 
 class ShardFile(BaseModel):
@@ -74,6 +84,11 @@ class Manifest(BaseModel):
         ]
 
     @property
+    def is_paired(self) -> bool:
+        """False for shards of hazy photos. No shards hold both kinds."""
+        return all(pair.clear for pair in self.pairs[:1])
+
+    @property
     def has_default_val(self) -> bool:
         """Whether neither the dataset nor the user chose the validation split. Older shards say in a note."""
         if self.val_is_default is not None:
@@ -86,7 +101,7 @@ class Manifest(BaseModel):
     @cached_property
     def checksum(self) -> str:
         """A hash of the images, their order, scenes and splits. It ignores where and how they are packed."""
-        return pairs_checksum((p.hazy.sha256, p.clear.sha256, p.split, p.scene) for p in self.pairs)
+        return pairs_checksum((p.hazy.sha256, p.photo.sha256, p.split, p.scene) for p in self.pairs)
 
 
 def pairs_checksum(rows: Iterable[tuple[str, str, str, str]]) -> str:

@@ -5,6 +5,7 @@ The hash is the signs of the lowest DCT frequencies (Zauner, 2010). Near hashes 
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import cv2
@@ -64,21 +65,33 @@ def same_photos(hashes: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def masked_keys(training: Mapping[str, Sequence[Pair]], held_out: Sequence[Pair]) -> dict[str, set[str]]:
     """Return, per `training` source, the keys of the pairs whose photo is among the `held_out` pairs."""
-    held_files = {image.sha256 for pair in held_out for image in (pair.hazy, pair.clear)}
-    held = {pair.clear.perceptual_hash for pair in held_out}
-    trained = [pair.clear.perceptual_hash for pairs in training.values() for pair in pairs]
+    held_files = {image.sha256 for pair in held_out for image in pair.images}
+    held = {pair.photo.perceptual_hash for pair in held_out}
+    trained = [pair for pairs in training.values() for pair in pairs]
     leaked = set(held)
-    for match in same_photos([*held, *trained]):
+    for match in _matches([*held_out, *trained]):
         if not held.isdisjoint(match):
             leaked.update(match)
     return {
         source: {
             pair.key
             for pair in pairs
-            if pair.clear.perceptual_hash in leaked or {pair.hazy.sha256, pair.clear.sha256} & held_files
+            if pair.photo.perceptual_hash in leaked or {image.sha256 for image in pair.images} & held_files
         }
         for source, pairs in training.items()
     }
+
+
+def _matches(pairs: Sequence[Pair]) -> Iterator[tuple[str, str]]:
+    """The hashes of `Pair.photo` that show one photo. A hazy photo may also match a pair's hazy side."""
+    yield from same_photos([pair.photo.perceptual_hash for pair in pairs])
+    if alone := {pair.hazy.perceptual_hash for pair in pairs if pair.clear is None}:
+        photos = defaultdict(set)
+        for pair in pairs:
+            photos[pair.hazy.perceptual_hash].add(pair.photo.perceptual_hash)
+        near = [*same_photos(list(photos)), *((each, each) for each in alone)]
+        for one, other in [*near, *(match[::-1] for match in near)]:
+            yield from ((one, photo) for photo in photos[other] if one in alone)
 
 
 def photo_groups(sources: Mapping[str, Sequence[Pair]]) -> dict[str, dict[str, str]]:
@@ -100,11 +113,11 @@ def photo_groups(sources: Mapping[str, Sequence[Pair]]) -> dict[str, dict[str, s
     for name, pairs in sources.items():
         for pair in pairs:
             join(
-                pair.hazy.sha256, pair.clear.sha256, pair.clear.perceptual_hash, f"scene {name} {pair.scene}"
+                pair.hazy.sha256, pair.photo.sha256, pair.photo.perceptual_hash, f"scene {name} {pair.scene}"
             )
-    for match in same_photos([pair.clear.perceptual_hash for pairs in sources.values() for pair in pairs]):
+    for match in _matches([pair for pairs in sources.values() for pair in pairs]):
         join(*match)
-    return {name: {pair.key: root(pair.clear.sha256) for pair in pairs} for name, pairs in sources.items()}
+    return {name: {pair.key: root(pair.photo.sha256) for pair in pairs} for name, pairs in sources.items()}
 
 
 def _bucket_mates(buckets: NDArray[np.uint16]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:

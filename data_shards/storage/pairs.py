@@ -15,6 +15,7 @@ import numpy as np
 
 from data_shards.common.progress import Progress, silent
 from data_shards.common.workers import thread_count
+from data_shards.errors import InputError
 from data_shards.images.decoding import Image, centre_crop, decode, shrink
 from data_shards.storage.cache import INDEX_BYTES_PER_IMAGE, ImageCache
 from data_shards.storage.cache_folder import ShardsInUse, is_made_on_first_use
@@ -68,7 +69,7 @@ class _Layout:
         shapes, keys = [], []
         for pair in pairs:
             shapes.append((*read_size(pair, resize), 3))
-            keys += [_image_key(pair, pair.hazy, resize), _image_key(pair, pair.clear, resize)]
+            keys += [_image_key(pair, pair.hazy, resize), _image_key(pair, pair.photo, resize)]
         rows = {key: row for row, (key, _) in enumerate(Counter(keys).most_common())}
         origins = {key: divmod(position, 2) for position, key in enumerate(keys)}
         self.keys = np.frombuffer(b"".join(rows), np.uint64).reshape(-1, 2)
@@ -128,7 +129,7 @@ class PairReader:
             open_manifest(location),
             _Selection(split, frozenset(masked), frozenset(swapped)),
         )
-        self.pairs = selection.pairs(location)
+        self.pairs, self.is_paired = selection.pairs(location), manifest.is_paired
         self._layout = _split_layout(self.location, manifest.checksum + manifest.origin, selection, resize)
         self._cache = cache or ImageCache()
         self._places = self._cache.find_or_add(
@@ -149,12 +150,20 @@ class PairReader:
         return len(self.pairs)
 
     def __getitem__(self, index: int) -> tuple[Image, Image]:
-        shape, hazy_row, clear_row = self._layout.pairs[index]
-        hazy, clear = self._places[hazy_row], self._places[clear_row]
-        return (
-            np.ndarray(shape, np.uint8, *hazy) if hazy else self._decode(index, 0),
-            np.ndarray(shape, np.uint8, *clear) if clear else self._decode(index, 1),
-        )
+        if not self.is_paired:
+            raise InputError(
+                f"{self.location} holds hazy photos with no ground truth. Use a dataset of pairs."
+            )
+        return self._read(index, 0), self._read(index, 1)
+
+    def images(self, index: int) -> tuple[Image, Image | None]:
+        """Like `reader[index]`, but it also reads hazy photos, whose clear image is None."""
+        return self._read(index, 0), self._read(index, 1) if self.is_paired else None
+
+    def _read(self, index: int, side: int) -> Image:
+        layout = self._layout.pairs[index]
+        place = self._places[layout[2] if side else layout[1]]
+        return np.ndarray(layout[0], np.uint8, *place) if place else self._decode(index, side)
 
     def size(self, index: int) -> tuple[int, int]:
         return self._layout.pairs[index][0][:2]
@@ -168,7 +177,7 @@ class PairReader:
 
     def _decode(self, index: int, side: int) -> Image:
         pair = self.pairs[index]
-        stored = (pair.hazy, pair.clear)[side]
+        stored = (pair.hazy, pair.photo)[side]
         image = centre_crop(decode(read_image(self.location, stored)), pair.hazy.height, pair.hazy.width)
         size = read_size(pair, self.resize)
         return image if image.shape[:2] == size else shrink(image, *size)

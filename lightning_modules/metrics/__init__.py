@@ -39,10 +39,16 @@ class _Metrics(Registry[Metric]):
 METRICS = _Metrics("metric", __name__)
 
 
+def usable_metrics(metrics: Iterable[str], is_paired: bool) -> list[str]:
+    """Those of `metrics` that can score a source, given whether it has ground truth."""
+    return [name for name in metrics if is_paired or not METRICS[name].needs_reference]
+
+
 def check_image_sizes(pairs: Iterable[Pair], resize: int | None, metrics: Sequence[str], option: str) -> None:
     """Refuse a pair that is too small for one of `metrics`. `option` is what the user calls `resize`."""
-    metric = max(metrics, key=lambda name: METRICS[name].smallest_side)
     for pair in pairs:
+        usable = usable_metrics(metrics, pair.clear is not None)
+        metric = max(usable, key=lambda name: METRICS[name].smallest_side)
         if min(read_size(pair, resize)) < METRICS[metric].smallest_side:
             raise InputError(
                 f"{pair.hazy.path} is too small for {metric}, which needs "

@@ -24,7 +24,7 @@ from lightning_modules.dehazer import Dehazer
 from lightning_modules.distributed import ranks
 from lightning_modules.hardware import devices
 from lightning_modules.jobs.schema import ImageScores, Tiles
-from lightning_modules.metrics import METRICS
+from lightning_modules.metrics import METRICS, usable_metrics
 from lightning_modules.scoring.tile_choice import TileChoice, TooLargeError
 from lightning_modules.tensors import to_image, to_unit_range
 
@@ -56,14 +56,30 @@ def as_tensor(image: Image, device: torch.device) -> Tensor:
     return to_unit_range(torch.tensor(image).to(device)[None])
 
 
-def image_scorer(metrics: Sequence[str]) -> Callable[[Tensor, Tensor], dict[str, float]]:
-    """A function from one output and its ground truth to its score under each metric."""
+def as_tensors(reader: PairReader, index: int, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """A hazy image and its ground truth, if it has one."""
+    hazy, clear = reader.images(index)
+    return as_tensor(hazy, device), None if clear is None else as_tensor(clear, device)
+
+
+def empty_scores(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> ImageScores:
+    """A list for each source and each metric that can score it. Hazy photos have no reference."""
+    return {
+        source: {name: [] for name in usable_metrics(metrics, reader.is_paired)}
+        for source, reader in readers.items()
+    }
+
+
+def image_scorer(metrics: Sequence[str]) -> Callable[[Tensor, Tensor | None], dict[str, float]]:
+    """A function from one output and its ground truth, or None, to its score under each usable metric."""
     built = {name: METRICS.build(name) for name in metrics}
 
-    def score(output: Tensor, clear: Tensor) -> dict[str, float]:
+    def score(output: Tensor, clear: Tensor | None) -> dict[str, float]:
         if not output.sum().isfinite():
             raise DivergedError("the output is not finite")
         output = output[0].clamp(0, 1)
+        if clear is None:
+            return {name: round(built[name].alone(output), DECIMALS) for name in usable_metrics(built, False)}
         return {name: round(metric(output, clear[0]), DECIMALS) for name, metric in built.items()}
 
     return score
@@ -96,7 +112,7 @@ def score_sources(
         done = choice.retrying(
             lambda: _score_images(choice, readers, images, metrics, progress, bool(samples))
         )
-    result = Scored({source: {name: [] for name in metrics} for source in readers}, tiles=choice.tiles)
+    result = Scored(empty_scores(readers, metrics), tiles=choice.tiles)
     for source, index in images:
         scored = done[source, index]
         result.seconds_per_image += scored.seconds / len(images)
@@ -157,15 +173,17 @@ def _score_images(
     ):
         for source, index in own:
             with choice.dehazer_for(source) as dehazer:
-                hazy, clear = (as_tensor(image, device) for image in readers[source][index])
+                hazy, clear = as_tensors(readers[source], index, device)
                 began = time.perf_counter()
                 output = dehazer(hazy)
                 devices.synchronize(device)
                 seconds, scores = time.perf_counter() - began, score(output, clear)
                 sample = sample_strip(hazy, output, clear) if keeps_samples and index == 0 else None
-                done[source, index] = _ScoredImage(scores, dehazer.label(hazy, clear), seconds, sample)
+                labels = [] if clear is None else dehazer.label(hazy, clear)
+                done[source, index] = _ScoredImage(scores, labels, seconds, sample)
             if deferred:
-                pending.append(((source, index), pool.submit(score_on_host, output.cpu(), clear.cpu())))
+                on_host = output.cpu(), None if clear is None else clear.cpu()
+                pending.append(((source, index), pool.submit(score_on_host, *on_host)))
             # Each waiting image holds memory, so only a few may wait.
             while len(pending) > (0 if len(done) == len(own) else threads):
                 key, future = pending.popleft()
@@ -188,11 +206,12 @@ def evaluating(dehazer: Dehazer) -> Iterator[None]:
             module.training = training
 
 
-def sample_strip(hazy: Tensor, output: Tensor, clear: Tensor) -> Image:
-    """The three images side by side, each at most `SAMPLE_WIDTH` wide."""
+def sample_strip(hazy: Tensor, output: Tensor, clear: Tensor | None) -> Image:
+    """The images side by side, each at most `SAMPLE_WIDTH` wide."""
     height, width = hazy.shape[2:]
     size = (max(1, height * SAMPLE_WIDTH // width), SAMPLE_WIDTH) if width > SAMPLE_WIDTH else (height, width)
-    small = [F.interpolate(side.float().clamp(0, 1), size, mode="area")[0] for side in (hazy, output, clear)]
+    sides = [side for side in (hazy, output, clear) if side is not None]
+    small = [F.interpolate(side.float().clamp(0, 1), size, mode="area")[0] for side in sides]
     return to_image(torch.cat(small, 2))
 
 

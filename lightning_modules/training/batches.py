@@ -30,7 +30,7 @@ def scored_readers(runtime: RuntimeConfig, progress: Progress = silent) -> dict[
 def validation_readers(
     runtime: RuntimeConfig, split: Literal["val", "test"] = "val", progress: Progress = silent
 ) -> dict[str, PairReader]:
-    """Open one `split` of each training source that has it. Sources used only for testing are left out."""
+    """Open one `split` of each source that has it. Sources used only for testing are left out."""
     names = [name for name, data in runtime.sources.items() if data.scored == "val"]
     readers = {name: _reader(name, split, runtime, progress) for name in names}
     return {name: reader for name, reader in readers.items() if len(reader)}

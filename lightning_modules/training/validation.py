@@ -83,7 +83,8 @@ def validate_quickly(
 ) -> None:
     """Log the scores of the centres of `crops` evenly spaced images of each source. The ranks share them."""
     side, score = _quick_side(stage), image_scorer(QUICK_METRICS)
-    chosen = [(name, number - 1) for name in readers for number in evenly(len(readers[name]), crops)]
+    paired = [name for name, reader in readers.items() if reader.is_paired]
+    chosen = [(name, number - 1) for name in paired for number in evenly(len(readers[name]), crops)]
     with evaluating(dehazer):
         for source, index in chosen[ranks.rank() :: ranks.count()]:
             top, left = (max(0, length - side) // 2 for length in readers[source].size(index))

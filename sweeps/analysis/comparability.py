@@ -8,7 +8,7 @@ from sweeps.analysis.objective import (
     is_detected,
     objective_sources,
     source_weights,
-    training_sources,
+    validated_sources,
 )
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
@@ -44,7 +44,7 @@ def common_header(records: Sequence[Record]) -> Header:
 
 def _differences(first: Record, second: Record) -> Iterator[str]:
     one, other = first.header, second.header
-    names, other_names = (sorted(training_sources(header)) for header in (one, other))
+    names, other_names = (sorted(validated_sources(header)) for header in (one, other))
     if names != other_names:
         yield f"one is scored on {', '.join(names)} and the other on {', '.join(other_names)}"
     for name in names:

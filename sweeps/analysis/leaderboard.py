@@ -10,15 +10,17 @@ from pydantic import BaseModel, Field
 from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
 from lightning_modules.jobs.schema import ImageScores, Means, Options, Tiles, describe_size
 from sweeps.analysis.advice import advice
+from sweeps.analysis.agreement import Agreement, agreement, describe_agreement, harm_warning
 from sweeps.analysis.certainty import Gap, at_risk
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up, rivals
 from sweeps.analysis.objective import (
     describe_objective,
-    objective_scenes,
+    is_detected,
     objective_value,
     sign,
     training_sources,
+    validated_sources,
 )
 from sweeps.analysis.verdict import verdict
 from sweeps.common.paths import CHECKPOINTS_NAME
@@ -114,6 +116,10 @@ class Leaderboard(BaseModel):
     """A 95% bound on how far the leader is behind the best ranked row. None if that cannot be known."""
     advice: str = ""
     """What more runs would buy, with the command and its cost. Empty if `at_risk` is within the tolerance."""
+    warning: str = ""
+    """The start of `verdict`, if a no-reference objective's leader has a lower PSNR than the hazy input."""
+    agreement: dict[str, Agreement] = {}
+    """How a no-reference objective agreed with PSNR on each paired source."""
     crashed: list[str] = []
     """The configurations with a trial that failed or ran out of memory. Any leaves the sweep incomplete."""
 
@@ -138,6 +144,8 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     rows = [_row(header, each, protocol) for each in (*ranked, *others)]
     _place(header, rows[: len(ranked)], behind)
     hazy = [header.hazy]
+    warning = harm_warning(header, rows[0].trial, rows[0].metrics, _means(header, hazy)) if ranked else ""
+    agreed = agreement(*records)
     if split == "test":
         hazy = _show_test(header, records, rows)
     crashed = [label for each in records for label in each.crashed()]
@@ -158,7 +166,9 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
         hazy_score=_objective(header, hazy),
         hazy_metrics=_means(header, hazy),
         decided=decided,
-        verdict=sentence,
+        verdict=" ".join(filter(None, [warning, sentence, describe_agreement(header, agreed)])),
+        warning=warning,
+        agreement=agreed,
         at_risk=risk,
         advice=next_step,
         crashed=crashed,
@@ -225,7 +235,8 @@ def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> li
 def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
     if not ranked:
         return
-    sources, metric = list(objective_scenes(header)), header.objective.metric
+    sources = [DETECTION] if is_detected(header) else validated_sources(header)
+    metric = header.objective.metric
     front = pareto_front(
         sign(header) * np.array([[row.metrics[name][metric] for name in sources] for row in ranked])
     )
@@ -257,7 +268,7 @@ def _means(header: Header, repeats: list[ImageScores]) -> Means:
         for source, metrics in shared.items():
             if source in scores:
                 totals, scored = means.setdefault(source, {}), scores[source]
-                for metric in metrics:
+                for metric in (name for name in metrics if name in scored):
                     share = sum(scored[metric]) / len(scored[metric]) / len(repeats)
                     totals[metric] = totals.get(metric, 0) + share
     return means

@@ -30,15 +30,31 @@ def objective_scenes(header: Header) -> dict[str, list[str]]:
     """The scene of each score in the objective, by source. A group of detection photos is one scene."""
     if is_detected(header) and header.protocol.detection:
         return {DETECTION: [group[0] for group in header.protocol.detection.groups]}
-    return {name: header.sources[name].scenes for name in training_sources(header)}
+    return {name: header.sources[name].scenes for name in objective_sources(header)}
 
 
 def training_sources(header: Header) -> list[str]:
     return [name for name, source in header.sources.items() if source.role == "train"]
 
 
+def needs_no_reference(header: Header) -> bool:
+    """Whether the objective's metric looks at the output alone."""
+    return not (is_detected(header) or header.protocol.metrics[header.objective.metric].needs_reference)
+
+
+def validated_sources(header: Header) -> list[str]:
+    """The sources whose validation images have a score under `pair_metric`."""
+    roles = ("train", "objective") if needs_no_reference(header) else ("train",)
+    return [name for name, source in header.sources.items() if source.role in roles]
+
+
 def objective_sources(header: Header) -> list[str]:
-    return [DETECTION] if is_detected(header) else training_sources(header)
+    """The mean and the worst are over the hazy photos alone, if any. Weights may name any source."""
+    if is_detected(header):
+        return [DETECTION]
+    names = validated_sources(header)
+    photos = [name for name in names if header.sources[name].role == "objective"]
+    return photos if photos and not isinstance(header.objective.across, dict) else names
 
 
 def source_weights(objective: Objective, sources: Iterable[str]) -> dict[str, float] | None:
@@ -81,6 +97,8 @@ def describe_objective(header: Header) -> str:
         how = f"by {header.protocol.detection.detector}"
     elif isinstance(across, dict):
         how = "weighted " + ", ".join(f"{name} {weight:g}" for name, weight in across.items())
+    elif (photos := objective_sources(header)) != training_sources(header):
+        how = f"on {photos[0]}" if len(photos) == 1 else f"{across} of {', '.join(photos)}"
     else:
         how = {"mean": "mean over sources", "worst": "worst source"}[across]
     return f"validation {header.objective.metric}, {how}"

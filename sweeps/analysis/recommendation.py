@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from lightning_modules.jobs.schema import Options
+from sweeps.analysis.agreement import Agreement
 from sweeps.analysis.mixture_estimate import candidates
 from sweeps.config.simplex import Floats, MixtureRegion
 
@@ -48,6 +49,10 @@ class Recommendation(BaseModel):
     """A 95% bound on how far the mixture is behind the best allowed one. None if the noise is unknown."""
     tolerance: float
     sentence: str = ""
+    warning: str = ""
+    """The start of `sentence`, if a no-reference objective chose a model worse than the hazy input."""
+    agreement: dict[str, Agreement] = {}
+    """How a no-reference objective agreed with PSNR on each paired source."""
     objective: str
     trial: str | None = None
     """None, like `model`, if the mixture comes from a fit and has not been trained in full."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from data_shards.errors import InputError
 from lightning_modules.jobs.schema import mean_scores
+from sweeps.analysis.agreement import agreement, describe_agreement, harm_warning
 from sweeps.analysis.branch_answer import BranchAnswer
 from sweeps.analysis.leaderboard import Row, rank
 from sweeps.analysis.mixture_estimate import MixtureEstimate, candidates
@@ -14,6 +15,7 @@ from sweeps.analysis.objective import (
     describe_objective,
     is_detected,
     objective_scenes,
+    objective_sources,
     objective_value,
     pair_metric,
     sign,
@@ -50,8 +52,23 @@ def recommend_run(peers: Peers) -> Recommendation:
     named, unit = f"{':'.join(peers.sources)} at {answer.ratio}", " dB" if metric == "psnr" else f" {metric}"
     best = "the best mixture" if peers.simplex and estimate else "the best of those tried"
     cost = f" The sweep {'cost' if record.complete else 'has so far cost'} {answer.runs:.1f} runs."
-    answer.sentence = answer.describe(named, unit, best) + cost * bool(answer.runs)
+    answer.warning, answer.agreement = _harm_warning(peers, answer), agreement(record)
+    answer.sentence = f"{answer.warning} {answer.describe(named, unit, best)}".strip() + cost * bool(
+        answer.runs
+    )
+    answer.notes += filter(None, [describe_agreement(record.header, answer.agreement)])
     return answer
+
+
+def _harm_warning(peers: Peers, answer: Recommendation) -> str:
+    """Judge the answer's model or, until that is trained, the run whose mixture is nearest to it."""
+    record, shares = peers.record, np.array(list(answer.mixture.values()))
+    labels = {n: record.configurations[n].label for n in peers.numbers + peers.branches if peers.scores(n)}
+    number = min(labels, key=lambda n: (labels[n] != answer.trial, np.abs(peers.shares(n) - shares).sum()))
+    scores = peers.scores(number)
+    model = answer.trial or f"{labels[number]}, the run nearest to this mixture,"
+    hazy = mean_scores(record.header_for(seed).hazy for seed in scores)
+    return harm_warning(record.header, model, mean_scores(scores.values()), hazy)
 
 
 def _from_branches(peers: Peers, estimate: MixtureEstimate) -> Recommendation:
@@ -78,7 +95,8 @@ def _from_branches(peers: Peers, estimate: MixtureEstimate) -> Recommendation:
         points = np.vstack(
             [found.shares, found.baselines["equal"], candidates(estimate.region, found.shares)]
         )
-        for name, fit in estimate.by_source.items():
+        for name in (name for name in peers.sources if name in estimate.by_source):
+            fit = estimate.by_source[name]
             chosen, equal, *_ = expected = fit.predict(points)
             answer.sources[name] = SourceEffect(
                 score=sign(header) * chosen, gain=chosen - equal, gives_up=expected.max() - chosen
@@ -167,7 +185,7 @@ def _from_leaderboard(peers: Peers) -> Recommendation:
                 else {"margin": behind}
             )
             answer.margins[name] = Margin(ratio=peers.ratio(number), **interval)
-    if not is_detected(header):
+    if set(peers.sources) <= set(objective_sources(header)):
         answer.sources = _measured_effects(peers, rows, baselines["equal"])
     tied = [number for number in peers.rivals if rows[number].tied]
     answer.as_good = list(dict.fromkeys(map(peers.ratio, tied)))

@@ -26,3 +26,4 @@ Overrides = Annotated[
     ),
 ]
 Format = Annotated[Literal["table", "json"], typer.Option(help="With json, standard output holds only JSON.")]
+HazyOnly = Annotated[bool, flag("--hazy-only", "The images are hazy photos with no ground truth.")]

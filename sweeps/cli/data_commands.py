@@ -10,7 +10,7 @@ import sweeps
 from data_shards.common.validation import validated
 from data_shards.errors import InputError
 from data_shards.ingest.options import ShardOptions
-from sweeps.cli.arguments import Format, flag, option
+from sweeps.cli.arguments import Format, HazyOnly, flag, option
 from sweeps.cli.output import print_json, print_table
 from sweeps.cli.progress import reporting
 
@@ -44,6 +44,7 @@ def shard(
         int | None, option("BITS", "The bits in use in 16-bit, 32-bit or float files, such as 12.")
     ] = None,
     skip_bad: Annotated[bool, flag("--skip-bad", "Leave out unpaired and damaged images.")] = False,
+    hazy_only: HazyOnly = False,
     haze: Annotated[
         str | None, option("DENSITIES", "Synthesise haze on clear photos: light,medium,dense.")
     ] = None,
@@ -57,7 +58,7 @@ def shard(
     """Pack a dataset, as downloaded, into WebDataset shards."""
     synthesis = {"density": haze and haze.split(","), "pattern": pattern, "copies": copies, "seed": seed}
     written: dict[str, Any] = {"hazy": hazy, "clear": clear, "splits": splits, "skip_bad": skip_bad}
-    written |= {"scenes": scenes, "bit_depth": bit_depth}
+    written |= {"scenes": scenes, "bit_depth": bit_depth, "hazy_only": hazy_only}
     written |= {
         name: int(size) if size and size % 1 == 0 else size for name, size in [("val", val), ("test", test)]
     }
@@ -92,7 +93,7 @@ def inspect(
     elif format == "json":
         print_json(summary.listing)
     else:
-        rows = ([pair.hazy, pair.clear, pair.split] for pair in summary.listing)
+        rows = ([pair.hazy, pair.clear or "", pair.split] for pair in summary.listing)
         print_table(["hazy", "clear", "split"], rows, range(3))
 
 
@@ -102,9 +103,10 @@ def _print_summary(summary: "ShardSummary", format: str) -> None:
         return
     sizes = [f"{size} ({count:,})" for size, count in summary.sizes.items()]
     others = f" and {len(sizes) - MAX_SIZES} more" if len(sizes) > MAX_SIZES else ""
-    print(f"{summary.location}: {summary.pairs:,} pairs in {summary.shards} shard(s)\n")
+    kind = "pairs" if summary.paired else "photos"
+    print(f"{summary.location}: {summary.pairs:,} {kind} in {summary.shards} shard(s)\n")
     rows = ([split, f"{count:,}", f"{summary.scenes[split]:,}"] for split, count in summary.splits.items())
-    print_table(["split", "pairs", "scenes"], rows)
+    print_table(["split", kind, "scenes"], rows)
     print(f"\nSizes: {', '.join(sizes[:MAX_SIZES])}{others}")
     print(f"Space: {decimal(summary.bytes)} as shards, {decimal(summary.decoded_bytes)} decoded")
     print(f"Checksum: {summary.checksum}")

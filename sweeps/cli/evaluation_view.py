@@ -16,8 +16,8 @@ def print_evaluation(evaluation: Evaluation | DetectionEvaluation, format: str) 
         _print_pairs(evaluation)
 
 
-def _cells(scores: Iterable[float]) -> list[str]:
-    return [f"{score:.4f}" for score in scores]
+def _cells(scores: Iterable[float | None]) -> list[str]:
+    return ["" if score is None else f"{score:.4f}" for score in scores]
 
 
 def _print_detection(evaluation: DetectionEvaluation) -> None:
@@ -42,13 +42,15 @@ def _print_detection(evaluation: DetectionEvaluation) -> None:
 
 
 def _print_pairs(evaluation: Evaluation) -> None:
-    metrics = list(next(iter(evaluation.sources.values())))
+    metrics = list(max(evaluation.sources.values(), key=len))
     means = list(evaluation.sources.items())
     if len(means) > 1:
         means.append(("mean of sources", dict(evaluation)))
-    rows = ([name, *_cells(row[metric] for metric in metrics)] for name, row in means)
+    means += [(f"{name}, before dehazing", row) for name, row in evaluation.hazy.items()]
+    rows = ([name, *_cells(row.get(metric) for metric in metrics)] for name, row in means)
     print_table(["source", *metrics], rows)
-    print(f"\n{evaluation.pairs} pairs (--split {evaluation.split}); {evaluation.protocol}.")
+    kind = "images" if evaluation.hazy else "pairs"
+    print(f"\n{evaluation.pairs} {kind} (--split {evaluation.split}); {evaluation.protocol}.")
     if evaluation.model is not None and evaluation.macs is not None:
         print(
             f"{setting(evaluation.model)}: {evaluation.parameters:,} parameters, {evaluation.macs / 1e9:.3g} "

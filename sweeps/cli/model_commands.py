@@ -9,7 +9,7 @@ import typer
 import sweeps
 from data_shards.errors import InputError
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
-from sweeps.cli.arguments import Format, flag, option
+from sweeps.cli.arguments import Format, HazyOnly, flag, option
 from sweeps.cli.evaluation_view import print_evaluation
 from sweeps.cli.output import print_json, print_result, print_table
 from sweeps.cli.progress import reporting
@@ -55,7 +55,7 @@ def evaluate(
     ],
     split: Annotated[
         Literal["test", "val", "all"] | None,
-        typer.Option(help="The images to score.", show_default="test; all of a VOC or COCO set"),
+        typer.Option(help="The images to score.", show_default="test; all of hazy photos, VOC or COCO"),
     ] = None,
     metrics: Annotated[list[str] | None, option("NAME,...", "Metrics besides PSNR and SSIM.")] = None,
     weights: Weights = None,
@@ -65,6 +65,7 @@ def evaluate(
     ] = None,
     csv: Annotated[Path | None, option("FILE", "Write each image's scores here.")] = None,
     add: Annotated[str | None, option("NAME", "Add a row to the leaderboard of the run in DATA.")] = None,
+    hazy_only: HazyOnly = False,
     detector: Annotated[
         str | None, option("NAME", "A Hugging Face or torchvision detector.", default=DEFAULT_DETECTOR)
     ] = None,
@@ -78,7 +79,7 @@ def evaluate(
     pictures: Annotated[Path | None, option("DIR", "Draw each photo's boxes here.")] = None,
     format: Format = "table",
 ) -> None:
-    """Score a dehazer, or some other method's outputs, on held-out pairs or by what a detector finds."""
+    """Score a dehazer, or some other method's outputs, on pairs, on hazy photos, or with a detector."""
     with reporting() as progress:
         evaluation = sweeps.evaluate(
             model,
@@ -90,6 +91,7 @@ def evaluate(
             resize=resize,
             csv=csv,
             add=add,
+            hazy_only=hazy_only,
             detector=detector,
             classes=_renames(classes) if classes else None,
             confidence=confidence,

@@ -8,13 +8,16 @@ from data_shards.common.plugins.references import references_in
 from data_shards.common.progress import Progress, silent
 from data_shards.detection.reading import is_detection_set
 from data_shards.errors import InputError, unknown
+from data_shards.ingest.unpaired import is_album
 from data_shards.storage.pairs import PairReader
 from data_shards.storage.shard_reader import open_manifest
 from lightning_modules.detection.scoring import score_detection
 from lightning_modules.hardware.devices import best_device
 from lightning_modules.jobs.schema import ImageScores
 from lightning_modules.layers.pixel_range import range_text
+from lightning_modules.metrics import METRICS, usable_metrics
 from sweeps.common.paths import PathLike
+from sweeps.config.model import PHOTO_METRIC
 from sweeps.evaluation.datasets import count_seen, dataset_shards, run_shards
 from sweeps.evaluation.detection import evaluate_detection
 from sweeps.evaluation.detection_set import run_detection
@@ -24,6 +27,7 @@ from sweeps.evaluation.measurement import (
     check_sizes,
     explaining_failures,
     metric_names,
+    score_hazy_photos,
     score_model,
     summarise,
 )
@@ -47,6 +51,7 @@ def evaluate(
     resize: int | None = None,
     csv: PathLike | None = None,
     add: str | None = None,
+    hazy_only: bool = False,
     detector: PathLike | None = None,
     classes: Mapping[str, str] | None = None,
     confidence: float | None = None,
@@ -59,6 +64,9 @@ def evaluate(
     set its options, as in `strength=0.8`. `split` is `test` by default, and `metrics` add to PSNR and SSIM.
     `resize` is the longest side: the run's by default, or 0 for full size. `csv` gets each image's scores.
     `add` scores the validation split of the run in `data`, and adds a leaderboard row of that name.
+
+    With `hazy_only`, `data` is hazy photos with no ground truth, and by default all are scored. So is one
+    folder of unmarked images, if one of `metrics` needs no reference.
 
     If `data` is a VOC or COCO set, `detector` is scored before and after dehazing, by default on all of it.
     `classes` renames classes, `confidence` is the boxes' threshold, and the folder `pictures` gets drawings.
@@ -73,12 +81,19 @@ def evaluate(
     given = {"detector": detector and str(detector), "classes": renames, "confidence": confidence}
     options = {name: value for name, value in given.items() if value is not None}
     evaluation: Evaluation | DetectionEvaluation
-    if not is_run(data) and is_detection_set(Path(data)):
+    if hazy_only and (is_run(data) or add is not None):
+        raise InputError("a run folder knows which of its sources are hazy photos. Leave out --hazy-only.")
+    # A no-reference metric on a detection set scores its photos, unless a detector's option is given too.
+    is_for_photos = not (options or pictures) and (hazy_only or _asks_no_reference(metrics))
+    if not is_run(data) and not is_for_photos and is_detection_set(Path(data)):
         found = _model_or_outputs(model, weights, overrides)
         if found is None:
             raise InputError(f"{model} is not a run folder. A detection set takes a model, not its outputs.")
-        if metrics or add is not None:
-            raise InputError(f"{data} is a detection set, which takes no --metrics or --add. Remove that.")
+        if metrics or hazy_only or add is not None:
+            raise InputError(
+                f"{data} is a detection set, which takes no --metrics or --add. Remove that. To score its "
+                "photos without a detector, give --hazy-only and none of the detector's options."
+            )
         resize = (found.resize if resize is None else resize) or None
         folder = None if pictures is None else Path(pictures)
         evaluation = evaluate_detection(found, Path(data), options, split, resize, folder, progress)
@@ -91,10 +106,18 @@ def evaluate(
         # A run's plugin metrics are loaded from the copy in its run folder.
         kept = run_code(read_record(data)) if is_run(data) else Code()
         with using(Code.gather(references_in(list(metrics)), Path())), using(kept):
-            evaluation = _on_pairs(model, data, split, metrics, weights, overrides, resize, add, progress)
+            hazy_only = hazy_only or (is_for_photos and not is_run(data) and is_album(str(data)))
+            evaluation = _on_pairs(
+                model, data, split, metrics, weights, overrides, resize, add, hazy_only, progress
+            )
     if csv is not None:
         write_csv(evaluation.images, Path(csv))
     return evaluation
+
+
+def _asks_no_reference(metrics: Sequence[str]) -> bool:
+    with using(Code.gather(references_in(list(metrics)), Path())):
+        return bool(usable_metrics((name for name in metrics if name in METRICS), is_paired=False))
 
 
 def _on_pairs(
@@ -106,13 +129,13 @@ def _on_pairs(
     overrides: Sequence[str],
     resize: int | None,
     add: str | None,
+    hazy_only: bool,
     progress: Progress,
 ) -> Evaluation:
     run = read_record(data) if add is not None or is_run(data) else None
     if add is not None and (split not in (None, "val") or metrics or resize is not None):
         raise InputError("--add scores as the run does. Leave out --split, --metrics and --resize.")
-    split = split or ("test" if add is None else "val")
-    metrics = metric_names([*(run.header.protocol.metrics if run else ()), *metrics])
+    asked, metrics = metrics, metric_names([*(run.header.protocol.metrics if run else ()), *metrics])
     found = _model_or_outputs(model, weights, overrides)
     if run and add is not None:
         check_addition(run, add, settings := external_settings(add, found))
@@ -122,9 +145,19 @@ def _on_pairs(
     # A model is validated on its own fold of its own run. Any other model, and any new row, gets fold 0.
     is_own = add is None and trained_in and (run or trained_in).header.id == trained_in.header.id
     fold = (found.fold or 0) if found and is_own else 0
-    readers = _readers(run or str(data), trained_in, fold, split, resize or None, progress)
+    locations = (
+        run_shards(run, progress) if run else dataset_shards(str(data), trained_in, hazy_only, progress)
+    )
+    manifests = [] if run else [open_manifest(location) for location in locations.values()]
+    photos = [manifest for manifest in manifests if not manifest.is_paired]
+    if photos:
+        metrics = usable_metrics(metric_names([*metrics, PHOTO_METRIC]), is_paired=False)
+    split = split or ("all" if photos else "test" if add is None else "val")
+    readers = _readers(locations, run, trained_in, fold, split, resize or None, progress)
     check_sizes(readers, metrics)
-    notes = _cautions(found, readers, resize or None, ranked=add is not None) if found else []
+    notes = [note for manifest in photos for note in manifest.notes if note.startswith("Warning")]
+    notes += _photo_notes(readers, asked, run or trained_in)
+    notes += _cautions(found, readers, resize or None, ranked=add is not None) if found else []
     is_outside = not found or (bool(found.dehazer.parts()) and not trained_in)
     if run and split == "val" and is_outside and run.header.held_out:
         moved = sum(len(source.swapped) for source in run.header.sources.values())
@@ -149,7 +182,34 @@ def _on_pairs(
         row = replace(scored, scores=scored.scores | _detected(run, found, progress))
         add_row(run.folder, add, settings, found, row)
         notes.append(f"The result is now on the leaderboard of {run.folder}, as {add}.")
-    return summarise(scored, readers, split=split, notes=notes, **about)
+    hazy = score_hazy_photos(readers, metrics, progress)
+    return summarise(scored, readers, split=split, hazy=hazy, notes=notes, **about)
+
+
+def _photo_notes(readers: Mapping[str, PairReader], asked: Sequence[str], run: Record | None) -> list[str]:
+    """Say which sources are taken for hazy photos, and refuse a metric that can score none of the sources."""
+    photos = {name: reader for name, reader in readers.items() if not reader.is_paired}
+    needy = [name for name in asked if METRICS[name].needs_reference]
+    if needy and len(photos) == len(readers):
+        raise InputError(
+            f"{needy[0]} needs ground truth, and {next(iter(photos))} is hazy photos with none. Choose "
+            f"--metrics from: {', '.join(usable_metrics(METRICS.names(), is_paired=False))}."
+        )
+    ranked_by = (
+        {each.checksum for each in run.header.sources.values() if each.role == "objective"} if run else ()
+    )
+    notes = []
+    for name, reader in photos.items():
+        notes.append(
+            f"{name} is scored as hazy photos with no ground truth. Noise and oversharpening can fool such "
+            "scores, so look at the outputs too."
+        )
+        chosen_on = sum(pair.split == "val" for pair in reader.pairs)
+        if run and chosen_on and open_manifest(reader.location).checksum in ranked_by:
+            notes.append(
+                f"{run.folder} ranks by {chosen_on} of those photos, so its winner's score is optimistic."
+            )
+    return notes
 
 
 def _detected(run: Record, model: FoundModel | None, progress: Progress) -> ImageScores:
@@ -172,17 +232,17 @@ def _model_or_outputs(
 
 
 def _readers(
-    data: Record | str,
+    locations: Mapping[str, str],
+    run: Record | None,
     trained_in: Record | None,
     fold: int,
     split: Split,
     resize: int | None,
     progress: Progress,
 ) -> dict[str, PairReader]:
-    if isinstance(data, Record):
-        locations, recorded = run_shards(data, progress), data.header.on_fold(fold).sources
+    if run:
+        recorded = run.header.on_fold(fold).sources
     else:
-        locations = dataset_shards(data, trained_in, progress)
         known = trained_in.header.on_fold(fold).sources.values() if trained_in else ()
         by_checksum = {source.checksum: source for source in known if source.swapped}
         checksums = {name: open_manifest(location).checksum for name, location in locations.items()}
@@ -190,7 +250,8 @@ def _readers(
     readers = {}
     for name, location in locations.items():
         source = recorded.get(name)
-        part: Split = "all" if source and source.role == "test" else split
+        is_whole = source and (source.role == "test" or not (source.paired or source.splits.get(split)))
+        part: Split = "all" if is_whole else split
         masked, swapped = (source.unscored, source.swapped) if source and part == "val" else ([], [])
         if not open_manifest(location).split(part, swapped):
             raise InputError(f"{name} has no {split} pairs. Choose another --split, such as all.")

@@ -18,7 +18,7 @@ PAIRS_PER_SPLIT_ON_SHEET = 6
 
 class PairSummary(BaseModel):
     hazy: str
-    clear: str
+    clear: str | None
     split: str
     scene: str
 
@@ -26,6 +26,8 @@ class PairSummary(BaseModel):
 class ShardSummary(BaseModel):
     location: str
     pairs: int
+    paired: bool
+    """False for hazy photos with no ground truth, which `pairs` then counts."""
     splits: dict[str, int]
     scenes: dict[str, int]
     sizes: dict[str, int]
@@ -43,6 +45,7 @@ def summarise(location: str, manifest: Manifest) -> ShardSummary:
     return ShardSummary(
         location=location,
         pairs=len(manifest.pairs),
+        paired=manifest.is_paired,
         splits={split: len(manifest.split(split)) for split in SPLITS},
         scenes={split: len({pair.scene for pair in manifest.split(split)}) for split in SPLITS},
         sizes=dict(Counter(f"{pair.hazy.width}x{pair.hazy.height}" for pair in manifest.pairs).most_common()),
@@ -52,7 +55,12 @@ def summarise(location: str, manifest: Manifest) -> ShardSummary:
         checksum=manifest.checksum,
         notes=manifest.notes,
         listing=[
-            PairSummary(hazy=pair.hazy.path, clear=pair.clear.path, split=pair.split, scene=pair.scene)
+            PairSummary(
+                hazy=pair.hazy.path,
+                clear=pair.clear.path if pair.clear else None,
+                split=pair.split,
+                scene=pair.scene,
+            )
             for pair in manifest.pairs
         ],
     )
@@ -76,7 +84,7 @@ def inspect(
         reader = PairReader(location, split, resize=512, cache=ImageCache(budget=0))
         count = min(len(reader), PAIRS_PER_SPLIT_ON_SHEET)
         for index in (step * len(reader) // count for step in range(count)):
-            shown.append((f"{split}: {reader.pairs[index].hazy.path}", *reader[index]))
+            shown.append((f"{split}: {reader.pairs[index].hazy.path}", *reader.images(index)))
     # The default is not beside the shards, which may be read-only or part of the user's dataset.
     path = Path(sheet or cache_root() / "sheets" / f"{manifest.checksum[:12]}.png")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from data_shards.common.files import replacing
 from data_shards.common.validation import validated
 from data_shards.errors import InputError, unknown
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
-from sweeps.analysis.objective import training_sources
+from sweeps.analysis.objective import needs_no_reference, validated_sources
 from sweeps.analysis.peers import Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.analysis.recommending import recommend_run
@@ -68,8 +68,13 @@ def _objective(record: Record, metric: str | None, across: str | dict[str, float
         if across not in (None, "mean"):
             raise InputError("a detection metric is not scored per source. Leave out --across.")
         across = "mean"
+    chosen = header.objective.model_copy(update={"metric": metric or header.objective.metric})
+    usable = validated_sources(header.model_copy(update={"objective": chosen}))
+    weights = across or header.objective.across
+    if isinstance(weights, dict) and across is None and (photos := weights.keys() - usable):
+        raise InputError(f"{metric} cannot score the hazy photos of {min(photos)}. Add --across mean.")
     if across not in (None, "mean", "worst"):
-        sizes = dict.fromkeys(training_sources(header), 1)
+        sizes = dict.fromkeys(usable, 1)
         try:
             across = resolve_mixture(across, sizes, steps=1)[0]
         except InputError as error:
@@ -94,6 +99,9 @@ def _write_final_sweep(peers: Peers, recommendation: Recommendation) -> Path:
         include={"sources", "metrics", "detection", "resize", "resources", "wandb"},
         exclude_defaults=True,
     )
+    if not needs_no_reference(record.header):  # Such an objective cannot score hazy photos.
+        for name in sweep.objective_photos:
+            final["sources"][name]["role"] = "test"
     text = io.StringIO("# The recommended settings. `hazesweep train` on this file trains them once.\n")
     text.seek(0, io.SEEK_END)
     text.write("# `train_on: all` trains on the validation scenes too. Remove it to get validation scores.\n")

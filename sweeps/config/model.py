@@ -34,6 +34,13 @@ MAX_TRIALS = 100_000
 KEPT_FIELDS = ("optimizer", "lr", "weight_decay", "schedule", "warmup", "ema")
 """What a stage with `keep_optimizer` takes from the stage before it."""
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Role = Literal["train", "test", "objective"]
+PHOTO_METRIC = "entropy"
+"""Hazy photos are always scored with this, and ranked by it unless the objective names another metric."""
+NEVER_TRAINS = (
+    "hazy photos with no ground truth cannot train. Add `role: objective` to rank the trials by them, or "
+    "`role: test` to score them only."
+)
 
 
 def _folder_name(name: str) -> str:
@@ -52,13 +59,24 @@ Name = Annotated[
 class Source(ShardOptions, Strict):
     path: str
     """Shards (a folder or an `s3://` URL) or a raw dataset, relative to the sweep file."""
-    role: Literal["train", "test"] = "train"
-    """A `test` source is scored on all its images, and is never part of a mixture or the objective."""
+    role: Role = "train"
+    """A `test` source is scored on all its images, and is never part of a mixture or the objective. An
+    `objective` source is hazy photos with no ground truth, which rank the trials and never train."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, written: Any) -> Any:
+        if isinstance(written, dict) and written.get("role") == "objective":
+            return {"hazy_only": True, **written}
         return {"path": written} if isinstance(written, str) else written
+
+    @model_validator(mode="after")
+    def _role_suits_the_images(self) -> Self:
+        if self.hazy_only and self.role == "train":
+            raise ValueError(NEVER_TRAINS)
+        if self.role == "objective" and not self.hazy_only:
+            raise ValueError("`role: objective` is for hazy photos. Remove it, or remove `hazy_only`.")
+        return self
 
 
 class _Stageable(Optimisation):
@@ -204,9 +222,11 @@ class SearchSection(Strict):
 
 class Objective(Strict):
     metric: str = "psnr"
-    """The metric that ranks configurations."""
+    """The metric that ranks configurations. With a `role: objective` source it must need no reference, and
+    has another default."""
     across: Literal["mean", "worst"] | dict[str, NonNegativeFloat] = "mean"
-    """How to combine the sources' validation scores: their mean, the worst one, or a weighted mean."""
+    """How to combine the sources' validation scores: their mean, the worst one, or a weighted mean.
+    If some sources have `role: objective`, the mean and the worst are over those alone."""
     tolerance: PositiveFloat | None = None
     """An answer is `decided` once it is at most this far behind the best. By default 0.3 dB for PSNR, 0.01
     for SSIM and detection scores, and 2% of the hazy input's score for any other metric."""
@@ -341,6 +361,12 @@ class Sweep(Strict):
         return self
 
     @model_validator(mode="after")
+    def _photos_get_a_metric(self) -> Self:
+        if self.objective_photos and "metric" not in self.objective.model_fields_set:
+            self.objective = self.objective.model_copy(update={"metric": PHOTO_METRIC})
+        return self
+
+    @model_validator(mode="after")
     def _suits_the_search(self) -> Self:
         search = self.search
         if search.method != "mixture" and search.mixtures:
@@ -382,6 +408,20 @@ class Sweep(Strict):
         return [name for name, source in self.sources.items() if source.role == "train"]
 
     @property
+    def objective_photos(self) -> list[str]:
+        return [name for name, source in self.sources.items() if source.role == "objective"]
+
+    @property
+    def validated_sources(self) -> list[str]:
+        return [name for name, source in self.sources.items() if source.role != "test"]
+
+    @property
+    def objective_sources(self) -> list[str]:
+        """The sources that an image metric combines. Weights may name any that has validation images."""
+        is_weighted = isinstance(self.objective.across, dict)
+        return self.validated_sources if is_weighted else self.objective_photos or self.training_sources
+
+    @property
     def method(self) -> str:
         only_lists = all(isinstance(dimension, list) for dimension in self.space.values())
         return self.search.method or ("grid" if only_lists else "tpe")
@@ -402,5 +442,6 @@ class Sweep(Strict):
     @property
     def metric_names(self) -> list[str]:
         """The names of the image metrics, which exclude the detection metrics."""
-        names = dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics])
+        for_photos = [PHOTO_METRIC for source in self.sources.values() if source.hazy_only]
+        names = dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics, *for_photos])
         return [name for name in names if name not in DETECTION_METRICS]

@@ -140,8 +140,8 @@ def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
         [
             source,
             "all" if run.header.sources[source].role == "test" else split,
-            len(outcome.scores[source][metrics[0]]),
-            *(f"{means[metric]:.4f}" for metric in metrics),
+            len(next(iter(outcome.scores[source].values()))),
+            *(f"{means[metric]:.4f}" if metric in means else "" for metric in metrics),
         ]
         for split, outcome in outcomes.items()
         if outcome is not None

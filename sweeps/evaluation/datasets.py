@@ -9,7 +9,7 @@ from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
 from data_shards.ingest.destination import holds_shards
 from data_shards.ingest.first_use import ensure_shards
-from data_shards.ingest.options import DEFAULTS, ShardOptions
+from data_shards.ingest.options import DEFAULTS, HAZY_ONLY, ShardOptions
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Pair
 from data_shards.storage.overlap import masked_keys
@@ -18,21 +18,22 @@ from sweeps.record.manifest_copy import kept_manifest
 from sweeps.record.record import Record
 
 
-def dataset_shards(data: str, run: Record | None, progress: Progress) -> dict[str, str]:
+def dataset_shards(data: str, run: Record | None, hazy_only: bool, progress: Progress) -> dict[str, str]:
     """Map the dataset's name to its shards. A source of the model's `run` keeps that run's splits."""
     if "://" not in data and not Path(data).exists():
         raise InputError(f"{data} does not exist. Give shards, a dataset as downloaded, or a run folder.")
     path = data if "://" in data else str(Path(data).resolve())
     for name, written in run.header.sweep["sources"].items() if run else ():
-        if run and written["path"] == path:
+        if run and written["path"] == path and not (hazy_only and run.header.sources[name].paired):
             return {name: _shard_as_in_run(run, name, progress)}
     try:
-        return {Path(path).name: ensure_shards(data, DEFAULTS, cache_root() / "shards", progress)}
+        options = HAZY_ONLY if hazy_only else DEFAULTS
+        return {Path(path).name: ensure_shards(data, options, cache_root() / "shards", progress)}
     except InputError as error:
         if not re.search(r"(?<![\w/-])--[a-z]|\boption\b", str(error)):
             raise
         raise InputError(
-            f"{error}\nThese are options of `hazesweep shard`, which `evaluate` does not take. Add yours to "
+            f"{error}\n`evaluate` takes --hazy-only, but no other option of `hazesweep shard`. Add yours to "
             f"`hazesweep shard {shlex.quote(data)} SHARDS`, and then evaluate on the new folder SHARDS."
         ) from None
 
@@ -82,7 +83,7 @@ def count_seen(run: Record, fold: int | None, scored: Mapping[str, Sequence[Pair
 
 
 def _shard_as_in_run(run: Record, source: str, progress: Progress) -> str:
-    written = run.header.sweep["sources"][source]
+    written = run.header.sweep["sources"][source] | {"hazy_only": not run.header.sources[source].paired}
     options = ShardOptions.model_validate({name: written.get(name, value) for name, value in DEFAULTS})
     return ensure_shards(
         written["path"], options, cache_root() / "shards", progress, run.header.sources[source]

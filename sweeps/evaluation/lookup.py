@@ -157,7 +157,9 @@ def _code(needed: set[str], typed: set[str], weights: Path | None, run: Record |
 
 
 def _top_checkpoint(record: Record, notes: list[str]) -> Path:
-    finished = [row for row in rank(record).rows if row.checkpoint]
+    board = rank(record)
+    notes += filter(None, [board.warning])
+    finished = [row for row in board.rows if row.checkpoint]
     # A row added from a folder of outputs has no weights.
     top = next((row for row in finished if Path(str(row.checkpoint)).is_file()), None)
     external = {row.label for row in record.configurations.values() if row.configuration.is_external}

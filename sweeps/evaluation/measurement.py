@@ -12,8 +12,8 @@ from data_shards.common.progress import Progress
 from data_shards.errors import InputError
 from data_shards.storage.pairs import PairReader
 from lightning_modules.complexity import count_macs
-from lightning_modules.hardware.devices import best_device, is_out_of_memory
-from lightning_modules.jobs.schema import describe_size, mean_scores
+from lightning_modules.hardware.devices import CPU, best_device, is_out_of_memory
+from lightning_modules.jobs.schema import Means, describe_size, mean_scores
 from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.routed import CLASSES
@@ -34,6 +34,14 @@ def metric_names(asked: Sequence[str]) -> list[str]:
     for name in asked:
         METRICS[name]
     return list(dict.fromkeys(["psnr", "ssim", *asked]))
+
+
+def score_hazy_photos(readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress) -> Means:
+    """The scores of hazy photos as they are. Without those, a no-reference score says little."""
+    photos = {name: reader for name, reader in readers.items() if not reader.is_paired}
+    return mean_scores(
+        [score_sources(build_model({"name": "identity"}), photos, metrics, CPU, progress).scores]
+    )
 
 
 def check_sizes(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> None:
@@ -87,7 +95,8 @@ def _most_macs(model: FoundModel) -> int:
 
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:
     means = mean_scores([scored.scores])
-    metrics, resize = list(next(iter(means.values()))), next(iter(readers.values())).resize
+    # Hazy photos have only some of the metrics, so the longest list has them all.
+    metrics, resize = list(max(means.values(), key=len)), next(iter(readers.values())).resize
     images = [
         {"source": source, "image": pair.hazy.path}
         | {name: scores[index] for name, scores in scored.scores[source].items()}
@@ -100,7 +109,7 @@ def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) 
     size = describe_size(resize, scored.tiles)
     return Evaluation.model_validate(
         {
-            **{name: fmean(source[name] for source in means.values()) for name in metrics},
+            **{name: fmean(source[name] for source in means.values() if name in source) for name in metrics},
             "pairs": len(images),
             "sources": means,
             "protocol": "; ".join([size, *(f"{name}: {METRICS[name].protocol}" for name in metrics)]),

@@ -15,7 +15,7 @@ from data_shards.ingest.matching import identity
 from data_shards.ingest.names import folded, stem
 from data_shards.storage.manifest import Pair
 from data_shards.storage.pairs import PairReader
-from lightning_modules.scoring.sources import Scored, as_tensor, image_scorer
+from lightning_modules.scoring.sources import Scored, as_tensor, as_tensors, empty_scores, image_scorer
 
 # Words ignored when matching names. `gt` and `clear` are absent, so ground truth never matches as an output.
 MARKERS = frozenset({"hazy", "dehazed", "output", "out", "result", "pred"})
@@ -26,7 +26,7 @@ def score_outputs(
 ) -> tuple[Scored, int]:
     """The scores, and how many full-size outputs were shrunk like their ground truth."""
     score, device = image_scorer(metrics), torch.device("cpu")
-    scored = Scored({source: {name: [] for name in metrics} for source in readers})
+    scored = Scored(empty_scores(readers, metrics))
     wanted = [(source, index) for source, reader in readers.items() for index in range(len(reader))]
     names = [f"{source}/{readers[source].pairs[index].hazy.path}" for source, index in wanted]
     problems, shrunk = [], 0
@@ -44,11 +44,11 @@ def score_outputs(
             except InputError as error:
                 problems.append(f"  {name}: {error}")
             if not problems:
-                clear = reader[index][1]
-                if output.shape != clear.shape:
+                if output.shape[:2] != reader.size(index):
                     shrunk += 1
-                    output = shrink(output, *clear.shape[:2])
-                for metric, value in score(as_tensor(output, device), as_tensor(clear, device)).items():
+                    output = shrink(output, *reader.size(index))
+                clear = as_tensors(reader, index, device)[1]
+                for metric, value in score(as_tensor(output, device), clear).items():
                     scored.scores[source][metric].append(value)
             progress("Scoring", done, len(wanted))
     if problems:

@@ -61,7 +61,9 @@ def range_advice(
     network = dehazer.network if isinstance(dehazer, Chain) else dehazer
     if not isinstance(network, PluginNetwork) or not network.takes_ranges():
         return None
-    hazy, clear = torch.stack(list(_samples(pairs)), 1).to(device)
+    if not (samples := list(_samples(pairs))):  # Hazy photos have no ground truth to judge a range by.
+        return None
+    hazy, clear = torch.stack(samples, 1).to(device)
     # A network may refuse the small images, and then nothing is known.
     with evaluating(dehazer.to(device)), suppress(PluginError):
         return _advice(network, dehazer.enhance_input(hazy) if isinstance(dehazer, Chain) else hazy, clear)
@@ -95,7 +97,9 @@ def _samples(pairs: Mapping[str, Sequence[Pair]]) -> Iterator[Tensor]:
     for location, listed in pairs.items():
         count = min(len(listed), max(1, PAIRS // len(pairs)))
         for pair in (listed[index * len(listed) // count] for index in range(count)):
-            images = (decode(read_image(location, side)) for side in (pair.hazy, pair.clear))
+            if pair.clear is None:
+                break
+            images = (decode(read_image(location, side)) for side in pair.images)
             both = [as_tensor(centre_crop(each, pair.hazy.height, pair.hazy.width), CPU) for each in images]
             yield F.interpolate(torch.cat(both), (SIDE, SIDE), mode="area")
 

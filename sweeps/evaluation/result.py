@@ -19,11 +19,14 @@ class Evaluation(BaseModel):
 
     model_config = ConfigDict(extra="allow")
 
-    psnr: float
-    ssim: float
+    psnr: float | None = None
+    """None, like `ssim`, for hazy photos with no ground truth."""
+    ssim: float | None = None
     split: str
     pairs: int
     sources: dict[str, dict[str, float]]
+    hazy: dict[str, dict[str, float]] = {}
+    """The means before dehazing, for each source of hazy photos."""
     protocol: str
     resize: int | None
     model: Options | None = None
@@ -80,8 +83,9 @@ def write_csv(images: Sequence[Mapping[str, str | float]], path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(images[0])
-    writer.writerows(map(inert, image.values()) for image in images)
+    columns = max(images, key=len)
+    writer.writerow(columns)
+    writer.writerows([inert(image.get(column, "")) for column in columns] for image in images)
     if path.exists():  # It may have appeared during the scoring.
         raise InputError(f"{path} already exists, and was left alone. Name another with --csv.")
     with replacing(path) as file:

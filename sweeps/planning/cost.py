@@ -41,7 +41,7 @@ def time_jobs(plan: Plan, progress: Progress, small: bool = False) -> JobSeconds
     }
     largest = max((size for each in sizes.values() for size in each), key=math.prod)
     pixels = {name: sum(map(math.prod, each)) for name, each in sizes.items()}
-    validated = {name: sizes[name] for name in plan.file.sweep.training_sources if sizes[name]}
+    validated = {name: sizes[name] for name in plan.file.sweep.validated_sources if sizes[name]}
     # One of each model first, in case there are more kinds than MAX_DRY_RUNS.
     by_model = {job.model["name"]: job for job in jobs}
     kinds = list({_kind(job): job for job in [*by_model.values(), *jobs]}.items())[:MAX_DRY_RUNS]

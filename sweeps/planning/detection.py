@@ -88,7 +88,7 @@ def _shared_photos(opened: DetectionSet, pairs: Sequence[Pair]) -> Iterator[tupl
     scored = {
         photo.perceptual_hash: photo.path for split in ("val", "test") for photo in opened.photos(split)
     }
-    images = [(pair, image) for pair in pairs for image in (pair.hazy, pair.clear)]
+    images = [(pair, image) for pair in pairs for image in pair.images]
     near = [*same_photos([*scored, *(image.perceptual_hash for _, image in images)])]
     both_ways = [*near, *(match[::-1] for match in near)]
     paths = {theirs: scored[ours] for ours, theirs in both_ways if ours in scored} | scored

@@ -50,8 +50,11 @@ def plan_folds(
         name for name, source in fixed.items() if needs_folds(source) and sweep.sources[name].val is None
     ]
     has_choice = bool(search.space.dimensions) and search.examples[0].origin != "train"
-    # A detector's scores come from its own photos, which are the same on every fold.
-    if sweep.search.folds == 1 or not has_choice or (detection and detection.task.is_objective):
+    # A detector's photos are the same on every fold, and so are hazy photos.
+    is_on_photos = sweep.objective_sources == sweep.objective_photos or (
+        detection and detection.task.is_objective
+    )
+    if sweep.search.folds == 1 or not has_choice or is_on_photos:
         return [fixed]
     if names and (reason := _why_weights_could_leak(weights, {name: fixed[name] for name in names})):
         if search.uses_fresh_seeds:

@@ -38,7 +38,7 @@ class FoldMaker:
             self._groups[name][pair.key]
             for name, source in fixed.items()
             for pair in source.manifest.pairs
-            if source.role == "test" or pair.split == "test" or pair.key in reserved.get(name, ())
+            if source.role != "train" or pair.split == "test" or pair.key in reserved.get(name, ())
         }
 
     def apply(self, swaps: Swaps) -> Sources:

@@ -18,7 +18,7 @@ from data_shards.storage.pairs import read_size
 from lightning_modules.hardware.devices import CPU, best_device
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from lightning_modules.jobs.schema import Options, RuntimeConfig
-from lightning_modules.metrics import METRICS, check_image_sizes
+from lightning_modules.metrics import METRICS, check_image_sizes, usable_metrics
 from lightning_modules.metrics.plugin import PluginMetric
 from sweeps.config.model import Resources, Sweep
 from sweeps.config.resolver import UNREAD, Resolver, TrainingSet
@@ -222,10 +222,19 @@ def _check_objective(sweep: Sweep) -> None:
         with inside("metrics", index):
             if name not in DETECTION_METRICS:
                 METRICS[name]
+    metric = sweep.objective.metric
+    if sweep.objective_photos and (metric in DETECTION_METRICS or METRICS[metric].needs_reference):
+        raise InputError(
+            f"{metric} cannot score {sweep.objective_photos[0]}, which is hazy photos with no ground truth. "
+            f"Use {' or '.join(usable_metrics(METRICS.names(), is_paired=False))}, or give them `role: test` "
+            "and `hazy_only: true`.",
+            ("objective", "metric"),
+        )
     if isinstance(weights := sweep.objective.across, dict):
         for name in weights:
-            if name not in sweep.training_sources:
-                raise unknown("training source", name, sweep.training_sources, ("objective", "across", name))
+            if name not in sweep.validated_sources:
+                kind = "source for the objective" if sweep.objective_photos else "training source"
+                raise unknown(kind, name, sweep.validated_sources, ("objective", "across", name))
         if not any(weights.values()):
             raise InputError("every weight is 0. Give at least one source a weight.", ("objective", "across"))
 

@@ -37,7 +37,7 @@ class SourcePlan(BaseModel):
 
 def source_plans(plan: Plan) -> dict[str, SourcePlan]:
     sweep = plan.file.sweep
-    weights = source_weights(sweep.objective, sweep.training_sources)
+    weights = source_weights(sweep.objective, sweep.objective_sources)
     drawn = [sum(map(_crops, example.settings.stages), Counter[str]()) for example in plan.search.examples]
     plans, is_detected = {}, plan.detection is not None and plan.detection.task.is_objective
     for name, source in plan.sources.items():
@@ -52,7 +52,7 @@ def source_plans(plan: Plan) -> dict[str, SourcePlan]:
                 len(set(fold[name].fold_record().scenes)) for fold in plan.folds[: None if varies else 1]
             ],
             objective_weight=None
-            if weights is None and name in sweep.training_sources
+            if weights is None and name in sweep.objective_sources
             else (weights or {}).get(name, 0) * (not is_detected),
             repeats=(min(repeats), max(repeats)),
             shard_bytes=sum(shard.length for shard in source.manifest.shards),

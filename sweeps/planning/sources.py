@@ -9,13 +9,16 @@ from typing import Literal
 from data_shards.common.progress import Progress
 from data_shards.errors import InputError, inside
 from data_shards.ingest.first_use import ensure_shards
-from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.options import DEFAULTS, HAZY_ONLY, ShardOptions
+from data_shards.ingest.unpaired import is_album
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Manifest, Pair, Split
 from data_shards.storage.overlap import masked_keys
 from data_shards.storage.shard_reader import open_manifest
 from lightning_modules.jobs.schema import SourceData
+from lightning_modules.metrics import usable_metrics
 from sweeps.common.paths import HEADER_NAME
+from sweeps.config.model import NEVER_TRAINS, Role
 from sweeps.config.sweep_file import SweepFile
 from sweeps.record.entries import FoldSource, SourceRecord
 from sweeps.record.record import RecordReader
@@ -27,7 +30,7 @@ logger = logging.getLogger(__name__)
 class OpenSource:
     location: str
     manifest: Manifest
-    role: Literal["train", "test"]
+    role: Role
     masked: set[str]
     """Keys of training pairs whose photo is held out somewhere."""
     unscored: set[str]
@@ -37,7 +40,7 @@ class OpenSource:
 
     @property
     def data(self) -> SourceData:
-        scored: Literal["val", "all"] = "val" if self.role == "train" else "all"
+        scored: Literal["val", "all"] = "all" if self.role == "test" else "val"
         masked = sorted(self.masked | self.unscored)
         return SourceData(location=self.location, scored=scored, masked=masked, swapped=sorted(self.swapped))
 
@@ -53,8 +56,8 @@ class OpenSource:
 
     def fold_record(self) -> FoldSource:
         scenes: dict[str, str] = {}
-        for pair in sorted(self.scored_pairs, key=lambda pair: pair.clear.sha256):
-            scenes.setdefault(pair.scene, pair.clear.sha256[:12])
+        for pair in sorted(self.scored_pairs, key=lambda pair: pair.photo.sha256):
+            scenes.setdefault(pair.scene, pair.photo.sha256[:12])
         return FoldSource(
             images=[pair.hazy.path for pair in self.scored_pairs],
             scenes=[scenes[pair.scene] for pair in self.scored_pairs],
@@ -68,6 +71,7 @@ class OpenSource:
             location=self.location,
             checksum=self.manifest.checksum,
             role=self.role,
+            paired=self.manifest.is_paired,
             splits={split: len(self.manifest.split(split)) for split in SPLITS},
             masked=len(self.masked),
             unscored=sorted(self.unscored),
@@ -114,10 +118,17 @@ def open_sources(
         if options.splits is not None:
             options = options.model_copy(update={"splits": file.locate(options.splits)})
         with inside("sources", name):
-            location = ensure_shards(
-                file.locate(source.path), options, storage, _about(name, progress), recorded.get(name)
-            )
+            path = file.locate(source.path)
+            if source.role == "test" and options == DEFAULTS and _can_score_photos(file) and is_album(path):
+                told = "%s has no ground truth, so it is scored as hazy photos. `hazy_only: true` says so."
+                logger.warning(told, name)
+                options = HAZY_ONLY
+            location = ensure_shards(path, options, storage, _about(name, progress), recorded.get(name))
             sources[name] = OpenSource(location, open_manifest(location), source.role, set(), set())
+            if not sources[name].manifest.is_paired and source.role == "train":
+                raise InputError(NEVER_TRAINS)
+            if not sources[name].manifest.is_paired and not _can_score_photos(file):
+                raise InputError("no metric of the sweep can score these hazy photos. Add `hazy_only: true`.")
         for note in sources[name].manifest.notes:
             is_new = Path(location).parent == storage and location not in sharded_before
             if is_new or note.startswith(("Warning", "Skipped")):
@@ -140,14 +151,18 @@ def open_sources(
     return sources
 
 
+def _can_score_photos(file: SweepFile) -> bool:
+    return bool(usable_metrics(file.sweep.metric_names, is_paired=False))
+
+
 def _mask_leaks(sources: dict[str, OpenSource]) -> None:
     everything = [(source.role, pair) for source in sources.values() for pair in source.manifest.pairs]
-    held_out = [pair for role, pair in everything if role == "test" or pair.split != "train"]
+    held_out = [pair for role, pair in everything if role != "train" or pair.split != "train"]
     tested = [pair for role, pair in everything if role == "test" or pair.split == "test"]
-    training = {name: source for name, source in sources.items() if source.role == "train"}
-    masked = masked_keys({name: source.training_pairs for name, source in training.items()}, held_out)
-    unscored = masked_keys({name: source.scored_pairs for name, source in training.items()}, tested)
-    for name, source in training.items():
+    validated = {name: source for name, source in sources.items() if source.role != "test"}
+    masked = masked_keys({name: source.training_pairs for name, source in validated.items()}, held_out)
+    unscored = masked_keys({name: source.scored_pairs for name, source in validated.items()}, tested)
+    for name, source in validated.items():
         source.masked, source.unscored = masked[name], unscored[name]
         if source.manifest.masks_scenes:
             source.masked = _with_their_scenes(source, source.masked, "train", ("val", "test"))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 from lightning_modules.jobs.schema import ImageScores, Options, Outcome, Update
 from sweeps.config.configuration import RENAMED_FIELDS, Configuration
-from sweeps.config.model import Objective
+from sweeps.config.model import Objective, Role
 
 FORMAT_VERSION: Final = 1
 _WITHOUT_POINTS = PlainSerializer(lambda reported: reported.model_dump(exclude={"points"}))
@@ -18,7 +18,9 @@ _WITHOUT_POINTS = PlainSerializer(lambda reported: reported.model_dump(exclude={
 class SourceRecord(BaseModel):
     location: str
     checksum: str
-    role: Literal["train", "test"]
+    role: Role
+    paired: bool = True
+    """False for hazy photos, which have scores only under the metrics that need no reference."""
     splits: dict[str, int]
     """The pairs in each part of the fixed split, whatever the fold."""
     masked: int
@@ -133,7 +135,7 @@ class Header(BaseModel):
     @property
     def has_test_split(self) -> bool:
         detection = self.protocol.detection
-        pairs = (source.splits["test"] for source in self.sources.values() if source.role == "train")
+        pairs = (source.splits["test"] for source in self.sources.values() if source.role != "test")
         return any(pairs) or bool(detection and detection.photos["test"])
 
 

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from lightning_modules.jobs.schema import LOSS, Means
 from sweeps.analysis.leaderboard import Leaderboard, Row
-from sweeps.analysis.objective import pair_metric, sign
+from sweeps.analysis.objective import pair_metric, sign, validated_sources
 from sweeps.record.curves import trial_points, trial_validations
 from sweeps.record.record import Record
 from sweeps.reporting.chart import Chart, Dot, Line
@@ -62,7 +62,7 @@ def learning_curves(record: Record, board: Leaderboard, leader: Row | None) -> C
     digits = decimals(board, metric)
     stages = record.configurations[coloured[0][0].number].configuration.settings.stages
     boundaries: list[float] = list(itertools.accumulate(stage.steps for stage in stages[:-1]))
-    for source in coloured[0][0].delivered if least > 1 else ():
+    for source in validated_sources(record.header) if least > 1 else ():
         lines, dots = [], []
         for (row, curve), style in zip(coloured + pruned, styles + ["stopped"] * len(pruned), strict=True):
             points = [(step, means[source][metric]) for step, means in curve.items()]
@@ -100,9 +100,9 @@ def _curve(record: Record, row: Row) -> dict[int, Means]:
     last = max((step for curve in curves for step in curve), default=0)
     curves = [curve for curve in curves if last in curve]
     steps = sorted(set.intersection(*map(set, curves))) if curves else []
-    metric = pair_metric(record.header)
+    metric, sources = pair_metric(record.header), validated_sources(record.header)
     return {
-        step: {name: {metric: fmean(each[step][name][metric] for each in curves)} for name in row.delivered}
+        step: {name: {metric: fmean(each[step][name][metric] for each in curves)} for name in sources}
         for step in steps
     }
 

@@ -54,7 +54,7 @@ def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
         sources={
             name: SourceData(location=location, scored="val")
             for name, location in run_shards(record, progress).items()
-            if record.header.sources[name].role == "train"
+            if record.header.sources[name].role != "test"
         },
         metrics=list(protocol.metrics),
         detection=run_detection(record, progress),

@@ -7,7 +7,7 @@ import numpy as np
 
 from sweeps.analysis.leaderboard import Leaderboard
 from sweeps.analysis.mixture_scores import Measured, MixtureScores
-from sweeps.analysis.objective import is_detected
+from sweeps.analysis.objective import objective_sources
 from sweeps.analysis.peers import SAME_SHARE, Peers
 from sweeps.analysis.recommendation import Recommendation
 from sweeps.config.simplex import Floats, ratio_shares
@@ -64,7 +64,8 @@ def mixture_plots(peers: Peers, board: Leaderboard, answer: Recommendation | Non
     if len(used) == 3:
         plots.map = plotter.map(used)
     elif len(used) == 2:
-        sources = [] if is_detected(peers.record.header) else [peers.sources[index] for index in used]
+        fitted = objective_sources(peers.record.header)
+        sources = [peers.sources[index] for index in used if peers.sources[index] in fitted]
         plots.charts = [plotter.curve(used[0], used, scored) for scored in (None, *sources)]
     else:
         plots.charts = [plotter.curve(source, used, None) for source in used]

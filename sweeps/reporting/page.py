@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sweeps.analysis.agreement import describe_agreement
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.analysis.objective import pair_metric, sign, tolerance
 from sweeps.analysis.peers import Peers
@@ -39,7 +40,9 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     sentence, rows = _sentence(board, answer), board.rows[:MAX_ROWS]
     # The answer of a mixture search need not be the first row, and may not be trained yet.
     leader = next((row for row in board.rows if row.rank and (not answer or row.trial == answer.trial)), None)
-    headline, *details = [sentence] if answer else re.split(r"(?<=\.) (?=[A-Z\d])", sentence, maxsplit=1)
+    warning, agreement = (answer or board).warning, describe_agreement(record.header, board.agreement)
+    said = sentence.removeprefix(warning).removesuffix(agreement).strip()
+    headline, *details = [said] if answer else re.split(r"(?<=\.) (?=[A-Z\d])", said, maxsplit=1)
     effects = setting_effects(record, board)
     if effects and plots and [each.path for each in effects.settings] == ["mixture"]:
         effects = None
@@ -56,6 +59,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         "score": lambda value: table.number(value, digits),
         "gain": lambda value: "" if value is None else f"{value:+z.{digits}f}",
         "pair_score": lambda value: table.number(value, table.decimals(board, pair_metric(record.header))),
+        "score_in": lambda value, metric: table.number(value, table.decimals(board, metric)),
         "tick": lambda value: f"{round(value, 9):z,g}",
         "in_run": lambda path: Path(path).relative_to(record.folder).as_posix(),
         "duration": duration,
@@ -68,6 +72,8 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         sentence=sentence,
         headline=headline,
         details=details,
+        warning=warning,
+        agreement=agreement,
         answer=answer,
         leader=leader,
         tolerance=tolerance(record.header),
@@ -122,9 +128,9 @@ def _sentence(board: Leaderboard, answer: Recommendation | None) -> str:
         digits = table.decimals(board, board.metric)
         score, floor = (table.number(each, digits) for each in (ranked[0].score, board.hazy_score))
         return (
-            f"{ranked[0].trial}, the only finished configuration, has a validation {board.metric} "
-            f"of {score}, against {floor} for the hazy input."
-        )
+            f"{board.warning} {ranked[0].trial}, the only finished configuration, has a validation "
+            f"{board.metric} of {score}, against {floor} for the hazy input."
+        ).strip()
     counts = Counter(row.status.replace("_", " ") for row in board.rows)
     statuses = ", ".join(f"{count:,} {status}" for status, count in counts.items())
     return f"No configuration has finished: {statuses or 'none has started'}."

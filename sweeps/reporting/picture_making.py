@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import PIL.Image
 
@@ -29,10 +30,11 @@ def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example],
     for done, example in enumerate(examples):
         progress("Making pictures", done, len(examples))
         source, resize = header.sources[example.source], header.protocol.resize
+        split: Literal["all", "val"] = "all" if source.role == "test" else "val"
         reader = PairReader(
-            locations[example.source], "val", resize=resize, masked=source.unscored, swapped=source.swapped
+            locations[example.source], split, resize=resize, masked=source.unscored, swapped=source.swapped
         )
-        hazy, clear = reader[example.index]
+        hazy, clear = reader.images(example.index)
         try:
             with evaluating(dehazer):
                 output = to_image(dehazer(as_tensor(hazy, device))[0])
@@ -41,7 +43,8 @@ def make_pictures(record: Record, checkpoint: Path, examples: Sequence[Example],
                 raise InputError(f"{example.image} does not fit in this machine's memory.") from None
             raise
         for side, image in {"hazy": hazy, "output": output, "clear": clear}.items():
-            _save(image, example.files[side])
+            if image is not None:
+                _save(image, example.files[side])
     progress("Making pictures", len(examples), len(examples))
 
 

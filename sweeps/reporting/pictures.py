@@ -1,4 +1,4 @@
-"""The best model's output on the median and the worst validation image of each source.
+"""The best model's output on the median and the worst validation image of each source, and on hazy photos.
 
 The pictures are saved in the run folder, so only the first report needs torch, the data and the checkpoint.
 """
@@ -7,15 +7,19 @@ import base64
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from data_shards.common.plugins.references import plugin_models
 from data_shards.common.progress import Progress
 from data_shards.errors import InputError
 from sweeps.analysis.leaderboard import Leaderboard, rank
-from sweeps.analysis.objective import pair_metric, sign
+from sweeps.analysis.objective import pair_metric
 from sweeps.record.record import Record
 
 PICTURES_NAME = "pictures"
 SIDES = ("hazy", "output", "clear")
+PHOTOS_SHOWN = 6
+"""No-reference scores can mislead, so more hazy photos are shown, from the worst score to the best."""
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Example:
     source: str
     index: int
     image: str
+    metric: str
     before: float
     after: float
     files: dict[str, Path]
@@ -66,16 +71,23 @@ def before_and_after(
     if row is None:
         return Pictures(reason="no model has finished.")
     checkpoint, scores = Path(str(row.checkpoint)), record.outcomes[Path(str(row.checkpoint)).stem].scores
-    examples, metric = [], pair_metric(record.header)
+    examples = []
     header = record.header.on_fold(record.fold_of(checkpoint) or 0)
-    for place, source in enumerate(row.delivered):
+    photos = [name for name, source in header.sources.items() if not source.paired]
+    for place, source in enumerate([*row.delivered, *photos]):
+        metric = pair_metric(header) if pair_metric(header) in scores[source] else next(iter(scores[source]))
         after, before = scores[source][metric], header.hazy[source][metric]
-        worst_first = sorted(range(len(after)), key=lambda index: sign(record.header) * after[index])
-        for index, kind in {worst_first[len(after) // 2]: "typical", worst_first[0]: "worst"}.items():
+        is_higher = header.protocol.metrics[metric].higher_is_better
+        worst_first = sorted(range(len(after)), key=after.__getitem__, reverse=not is_higher)
+        shown = {worst_first[len(after) // 2]: "typical", worst_first[0]: "worst"}
+        if source in photos:
+            ranks = np.linspace(0, len(after) - 1, PHOTOS_SHOWN).round().astype(int)
+            shown = {worst_first[rank]: "photo" for rank in ranks}
+        for index, kind in shown.items():
             stem = record.folder / PICTURES_NAME / f"{checkpoint.stem}-{place}-{index}"
-            files = {side: Path(f"{stem}-{side}.jpg") for side in SIDES}
+            files = {side: Path(f"{stem}-{side}.jpg") for side in (SIDES[:2] if source in photos else SIDES)}
             image = header.sources[source].images[index]
-            examples.append(Example(kind, source, index, image, before[index], after[index], files))
+            examples.append(Example(kind, source, index, image, metric, before[index], after[index], files))
     if missing := [each for each in examples if not all(file.is_file() for file in each.files.values())]:
         configuration = record.configurations[row.number].configuration
         if any(plugin_models(configuration.settings.model)) and (

@@ -43,7 +43,7 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
     def add_scores(kind: Kind, source: str, metric: str) -> None:
         places = decimals(board, metric)
         every = (*(row.metrics for row in rows), board.hazy_metrics)
-        *cells, hazy = (number(means[source][metric] if source in means else None, places) for means in every)
+        *cells, hazy = (number(means.get(source, {}).get(metric), places) for means in every)
         add(kind, (printable(source), metric), cells, hazy)
 
     add("rank", ("#",), ("" if row.rank is None else "=1" if row.tied else str(row.rank) for row in rows))

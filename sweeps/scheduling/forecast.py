@@ -61,7 +61,7 @@ def _on_size(
         planned=search.planned,
         retried=[],
     )
-    has_test = any(each.role == "train" and each.manifest.split("test") for each in plan.fixed.values())
+    has_test = any(each.role != "test" and each.manifest.split("test") for each in plan.fixed.values())
     rehearsal = Rehearsal(search, launch, slots, seconds, has_test).run()
     more = _left_out_gpu_seconds(rehearsal, left_out, listed_seconds)
     longer = more / launch.devices(slots)

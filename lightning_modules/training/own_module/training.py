@@ -141,6 +141,7 @@ class OwnTraining:
         `folder` is the Trainer's `default_root_dir`, and `validation` opens the images of `validation_step`.
         """
         readers = validation() if defines(self.module, "validation_step") else {}
+        readers = {name: reader for name, reader in readers.items() if reader.is_paired}
         data = self._data(self._micro_batches(batches, after_step), readers)
         restore_generators(self._generators, self.device)
         own_names = importer_of(self.plugin.target.code).own_names
