@@ -31,6 +31,7 @@ def commands(data: Path) -> dict[str, list[list[object]]]:
         ],
         "mixture_certainty": [[]],
         "mixture_overfitting": [["--data", data]],
+        "hidden_truth": [["--data", data]],
     }
 
 
