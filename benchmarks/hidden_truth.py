@@ -144,6 +144,18 @@ def search(tables: list[dict], metric: str) -> str:
     return nearest(BranchAnswer(peers, peers.estimate).shares)
 
 
+def print_mixtures(hidden: str, tables: list[dict]) -> None:
+    """What there was to choose from: each mixture's scores on the hidden source, averaged over the seeds."""
+    rows = {ratio: [table["pool"][ratio] for table in tables] for ratio in RATIOS}
+    rows["no dehazing"] = [tables[0]["hazy"]]
+    names = ":".join(name for name in REAL if name != hidden)
+    print(f"\n| {names} on {hidden} | Judged PSNR | {' | '.join(OBJECTIVES)} |\n|{' --- |' * 6}")
+    for name, runs in rows.items():
+        columns = [("judged", TRUTH), *(("seen", metric) for metric in OBJECTIVES)]
+        means = (np.mean([run[part][metric] for run in runs]) for part, metric in columns)
+        print(f"| {name} | {' | '.join(f'{mean:.3f}' for mean in means)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="holds SOTS, NH-HAZE and Dense_Haze_NTIRE19")
@@ -153,6 +165,7 @@ def main() -> None:
     judged, picked = defaultdict(list), defaultdict(Counter)
     for hidden in REAL:
         tables = load_tables(arguments.data.resolve(), arguments.out.resolve(), hidden)
+        print_mixtures(hidden, tables)
         for seeds in itertools.combinations(range(SEEDS), 2):
             seen = [tables[seed] for seed in seeds]
             unseen = [table for seed, table in enumerate(tables) if seed not in seeds]
