@@ -42,7 +42,7 @@ def _print_detection(evaluation: DetectionEvaluation) -> None:
 
 
 def _print_pairs(evaluation: Evaluation) -> None:
-    metrics = list(max(evaluation.sources.values(), key=len))
+    metrics = max((list(scores) for scores in evaluation.sources.values()), key=len)
     means = list(evaluation.sources.items())
     if len(means) > 1:
         means.append(("mean of sources", dict(evaluation)))

@@ -96,7 +96,8 @@ def _most_macs(model: FoundModel) -> int:
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:
     means = mean_scores([scored.scores])
     # Hazy photos have only some of the metrics, so the longest list has them all.
-    metrics, resize = list(max(means.values(), key=len)), next(iter(readers.values())).resize
+    metrics = max((list(scores) for scores in means.values()), key=len)
+    resize = next(iter(readers.values())).resize
     images = [
         {"source": source, "image": pair.hazy.path}
         | {name: scores[index] for name, scores in scored.scores[source].items()}
