@@ -12,7 +12,7 @@ from data_shards.images.decoding import decode
 from data_shards.ingest.files import Files, images_among, open_files, suffix
 from data_shards.ingest.layout import Candidate, Layout
 from data_shards.ingest.names import side_of
-from data_shards.ingest.options import ShardOptions
+from data_shards.ingest.options import DEFAULTS, ShardOptions
 from data_shards.ingest.sides import by_folder, describe, find_sides
 
 _SAMPLED_PHOTOS = 15
@@ -27,8 +27,12 @@ def is_album(location: str) -> bool:
         return False
     with open_files(path) as files:
         images = images_among(files)
-    names = [path.resolve().name, *images]
-    return len(by_folder(images)) == 1 and not any(side_of(name) == "clear" for name in names)
+    if len(by_folder(images)) != 1 or any(
+        side_of(name) == "clear" for name in [path.resolve().name, *images]
+    ):
+        return False
+    # Beside `01_hazy.png`, `01.png` is a clear image, though no word says so.
+    return not find_sides(images, DEFAULTS)["clear"]
 
 
 def find_hazy_photos(files: Files, options: ShardOptions) -> Layout:

@@ -66,7 +66,7 @@ def evaluate(
     `add` scores the validation split of the run in `data`, and adds a leaderboard row of that name.
 
     With `hazy_only`, `data` is hazy photos with no ground truth, and by default all are scored. So is one
-    folder of unmarked images, if one of `metrics` needs no reference.
+    folder of images in which no name marks a clear side.
 
     If `data` is a VOC or COCO set, `detector` is scored before and after dehazing, by default on all of it.
     `classes` renames classes, `confidence` is the boxes' threshold, and the folder `pictures` gets drawings.
@@ -106,7 +106,6 @@ def evaluate(
         # A run's plugin metrics are loaded from the copy in its run folder.
         kept = run_code(read_record(data)) if is_run(data) else Code()
         with using(Code.gather(references_in(list(metrics)), Path())), using(kept):
-            hazy_only = hazy_only or (is_for_photos and not is_run(data) and is_album(str(data)))
             evaluation = _on_pairs(
                 model, data, split, metrics, weights, overrides, resize, add, hazy_only, progress
             )
@@ -157,6 +156,8 @@ def _on_pairs(
     check_sizes(readers, metrics)
     notes = [note for manifest in photos for note in manifest.notes if note.startswith("Warning")]
     notes += _photo_notes(readers, asked, run or trained_in)
+    if photos and not hazy_only and is_album(str(data)):
+        notes.append("If they are pairs, give --hazy and --clear to `hazesweep shard`, and score the shards.")
     notes += _cautions(found, readers, resize or None, ranked=add is not None) if found else []
     is_outside = not found or (bool(found.dehazer.parts()) and not trained_in)
     if run and split == "val" and is_outside and run.header.held_out:

@@ -36,7 +36,7 @@ KEPT_FIELDS = ("optimizer", "lr", "weight_decay", "schedule", "warmup", "ema")
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Role = Literal["train", "test", "objective"]
 PHOTO_METRIC = "entropy"
-"""Hazy photos are always scored with this, and ranked by it unless the objective names another metric."""
+"""What scores hazy photos, and ranks by them, unless the user names another metric."""
 NEVER_TRAINS = (
     "hazy photos with no ground truth cannot train. Add `role: objective` to rank the trials by them, or "
     "`role: test` to score them only."
@@ -442,6 +442,8 @@ class Sweep(Strict):
     @property
     def metric_names(self) -> list[str]:
         """The names of the image metrics, which exclude the detection metrics."""
-        for_photos = [PHOTO_METRIC for source in self.sources.values() if source.hazy_only]
+        # With objective photos, the objective's own metric can score every source.
+        has_photos = any(source.hazy_only for source in self.sources.values())
+        for_photos = [PHOTO_METRIC] if has_photos and not self.objective_photos else []
         names = dict.fromkeys(["psnr", "ssim", self.objective.metric, *self.metrics, *for_photos])
         return [name for name in names if name not in DETECTION_METRICS]

@@ -10,6 +10,7 @@ from data_shards.errors import InputError
 from data_shards.ingest.destination import holds_shards
 from data_shards.ingest.first_use import ensure_shards
 from data_shards.ingest.options import DEFAULTS, HAZY_ONLY, ShardOptions
+from data_shards.ingest.unpaired import is_album
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Pair
 from data_shards.storage.overlap import masked_keys
@@ -27,7 +28,7 @@ def dataset_shards(data: str, run: Record | None, hazy_only: bool, progress: Pro
         if run and written["path"] == path and not (hazy_only and run.header.sources[name].paired):
             return {name: _shard_as_in_run(run, name, progress)}
     try:
-        options = HAZY_ONLY if hazy_only else DEFAULTS
+        options = HAZY_ONLY if hazy_only or is_album(data) else DEFAULTS
         return {Path(path).name: ensure_shards(data, options, cache_root() / "shards", progress)}
     except InputError as error:
         if not re.search(r"(?<![\w/-])--[a-z]|\boption\b", str(error)):

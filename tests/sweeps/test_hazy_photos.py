@@ -91,10 +91,29 @@ def test_evaluate_scores_every_photo_before_and_after(album, tmp_path):
 
 
 def test_evaluate_never_scores_a_photo_against_itself(album):
-    with pytest.raises(InputError, match="use --hazy-only"):
-        sweeps.evaluate("identity", album)
+    found = sweeps.evaluate("identity", album)
+    assert (found.psnr, found.sources) == (None, found.hazy)
+    assert "give --hazy and --clear" in " ".join(found.notes)
     with pytest.raises(InputError, match="psnr needs ground truth"):
-        sweeps.evaluate("identity", album, hazy_only=True, metrics=["psnr"])
+        sweeps.evaluate("identity", album, metrics=["psnr"])
+
+
+def test_one_folder_of_pairs_that_marks_only_the_hazy_side_keeps_its_ground_truth(tiny_sources, tmp_path):
+    (pairs := tmp_path / "pairs").mkdir()
+    for side, mark in {"hazy": "_hazy", "gt": ""}.items():
+        for path in Path(tiny_sources["a"]["path"], side).iterdir():
+            shutil.copy(path, pairs / f"{path.stem}{mark}.png")
+    found, expected = (
+        sweeps.evaluate("identity", data, split="all", metrics=["entropy"]).psnr
+        for data in (pairs, tiny_sources["a"]["path"])
+    )
+    assert found == pytest.approx(expected)
+
+
+def test_clear_photos_that_a_run_put_haze_on_are_evaluated_as_its_pairs(with_photos, album):
+    sweeps.train(with_photos(source={"haze": {"density": "light"}, "val": 1, "test": 1}), out="run")
+    found = sweeps.evaluate("run", album, metrics=["entropy"])
+    assert found.psnr == pytest.approx(sweeps.evaluate("run", "run").sources["photos"]["psnr"])
 
 
 def test_clear_photos_that_are_called_hazy_get_a_warning(real_data, tmp_path):
