@@ -9,10 +9,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lightning_modules.jobs.own_code import OWN_PARTS, OWN_RECIPE
-from lightning_modules.jobs.schema import mean_scores
+from lightning_modules.jobs.schema import Options, mean_scores
 from lightning_modules.layers.pixel_range import UNIT, range_text
 from lightning_modules.networks.plugin import PluginNetwork
 from sweeps.analysis.leaderboard import rank
+from sweeps.common.text import setting
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.entries import Trial
 from sweeps.record.record import Record
@@ -94,7 +95,7 @@ def _training(run: Record, trial: Trial) -> list[str]:
             stage.part,
             f"{stage.steps:,}",
             "; ".join(_mixture(step, shares) for step, shares in stage.mixture.items()),
-            "its own" if stage.part in OWN_PARTS else ", ".join(stage.loss),
+            "its own" if stage.part in OWN_PARTS else _loss(stage.loss),
             "its own" if stage.part == OWN_RECIPE else f"{stage.lr:g}",
             stage.crop,
             stage.batch,
@@ -103,6 +104,17 @@ def _training(run: Record, trial: Trial) -> list[str]:
     )
     headers = ["Part", "Steps", "Mixture", "Loss", "Learning rate", "Crop", "Batch"]
     return ["## Training", f"{origin}, on seed {trial.seed}.", _table(headers, rows)]
+
+
+def _loss(terms: Mapping[str, Options]) -> str:
+    """Each term's weight and name, and then any options, as in `1 x l1 + 0.2 x ssim`."""
+    options = {
+        name: {key: value for key, value in term.items() if key != "weight"} for name, term in terms.items()
+    }
+    return " + ".join(
+        f"{term['weight']:g} x {name}" + (f" {setting(options[name])}" if options[name] else "")
+        for name, term in terms.items()
+    )
 
 
 def _mixture(step: int, shares: Mapping[str, float]) -> str:

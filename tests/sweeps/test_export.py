@@ -23,7 +23,7 @@ def elsewhere(tmp_path, monkeypatch):
 def test_a_runs_winner_is_exported_with_its_mixture_checksums_and_scores(
     sweep_file, inline, hazesweep, tiny_sources
 ):
-    board = sweeps.run(sweep_file("space: {lr: [1e-6, 0.01]}", mixture="3:1:0"))
+    board = sweeps.run(sweep_file("space: {lr: [1e-6, 0.01]}", mixture="3:1:0", loss={"l1": 1, "mse": 0.25}))
     top = board.rows[0]
     result = json.loads(hazesweep("export", board.folder, "out", "--format", "json").out)
     assert sorted(path.name for path in Path("out").iterdir()) == [
@@ -43,6 +43,7 @@ def test_a_runs_winner_is_exported_with_its_mixture_checksums_and_scores(
 
     card = Path(result["card"]).read_text()
     assert "a 75.0%, b 25.0%" in card
+    assert "| 1 x l1 + 0.25 x mse |" in card
     assert hashlib.sha256(Path("out/model.onnx").read_bytes()).hexdigest() in card
     for name, source in json.loads(Path(board.folder, "run.json").read_text())["sources"].items():
         assert source["checksum"] in card
