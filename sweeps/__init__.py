@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sweeps.commands.leaderboard import leaderboard as leaderboard
     from sweeps.commands.logs import logs as logs
     from sweeps.commands.models import models as models
+    from sweeps.commands.paper_table import paper_table as paper_table
     from sweeps.commands.pull import pull as pull
     from sweeps.commands.recommend import recommend as recommend
     from sweeps.commands.recommend_from_table import recommend_from_table as recommend_from_table

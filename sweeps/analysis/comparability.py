@@ -15,7 +15,7 @@ from sweeps.record.record import Record
 
 
 def common_header(records: Sequence[Record]) -> Header:
-    """The first run's header, without the extra metrics and `role: test` sources that some runs lack."""
+    """The first run's header and added metrics, less the metrics and test sources that some runs lack."""
     first = records[0].header
     for other in records[1:]:
         if difference := next(_differences(records[0], other), None):
@@ -25,10 +25,11 @@ def common_header(records: Sequence[Record]) -> Header:
                 "`hazesweep evaluate RUN OTHER --add NAME`."
             )
     headers = [record.header for record in records]
+    known = [record.header.protocol.metrics | record.additions.scored_metrics for record in records]
     metrics = {
         name: metric
-        for name, metric in first.protocol.metrics.items()
-        if all(each.protocol.convention(name) == metric.convention for each in headers)
+        for name, metric in known[0].items()
+        if all(name in each and each[name].convention == metric.convention for each in known)
     }
     sources = {
         name: source

@@ -14,7 +14,7 @@ from sweeps.analysis.objective import objective_scenes, objective_value, row_sco
 from sweeps.analysis.repeats import looks, repeats_vary
 from sweeps.config.configuration import Configuration, Settings
 from sweeps.record.code_copy import references_of
-from sweeps.record.entries import Header
+from sweeps.record.entries import Header, Trial
 from sweeps.record.record import Record
 
 SAME_MIXTURE = 0.1
@@ -39,6 +39,8 @@ class Contender:
     score: float | None = None
     jobs: dict[str, float] = field(default_factory=dict)
     """The seconds that each of its jobs took."""
+    twins: list["Contender"] = field(default_factory=list)
+    """The same configuration in other runs, whose seeds have been merged into this one."""
 
     @property
     def configuration(self) -> Configuration:
@@ -165,27 +167,47 @@ def _prefixes(records: Sequence[Record]) -> list[str]:
     return [f"{name if is_plain else record.folder}/" for name, record in zip(names, records, strict=True)]
 
 
+def counted_results(record: Record, number: int) -> dict[int, Outcome]:
+    """The validation results that a row's scores are averaged over, by seed."""
+    results, repeats = record.ranked_results(number), _repeats(record, number)
+    counts_all = repeats and record.is_ranked(number) and repeats_vary(record)
+    return results | repeats if counts_all else results
+
+
+def _repeats(record: Record, number: int) -> dict[int, Outcome]:
+    return {
+        seed: record.outcomes[trial.jobs[-1]]
+        for seed, trial in record.trials[number].items()
+        if trial.purpose == "confirm" and record.trial_status(trial) == "finished"
+    }
+
+
+def _with_additions(
+    record: Record, trials: dict[int, Trial], results: dict[int, Outcome]
+) -> dict[int, Outcome]:
+    if not record.additions.scores:
+        return results
+    return {
+        seed: one.model_copy(update={"scores": record.additions.extended(trials[seed].jobs[-1], one.scores)})
+        for seed, one in results.items()
+    }
+
+
 def _contender(record: Record, number: int, prefix: str) -> Contender:
     row, status = record.configurations[number], record.status(number)
     if status == "finished" and row.configuration.is_branch:
         status = "branch"
     jobs = (job for trial in record.trials[number].values() for job in trial.jobs if job in record.outcomes)
-    results = record.ranked_results(number)
-    repeats = {
-        seed: record.outcomes[trial.jobs[-1]]
-        for seed, trial in record.trials[number].items()
-        if trial.purpose == "confirm" and record.trial_status(trial) == "finished"
-    }
-    if repeats and status == "finished" and repeats_vary(record):
-        results |= repeats
-    is_repeated = not results.keys().isdisjoint(repeats)
+    results = counted_results(record, number)
+    tests = record.test_results(number) if number in record.tests else {}
+    is_repeated = not results.keys().isdisjoint(_repeats(record, number))
     return Contender(
         record,
         number,
         label=prefix + row.label,
         status="waiting" if status == "held" else status,
-        results=results,
-        tests=record.test_results(number) if number in record.tests else {},
+        results=_with_additions(record, record.trials[number], results),
+        tests=_with_additions(record, record.tests[number], tests) if tests else {},
         headers={seed: record.header_for(seed) for seed in results},
         finalist=status == "finished" and (is_repeated or number in record.finalists.numbers),
         jobs={job: record.outcomes[job].seconds for job in jobs},
@@ -206,6 +228,7 @@ def _pooled(finished: list[Contender]) -> list[Contender]:
         first = kept.setdefault((each.record.configurations[each.number].key, apart, code), each)
         if first is not each:
             first.label += f" = {each.label}"
+            first.twins.append(each)
             first.results |= {seed: one for seed, one in each.results.items() if seed not in first.results}
             first.tests, first.jobs = each.tests | first.tests, each.jobs | first.jobs
             first.headers = each.headers | first.headers

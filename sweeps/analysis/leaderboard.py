@@ -1,19 +1,22 @@
 """The leaderboard: one row for each configuration of one or more runs, best first."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from statistics import fmean
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from lightning_modules.jobs.detection_task import DETECTION, DETECTION_METRICS
+from lightning_modules.jobs.detection_task import DETECTION
 from lightning_modules.jobs.schema import ImageScores, Means, Options, Tiles, describe_size
 from sweeps.analysis.advice import advice
 from sweeps.analysis.agreement import Agreement, agreement, describe_agreement, harm_warning
 from sweeps.analysis.certainty import Gap, at_risk
 from sweeps.analysis.comparability import common_header
 from sweeps.analysis.contenders import Contender, gaps, line_up, rivals
+from sweeps.analysis.costs import COSTS, comparable_costs
+from sweeps.analysis.differences import differing_settings
+from sweeps.analysis.means import Split, hazy_scores, shared_means, whole_sources
 from sweeps.analysis.objective import (
     describe_objective,
     is_detected,
@@ -32,9 +35,6 @@ from sweeps.record.record import CRASHED, Record
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Split = Literal["val", "test"]
-HAZY_TEST_JOB = "hazy-test"
-"""The id of the job that scores the hazy input on the test split."""
 _PLAIN_FIELDS = ("rank", "trial", "status", "split", "score", "validation_score", "test_score")
 _MORE_FIELDS = ("tied", "finalist", "pareto", "steps", "seconds", "searched_after_test", "run", "protocol")
 
@@ -43,6 +43,7 @@ class Row(BaseModel):
     trial: str
     status: str
     params: Options
+    """What the sweep set and, across sweeps, every setting in which the rows differ."""
     rank: int | None = None
     """The rank by validation score, whatever `split` is. Only finished configurations have one."""
     tied: bool = False
@@ -71,6 +72,13 @@ class Row(BaseModel):
     steps: int
     seconds: float
     """The time spent on all its seeds and stages, including stages shared with other configurations."""
+    parameters: int | None = None
+    """This, `macs` and `latency` are None until they have been measured."""
+    macs: int | None = None
+    """The multiply-accumulates for one image of 256 x 256 pixels."""
+    latency: float | None = None
+    """The seconds for such an image, on `latency_device`."""
+    latency_device: str | None = None
     protocol: str
     run: str
     number: int = Field(exclude=True)
@@ -93,6 +101,7 @@ class Row(BaseModel):
             },
             **flat_means(self.metrics),
             **{f"delivered.{source}": crops for source, crops in self.delivered.items()},
+            **{name: cost for name in COSTS if (cost := getattr(self, name)) is not None},
             "seeds": len(self.seeds),
             **{name: getattr(self, name) for name in _MORE_FIELDS},
         }
@@ -106,6 +115,12 @@ class Leaderboard(BaseModel):
     higher_is_better: bool
     split: Split
     rows: list[Row]
+    differing: list[str] | None = None
+    """Across sweeps, the `params` in which the rows differ."""
+    asked: list[str] = []
+    """The further metrics and the costs that were asked for."""
+    lower_is_better: list[str] = []
+    """The metrics of which that is true."""
     protocol: str
     hazy_score: float | None
     hazy_metrics: Means
@@ -143,11 +158,24 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
     protocol, behind = describe_protocol(header, records[0].tiles), gaps(header, ranked)
     rows = [_row(header, each, protocol) for each in (*ranked, *others)]
     _place(header, rows[: len(ranked)], behind)
+    costs = comparable_costs([*ranked, *others])
+    for row, cost in zip(rows, costs, strict=True):
+        if cost:
+            row.parameters, row.macs = cost.parameters, cost.macs
+            row.latency, row.latency_device = cost.latency, cost.device
+    differing = differing_settings(header, [*ranked, *others]) if len(records) > 1 else None
+    for path, values in (differing or {}).items():
+        for row, value in zip(rows, values, strict=True):
+            own = {name: each for name, each in row.params.items() if name != path}
+            row.params = own if value is None else own | {path: value}
     hazy = [header.hazy]
-    warning = harm_warning(header, rows[0].trial, rows[0].metrics, _means(header, hazy)) if ranked else ""
+    warning = (
+        harm_warning(header, rows[0].trial, rows[0].metrics, shared_means(header, hazy)) if ranked else ""
+    )
     agreed = agreement(*records)
     if split == "test":
-        hazy = _show_test(header, records, rows)
+        _show_test(header, rows)
+    hazy = [hazy_scores(header, records, split)]
     crashed = [label for each in records for label in each.crashed()]
     unfinished = not all(each.complete for each in records)
     risk, next_step = None, ""
@@ -162,9 +190,11 @@ def rank(*records: Record, split: Split = "val") -> Leaderboard:
         higher_is_better=sign(header) > 0,
         split=split,
         rows=rows,
+        differing=None if differing is None else list(differing),
+        lower_is_better=[name for name, each in header.protocol.metrics.items() if not each.higher_is_better],
         protocol=protocol,
         hazy_score=_objective(header, hazy),
-        hazy_metrics=_means(header, hazy),
+        hazy_metrics=shared_means(header, hazy),
         decided=decided,
         verdict=" ".join(filter(None, [warning, sentence, describe_agreement(header, agreed)])),
         warning=warning,
@@ -204,10 +234,10 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
         params=contender.configuration.params,
         split="val",
         score=contender.score,
-        metrics=_means(header, list(contender.scores.values())),
+        metrics=shared_means(header, list(contender.scores.values())),
         validation_score=contender.score,
         finalist=contender.finalist,
-        test=_means(header, tests),
+        test=shared_means(header, tests),
         test_score=_objective(header, tests),
         searched_after_test=record.searched_after_test,
         delivered={name: delivered.get(name, 0) for name in training_sources(header)},
@@ -222,14 +252,12 @@ def _row(header: Header, contender: Contender, protocol: str) -> Row:
     )
 
 
-def _show_test(header: Header, records: Sequence[Record], rows: list[Row]) -> list[ImageScores]:
-    """Put test scores in the rows, and return the hazy input's. `role: test` sources count as test."""
-    whole = [name for name, source in header.sources.items() if source.role == "test"]
+def _show_test(header: Header, rows: list[Row]) -> None:
+    """Put test scores in the rows. `role: test` sources count as test."""
+    whole = whole_sources(header)
     for row in rows:
         kept = {name: row.metrics[name] for name in whole if row.checkpoint}
         row.split, row.score, row.metrics = "test", row.test_score, row.test | kept
-    hazy = (each.outcomes[HAZY_TEST_JOB].scores for each in records if HAZY_TEST_JOB in each.outcomes)
-    return [next(hazy, {}) | {name: header.hazy[name] for name in whole}]
 
 
 def _place(header: Header, ranked: list[Row], behind: list[Gap]) -> None:
@@ -256,22 +284,6 @@ def pareto_front(scores: Floats) -> set[int]:
         best, rest = scores[left[0]], scores[left[1:]]
         left = left[1:][(rest > best).any(1) | (rest == best).all(1)]
     return front
-
-
-def _means(header: Header, repeats: list[ImageScores]) -> Means:
-    """Average over images and seeds, for the sources and metrics that all the runs share."""
-    means: Means = {}
-    shared: dict[str, Collection[str]] = dict.fromkeys(header.sources, header.protocol.metrics)
-    if header.protocol.detection:
-        shared[DETECTION] = DETECTION_METRICS
-    for scores in repeats:
-        for source, metrics in shared.items():
-            if source in scores:
-                totals, scored = means.setdefault(source, {}), scores[source]
-                for metric in (name for name in metrics if name in scored):
-                    share = sum(scored[metric]) / len(scored[metric]) / len(repeats)
-                    totals[metric] = totals.get(metric, 0) + share
-    return means
 
 
 def _objective(header: Header, repeats: Collection[ImageScores]) -> float | None:

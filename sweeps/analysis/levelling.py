@@ -21,23 +21,24 @@ def on_first_fold(first: Header, rows: Sequence[Scored]) -> list[dict[int, Image
     if all(header is first for row in rows for header, _ in row.values()):
         return levelled
     for name, source in first.sources.items():
-        folds = {tuple(source.images): 0}
-        cells = [
-            (index, seed, folds.setdefault(tuple(header.sources[name].images), len(folds)))
-            for index, row in enumerate(rows)
-            for seed, (header, scores) in row.items()
-            if len(row) > 1 and name in scores and source.role == "train"
-        ]
-        if len(folds) == 1:
-            continue
-        owner, _, fold = np.array(cells).T
-        design = np.eye(len(folds))[fold][:, 1:]
-        # Centring within each row removes the rows' own levels from the fit.
-        centred = design - np.array([design[owner == each].mean(0) for each in owner])
-        to_offsets = design @ np.linalg.pinv(centred, rcond=1e-9)
+        repeated = [(index, row) for index, row in enumerate(rows) if len(row) > 1 and source.role == "train"]
         for metric in first.protocol.metrics:
+            folds = {tuple(source.images): 0}
+            cells = [
+                (index, seed, folds.setdefault(tuple(header.sources[name].images), len(folds)))
+                for index, row in repeated
+                for seed, (header, scores) in row.items()
+                # A metric that was added afterwards may be missing from some rows.
+                if metric in scores.get(name, ())
+            ]
+            if len(folds) == 1:
+                continue
+            owner, _, fold = np.array(cells).T
+            design = np.eye(len(folds))[fold][:, 1:]
+            # Centring within each row removes the rows' own levels from the fit.
+            centred = design - np.array([design[owner == each].mean(0) for each in owner])
             values = [levelled[index][seed][name][metric] for index, seed, _ in cells]
-            offsets = to_offsets @ [np.mean(each) for each in values]
+            offsets = design @ np.linalg.pinv(centred, rcond=1e-9) @ [np.mean(each) for each in values]
             for (index, seed, _), each, offset in zip(cells, values, offsets.tolist(), strict=True):
                 scores = levelled[index][seed]
                 moved = scores[name] | {metric: [value - offset for value in each]}

@@ -16,6 +16,11 @@ def flag(name: str, help: str) -> Any:
     return typer.Option(name, help=help)
 
 
+def names(listed: list[str] | None) -> list[str]:
+    """The values of a `NAME,...` option, which may also be repeated."""
+    return [name for text in listed or () for name in text.replace(",", " ").split()]
+
+
 SweepPath = Annotated[Path, typer.Argument(metavar="SWEEP", help="The sweep file.")]
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="The run folder.")]
 Out = Annotated[Path | None, option("DIR", "The run folder.", default="runs/<name>")]

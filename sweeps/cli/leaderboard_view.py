@@ -12,14 +12,13 @@ from rich.cells import cell_len, chop_cells
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.cli.output import print_json
 from sweeps.common.text import printable
-from sweeps.reporting.exports import as_csv, as_latex, as_markdown
+from sweeps.reporting.exports import as_csv
 from sweeps.reporting.table import Column, columns, notes, title
 
 TABLE_ROWS = 50
 MAX_MESSAGES = 5
 NARROWEST_TEXT = 12
-_EXPORTS = {"csv": as_csv, "markdown": as_markdown, "latex": as_latex}
-_FIRST_TO_GO = ("steps", "source", "setting", "time")
+_FIRST_TO_GO = ("steps", "source", "setting", "time", "cost", "asked")
 
 
 def print_leaderboard(board: Leaderboard, format: str, top: int | None = None) -> None:
@@ -27,8 +26,8 @@ def print_leaderboard(board: Leaderboard, format: str, top: int | None = None) -
     rows = board.rows[: TABLE_ROWS if top is None and format == "table" else top or None]
     if format == "json":
         print_json(rows)
-    elif format in _EXPORTS:
-        print(_EXPORTS[format](board, rows), end="")
+    elif format == "csv":
+        print(as_csv(board, rows), end="")
     else:
         _print_table(board, rows, shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize)
 

@@ -9,7 +9,7 @@ import typer
 import sweeps
 from data_shards.errors import InputError
 from lightning_modules.detection import DEFAULT_CONFIDENCE, DEFAULT_DETECTOR
-from sweeps.cli.arguments import Format, HazyOnly, flag, option
+from sweeps.cli.arguments import Format, HazyOnly, flag, names, option
 from sweeps.cli.evaluation_view import print_evaluation
 from sweeps.cli.output import print_json, print_result, print_table
 from sweeps.cli.progress import reporting
@@ -85,7 +85,7 @@ def evaluate(
             model,
             data,
             split=split,
-            metrics=[name for listed in metrics or () for name in listed.replace(",", " ").split()],
+            metrics=names(metrics),
             weights=weights,
             overrides=overrides or (),
             resize=resize,

@@ -1,12 +1,13 @@
 """Commands that read a run folder."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import sweeps
-from sweeps.cli.arguments import Format, RunPath
+from data_shards.errors import InputError
+from sweeps.cli.arguments import Format, RunPath, flag, names, option
 from sweeps.cli.leaderboard_view import print_leaderboard
 from sweeps.cli.output import print_result
 from sweeps.cli.progress import reporting
@@ -14,27 +15,70 @@ from sweeps.common.text import printable
 
 app = typer.Typer()
 
+Runs = Annotated[list[Path], typer.Argument(metavar="RUN...", help="One or more run folders.")]
+RunCode = Annotated[bool, flag("--run-code", "Let the run folder's copy of your own code run.")]
+
 
 @app.command()
 def leaderboard(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="One or more run folders.")],
+    runs: Runs,
     split: Annotated[
-        Literal["val", "test"],
+        Literal["val", "test"] | None,
         typer.Option(
-            help="With test, score every finished row on the test split. The ranking does not change."
+            help="With test, score every finished row on the test split. The ranking does not change.",
+            show_default="val; test for markdown and latex",
         ),
-    ] = "val",
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, option("NAME,...", "Score further metrics, and keep them in the record.")
+    ] = None,
+    costs: Annotated[
+        list[str] | None, option("NAME,...", "Add columns: parameters, macs, latency or all.")
+    ] = None,
     top: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Rows to show; 0 for all.", show_default="50 in a table"),
+        typer.Option(
+            min=0, metavar="N", help="Rows to score and show; 0 for all.", show_default="50 in a table"
+        ),
     ] = None,
     format: Annotated[
-        Literal["table", "csv", "json", "markdown", "latex"], typer.Option(help="The output format.")
+        Literal["table", "csv", "json", "markdown", "latex"],
+        typer.Option(help="The output format. markdown and latex are tables for a paper."),
     ] = "table",
+    row: Annotated[
+        list[str] | None, option("LABEL[=NAME]", "A row of a paper's table, and its name. Repeat it.")
+    ] = None,
+    hide: Annotated[
+        list[str] | None, option("NAME,...", "Metrics, sources or settings to leave out of a paper's table.")
+    ] = None,
+    run_code: RunCode = False,
+    retime: Annotated[bool, flag("--retime", "Measure latency again, and replace the record's.")] = False,
 ) -> None:
-    """Rank configurations by their validation score, within or across sweeps."""
+    """Rank configurations by their validation score, within or across sweeps, or write a paper's table."""
+    asked: dict[str, Any] = {
+        "metrics": names(metrics),
+        "costs": names(costs),
+        "top": top,
+        "run_code": run_code,
+        "retime": retime,
+    }
+    if format in ("markdown", "latex"):
+        with reporting() as progress:
+            text = sweeps.paper_table(
+                *runs,
+                format=format,
+                split=split,
+                rows=row or (),
+                hide=names(hide),
+                progress=progress,
+                **asked,
+            )
+        print(text, end="")
+        return
+    if row or hide:
+        raise InputError("--row and --hide shape a paper's table. Add --format latex or --format markdown.")
     with reporting() as progress:
-        board = sweeps.leaderboard(*runs, split=split, progress=progress)
+        board = sweeps.leaderboard(*runs, split=split or "val", progress=progress, **asked)
     print_leaderboard(board, format, top)
 
 

@@ -15,6 +15,8 @@ from lightning_modules.jobs.schema import CURVE_POINTS, Job, Options, StageSetti
 BRANCH_PARTS = {"final_sixth": 6, "final_quarter": 4}
 RENAMED_FIELDS = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 """For a model with a field that the log stores under another name."""
+OUTPUTS_MODEL = "outputs"
+"""The model's name in a row that was added from a folder of outputs."""
 
 
 class Settings(BaseModel):
@@ -149,6 +151,11 @@ class Configuration(BaseModel):
     def is_external(self) -> bool:
         """Whether `evaluate --add` scored it, so that this run never trains it."""
         return self.origin == "external"
+
+    @property
+    def is_outputs(self) -> bool:
+        """Whether it was added from a folder of outputs, and so has no model to run."""
+        return bool(self.settings.model["name"] == OUTPUTS_MODEL)
 
     @property
     def is_branch(self) -> bool:

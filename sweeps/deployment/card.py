@@ -143,21 +143,22 @@ def _data(run: Record, trial: Trial) -> list[str]:
 
 
 def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
-    board, metrics = rank(run), list(run.header.protocol.metrics)
-    outcomes = {
-        "val": run.outcomes.get(trial.jobs[-1]),
-        "test": run.test_results(trial.number).get(trial.seed),
+    board, metrics = rank(run), [*run.header.protocol.metrics, *run.additions.scored_metrics]
+    trials = {"val": trial, "test": run.tests[trial.number].get(trial.seed)}
+    scores = {
+        split: run.additions.extended(each.jobs[-1], run.outcomes[each.jobs[-1]].scores)
+        for split, each in trials.items()
+        if each and each.jobs[-1] in run.outcomes
     }
     rows = [
         [
             source,
             "all" if run.header.sources[source].role == "test" else split,
-            len(next(iter(outcome.scores[source].values()))),
+            len(next(iter(scored[source].values()))),
             *(f"{means[metric]:.4f}" if metric in means else "" for metric in metrics),
         ]
-        for split, outcome in outcomes.items()
-        if outcome is not None
-        for source, means in mean_scores([outcome.scores]).items()
+        for split, scored in scores.items()
+        for source, means in mean_scores([scored]).items()
         if source in run.header.sources  # A detector's scores have other metrics, and no pairs.
     ]
     if not rows:

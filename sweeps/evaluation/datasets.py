@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from data_shards.common.progress import Progress, silent
 from data_shards.errors import InputError
@@ -14,6 +15,7 @@ from data_shards.ingest.unpaired import is_album
 from data_shards.storage.cache_folder import cache_root
 from data_shards.storage.manifest import SPLITS, Pair
 from data_shards.storage.overlap import masked_keys
+from data_shards.storage.pairs import PairReader
 from data_shards.storage.shard_reader import open_manifest
 from sweeps.record.manifest_copy import kept_manifest
 from sweeps.record.record import Record
@@ -42,6 +44,14 @@ def dataset_shards(data: str, run: Record | None, hazy_only: bool, progress: Pro
 def run_shards(run: Record, progress: Progress) -> dict[str, str]:
     """Each source's shards, exactly as the run had them."""
     return {name: _source_shards(run, name, progress) for name in run.header.sources}
+
+
+def run_reader(run: Record, name: str, location: str, split: Literal["val", "test"], fold: int) -> PairReader:
+    """The images of a source that the run scores on this split and fold. One with `role: test` is whole."""
+    source, resize = run.header.on_fold(fold).sources[name], run.header.protocol.resize
+    if source.role == "test" or split == "test":
+        return PairReader(location, "all" if source.role == "test" else "test", resize=resize)
+    return PairReader(location, "val", resize=resize, masked=source.unscored, swapped=source.swapped)
 
 
 def _source_shards(run: Record, name: str, progress: Progress) -> str:

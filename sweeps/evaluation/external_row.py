@@ -10,9 +10,11 @@ from lightning_modules.jobs.schema import Outcome
 from lightning_modules.scoring.sources import Scored
 from lightning_modules.weights.checkpoints import save_checkpoint
 from sweeps.common.paths import ADDED_CODE_NAME, CHECKPOINTS_NAME
-from sweeps.config.configuration import Configuration, Settings
+from sweeps.config.configuration import OUTPUTS_MODEL, Configuration, Settings
+from sweeps.evaluation.costs import record_sizes
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.measurement import check_metric_conventions
+from sweeps.record.code_copy import has_plugin_model
 from sweeps.record.entries import ConfigurationEntry, Ended
 from sweeps.record.record import Record, read_record
 from sweeps.record.writer import locked, writing
@@ -21,7 +23,7 @@ from sweeps.record.writer import locked, writing
 def external_settings(name: str, model: FoundModel | None) -> Settings:
     """Settings with no training stages. A folder of outputs is identified only by the row's name."""
     if model is None:
-        return Settings(model={"name": "outputs", "row": name}, stages=[])
+        return Settings(model={"name": OUTPUTS_MODEL, "row": name}, stages=[])
     checksum = model.weights and model.choice.checksum(file_sha256(model.weights))
     return Settings(model=model.description, weights_sha256=checksum, stages=[])
 
@@ -29,7 +31,7 @@ def external_settings(name: str, model: FoundModel | None) -> Settings:
 def check_addition(run: Record, name: str, settings: Settings) -> None:
     if not name.strip() or len(name) > 100 or not name.isprintable():
         raise InputError("--add names a row. Use up to 100 printable characters.")
-    if run.header.protocol.detection and settings.model["name"] == "outputs":
+    if run.header.protocol.detection and settings.model["name"] == OUTPUTS_MODEL:
         raise InputError(
             f"{run.folder} is scored by a detector, so a new row needs a model, not its outputs."
         )
@@ -71,3 +73,4 @@ def add_row(folder: Path, name: str, settings: Settings, model: FoundModel | Non
         for seed in seeds:
             writer.append(record.new_trial(number, seed, "search", configuration))
         writer.append(Ended(job=job, time=time.time(), outcome=Outcome(status="finished", **vars(scored))))
+        record_sizes(writer, lambda other: other == number or not has_plugin_model(record, other))

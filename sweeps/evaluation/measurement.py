@@ -18,8 +18,10 @@ from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring.sources import DivergedError, Scored, evaluating, score_sources
+from sweeps.evaluation.costs import costliest
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
+from sweeps.record.entries import MetricRecord
 from sweeps.record.record import Record
 
 
@@ -28,6 +30,15 @@ def check_metric_conventions(run: Record) -> None:
     for name, recorded in run.header.protocol.metrics.items():
         if METRICS[name].protocol != recorded.convention:
             raise InputError(f"{run.folder} scored {name} in another way. Use the version that ran it.")
+
+
+def metric_record(name: str) -> MetricRecord:
+    metric = METRICS[name]
+    return MetricRecord(
+        convention=metric.protocol,
+        higher_is_better=metric.higher_is_better,
+        needs_reference=metric.needs_reference,
+    )
 
 
 def metric_names(asked: Sequence[str]) -> list[str]:
@@ -88,9 +99,8 @@ def explaining_failures() -> Iterator[None]:
 def _most_macs(model: FoundModel) -> int:
     if model.description["name"] != "routed":
         return count_macs(model.dehazer)
-    # A trained classifier would route the test input to one expert. With `sure: 1`, both experts run.
     with using(model.code):
-        return count_macs(build_model({**model.description, "sure": 1}))
+        return count_macs(build_model(costliest(model.description)))
 
 
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:

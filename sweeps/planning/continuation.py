@@ -6,26 +6,19 @@ from typing import Any
 from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
 from lightning_modules.jobs.own_code import OWN_PARTS
-from lightning_modules.metrics import METRICS
 from sweeps.common.paths import CODE_NAME, HEADER_NAME
 from sweeps.config.configuration import Settings
+from sweeps.evaluation.measurement import metric_record
 from sweeps.planning.plan import Plan
 from sweeps.record.code_copy import plugin_metrics, references_of, run_code
-from sweeps.record.entries import MetricRecord, Protocol
+from sweeps.record.entries import Protocol
 from sweeps.record.record import Record, is_free, read_record
 from sweeps.record.weights_copy import weights_copy
 from sweeps.search.branches import branch
 
 
 def scoring_protocol(plan: Plan) -> Protocol:
-    metrics = {
-        name: MetricRecord(
-            convention=METRICS[name].protocol,
-            higher_is_better=METRICS[name].higher_is_better,
-            needs_reference=METRICS[name].needs_reference,
-        )
-        for name in plan.runtime.metrics
-    }
+    metrics = {name: metric_record(name) for name in plan.runtime.metrics}
     detection = plan.detection.record() if plan.detection else None
     return Protocol(metrics=metrics, resize=plan.runtime.resize, detection=detection)
 

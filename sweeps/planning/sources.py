@@ -63,6 +63,7 @@ class OpenSource:
             scenes=[scenes[pair.scene] for pair in self.scored_pairs],
             swapped=sorted(self.swapped),
             trained=len(self.training_pairs),
+            trained_scenes=len({pair.scene for pair in self.training_pairs}),
         )
 
     def record(self, first_fold: "OpenSource") -> SourceRecord:

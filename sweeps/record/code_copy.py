@@ -19,6 +19,10 @@ def plugin_metrics(record: Record) -> list[str]:
     return list(filter(is_reference, record.header.protocol.metrics))
 
 
+def has_plugin_model(record: Record, number: int) -> bool:
+    return any(plugin_models(record.configurations[number].configuration.settings.model))
+
+
 def run_code(record: Record) -> Code:
     return Code.from_copy(record.header.code, record.folder / CODE_NAME)
 
@@ -26,8 +30,13 @@ def run_code(record: Record) -> Code:
 def checkpoint_code(record: Record, checkpoint: Path) -> Code:
     """The plugins behind this checkpoint. The record names them, so a checkpoint cannot choose code."""
     trials = record.trials_by_job.get(checkpoint.stem)
-    entry = record.configurations[trials[0].number] if trials else None
-    if entry is None or not entry.configuration.is_external:
+    return row_code(record, trials[0].number) if trials else run_code(record)
+
+
+def row_code(record: Record, number: int) -> Code:
+    """The plugins of one configuration. One that `evaluate --add` brought has its own copy."""
+    entry = record.configurations[number]
+    if not entry.configuration.is_external:
         return run_code(record)
     references = references_of(entry.configuration.settings)
     return Code.from_copy(references, record.folder / ADDED_CODE_NAME / entry.key)

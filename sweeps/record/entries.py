@@ -35,6 +35,8 @@ class SourceRecord(BaseModel):
     """Keys of the pairs that this fold moves between training and validation."""
     trained: int | None = None
     """The pairs that this fold trains on. Read it as `training_pairs`, since older runs lack it."""
+    trained_scenes: int | None = None
+    """The scenes that those pairs show. Older runs lack it."""
 
     @property
     def training_pairs(self) -> int:
@@ -83,6 +85,7 @@ class FoldSource(BaseModel):
     scenes: list[str]
     swapped: list[str] = []
     trained: int | None = None
+    trained_scenes: int | None = None
 
 
 class Fold(BaseModel):
@@ -301,6 +304,39 @@ class Completed(BaseModel):
     """How many entries came before this one. If the log has fewer, a damaged line was deleted."""
 
 
+class MetricAdded(BaseModel):
+    """A metric that the sweep did not ask for. It replaces any that was added under the same name."""
+
+    entry: Literal["metric"] = "metric"
+    name: str
+    metric: MetricRecord
+
+
+class Rescored(BaseModel):
+    """The scores of a finished job's model under added metrics, on the images that the job scored."""
+
+    entry: Literal["rescored"] = "rescored"
+    job: str
+    scores: ImageScores
+
+
+class Cost(BaseModel):
+    """What a model costs at inference, on one image of 256 x 256 pixels."""
+
+    parameters: int
+    macs: int
+    latency: float | None = None
+    """In seconds, on `device`."""
+    device: str | None = None
+
+
+class CostMeasured(BaseModel):
+    entry: Literal["cost"] = "cost"
+    numbers: list[int]
+    """The configurations that have this model."""
+    cost: Cost
+
+
 Entry = (
     Launched
     | ConfigurationEntry
@@ -315,5 +351,8 @@ Entry = (
     | Lost
     | Stopped
     | Completed
+    | MetricAdded
+    | Rescored
+    | CostMeasured
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])

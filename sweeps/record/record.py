@@ -14,6 +14,7 @@ from lightning_modules.jobs.schema import Outcome, Tiles, Update
 from sweeps.common.paths import BATCHES_PICTURE, CHECKPOINTS_NAME, HEADER_NAME, LOG_NAME
 from sweeps.config.configuration import Configuration
 from sweeps.record import entries
+from sweeps.record.additions import Additions
 from sweeps.record.entries import ENTRY, Entry, Header, Purpose, Trial, TrialKey
 
 CRASHED = ("out_of_memory", "failed")
@@ -71,6 +72,7 @@ class Record:
         """The jobs whose checkpoints have been deleted."""
         self.tiles: Tiles = {}
         """The smallest tiles that any trial needed for each source. All trials are scored in these."""
+        self.additions = Additions()
         self.spent = Spent()
         self.paid_until = 0.0
         """The time up to which `spent` counts the running jobs."""
@@ -145,6 +147,8 @@ class Record:
             case entries.Completed():
                 self._hold(entry.time)
                 self.complete = entry.entries in (None, self.entries)
+            case entries.MetricAdded() | entries.Rescored() | entries.CostMeasured():
+                self.additions.apply(entry)
         self.entries += 1
 
     def _end(self, ended: entries.Ended) -> None:
@@ -164,6 +168,8 @@ class Record:
             self.lost_checkpoint = lost
         if outcome.status != "paused":
             self.outcomes[job] = outcome
+            # A job that ends again has new weights or new tiles.
+            self.additions.scores.pop(job, None)
             self._keep_tiles_alike(job)
 
     def _reopen(self, job: str) -> None:

@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, remedy: str = "Wait for it, or use --out.") -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / LOCK_NAME)
     before, deadline = _last_changes(folder), None
@@ -42,7 +42,7 @@ def locked(folder: Path) -> Iterator[None]:
             break
         host = _other_host(folder)
         if host is None or _last_changes(folder) != before:
-            raise InputError(f"another hazesweep is running in {folder}. Wait for it, or use --out.")
+            raise InputError(f"another hazesweep is running in {folder}. {remedy}")
         if deadline is None:
             deadline = time.monotonic() + LOST_HOST_SECONDS
             logger.warning("%s is locked by %s. Waiting, in case that machine has died.", folder, host)

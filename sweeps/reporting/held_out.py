@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 import torch
 
@@ -9,45 +10,58 @@ from data_shards.common.progress import Progress
 from lightning_modules.hardware.devices import CPU, best_device
 from lightning_modules.jobs.schema import Job, RuntimeConfig, SourceData
 from lightning_modules.training.job import run_job
-from sweeps.analysis.leaderboard import HAZY_TEST_JOB
 from sweeps.common.paths import CHECKPOINTS_NAME
 from sweeps.evaluation.datasets import run_shards
 from sweeps.evaluation.detection_set import run_detection
 from sweeps.evaluation.measurement import check_metric_conventions
-from sweeps.record.entries import Ended
+from sweeps.evaluation.rescoring import CodeFor
+from sweeps.record.additions import HAZY_TEST_JOB
+from sweeps.record.entries import Ended, Rescored, Trial
 from sweeps.record.record import Record
 from sweeps.record.writer import RecordWriter
 
 logger = logging.getLogger(__name__)
 
 
-def score_on_test(writer: RecordWriter, trials: list[tuple[int, int]], progress: Progress) -> None:
-    """Score the hazy input and each (configuration number, seed) in `trials`, recording each as it ends."""
+def score_on_test(
+    writer: RecordWriter, trials: Sequence[Trial], further: Sequence[str], code: CodeFor, progress: Progress
+) -> None:
+    """Score the hazy input and each trial, with `further` metrics too, recording each as it ends."""
     record = writer.record
-    runtime = _runtime(record, progress)
-    if HAZY_TEST_JOB not in record.outcomes:
-        hazy = Job(id=HAZY_TEST_JOB, model={"name": "identity"}, stage=None, seed=0, split="test")
-        _score(writer, hazy, runtime, "the hazy input")
-    for done, (number, seed) in enumerate(trials):
+    with code(None):
+        runtime = _runtime(record, further, progress)
+        if HAZY_TEST_JOB not in record.outcomes:
+            hazy = Job(id=HAZY_TEST_JOB, model={"name": "identity"}, stage=None, seed=0, split="test")
+            _score(writer, hazy, runtime, "the hazy input")
+    for done, trial in enumerate(trials):
         progress("Scoring on the test split", done, len(trials))
-        row = record.configurations[number]
+        number, seed, row = trial.number, trial.seed, record.configurations[trial.number]
         if seed not in record.tests[number]:
             writer.append(record.new_trial(number, seed, "test", row.configuration))
         if seed not in record.test_results(number):
             job = row.configuration.settings.test_job(seed, record.header_for(seed).held_out)
-            _score(writer, job, runtime, row.label)
+            with code(number):
+                _score(writer, job, runtime, row.label)
     progress("Scoring on the test split", len(trials), len(trials))
 
 
 def _score(writer: RecordWriter, job: Job, runtime: RuntimeConfig, label: str) -> None:
     outcome = run_job(job.model_copy(update={"tiles": writer.record.tiles}), runtime, lambda _: None)
-    if outcome.status == "finished":
-        writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
-    else:
+    if outcome.status != "finished":
         logger.warning("%s has no score on the test split: %s", label, outcome.message.splitlines()[-1])
+        return
+    further = [name for name in runtime.metrics if name not in writer.record.header.protocol.metrics]
+    added = {
+        source: {name: scores.pop(name) for name in further if name in scores}
+        for source, scores in outcome.scores.items()
+        if source in runtime.sources
+    }
+    writer.append(Ended(job=job.id, time=time.time(), outcome=outcome))
+    if further:
+        writer.append(Rescored(job=job.id, scores=added))
 
 
-def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
+def _runtime(record: Record, further: Sequence[str], progress: Progress) -> RuntimeConfig:
     protocol = record.header.protocol
     check_metric_conventions(record)
     return RuntimeConfig(
@@ -56,7 +70,7 @@ def _runtime(record: Record, progress: Progress) -> RuntimeConfig:
             for name, location in run_shards(record, progress).items()
             if record.header.sources[name].role != "test"
         },
-        metrics=list(protocol.metrics),
+        metrics=[*protocol.metrics, *further],
         detection=run_detection(record, progress),
         resize=protocol.resize,
         checkpoints=record.folder / CHECKPOINTS_NAME,

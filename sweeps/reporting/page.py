@@ -18,6 +18,7 @@ from sweeps.analysis.recommending import recommend_run
 from sweeps.common.text import duration, gpu_hours_line, setting
 from sweeps.record.record import Record
 from sweeps.reporting import chart, table, ternary
+from sweeps.reporting.cost_plots import cost_plots
 from sweeps.reporting.curves import learning_curves
 from sweeps.reporting.delivery import deliveries
 from sweeps.reporting.effects import setting_effects
@@ -46,6 +47,8 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
     effects = setting_effects(record, board)
     if effects and plots and [each.path for each in effects.settings] == ["mixture"]:
         effects = None
+    costs = cost_plots(board)
+    board = board.model_copy(update={"asked": list(costs.charts)})
     digits = table.decimals(board, board.metric)
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -87,6 +90,7 @@ def render(record: Record, board: Leaderboard, pictures: Pictures) -> tuple[str,
         notes=table.notes(board, rows),
         curves=learning_curves(record, board, leader),
         effects=effects,
+        costs=costs,
         deliveries=deliveries(record, board),
         pictures=pictures,
         gpu_hours=gpu_hours_line(record.spent.gpu_seconds / 3600, record.spent.held_gpu_seconds / 3600),

@@ -1,4 +1,4 @@
-"""A leaderboard as columns of text, for the terminal, Markdown, LaTeX and the report."""
+"""A leaderboard as columns of text, for the terminal and the report."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,25 @@ from typing import Literal
 
 from lightning_modules.jobs.detection_task import DETECTION_METRICS
 from sweeps.analysis.certainty import RISK
+from sweeps.analysis.costs import COSTS, describe_costs
 from sweeps.analysis.leaderboard import Leaderboard, Row
 from sweeps.common.text import duration, printable, setting
 
 MAX_SETTINGS = 5
-Kind = Literal["rank", "trial", "setting", "score", "gap", "source", "other metric", "seeds", "steps", "time"]
+Kind = Literal[
+    "rank",
+    "trial",
+    "setting",
+    "score",
+    "gap",
+    "source",
+    "asked",
+    "other metric",
+    "cost",
+    "seeds",
+    "steps",
+    "time",
+]
 
 
 @dataclass
@@ -48,7 +62,7 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
 
     add("rank", ("#",), ("" if row.rank is None else "=1" if row.tied else str(row.rank) for row in rows))
     add("trial", ("trial",), (f"{row.trial} {_marks(board, row)}".rstrip() for row in rows), "hazy input")
-    for path in setting_paths(rows):
+    for path in setting_paths(rows) if board.differing is None else board.differing:
         cells = (setting(row.params[path]) if path in row.params else "" for row in rows)
         add("setting", tuple(printable(path).replace(".", ".\n", 1).split("\n")), cells)
     scores = (number(row.score, digits) if row.rank else row.status.replace("_", " ") for row in rows)
@@ -58,9 +72,16 @@ def columns(board: Leaderboard, rows: Sequence[Row]) -> list[Column]:
     add("gap", ("val", "behind") if is_test else ("behind",), (_gap(row, digits) for row in rows))
     for source, metrics in board.hazy_metrics.items():
         for metric in metrics:
-            add_scores("source" if metric in (board.metric, "map50") else "other metric", source, metric)
+            other: Kind = "asked" if metric in board.asked else "other metric"
+            add_scores("source" if metric in (board.metric, "map50") else other, source, metric)
     if not is_test:
         add("score", ("test", "score"), (number(row.test_score, digits) for row in rows))
+    for name in (name for name in COSTS if name in board.asked):
+        add(
+            "cost",
+            (COSTS[name].label, f"({COSTS[name].unit})"),
+            (COSTS[name].text(getattr(row, name)) for row in rows),
+        )
     if any(len(row.seeds) > 1 for row in rows):
         add("seeds", ("seeds",), (str(len(row.seeds)) for row in rows))
     if len({row.steps for row in rows}) > 1:
@@ -91,6 +112,8 @@ def notes(board: Leaderboard, rows: Sequence[Row]) -> list[str]:
             if is_spoilt
             else "The test split was scored after the ranking was final, and did not affect it."
         )
+    device = next((row.latency_device for row in rows if row.latency_device), None)
+    found += filter(None, [describe_costs(board.asked, device)])
     return [*found, f"Scored at the last checkpoint (its EMA weights, if ema is set), on {board.protocol}."]
 
 

@@ -24,6 +24,7 @@ from lightning_modules.scoring.sources import score_sources
 from lightning_modules.training.batches import scored_readers
 from sweeps.common.paths import CODE_NAME
 from sweeps.errors import SweepStoppedError
+from sweeps.evaluation.costs import record_sizes
 from sweeps.planning.caching import caching_order, fill_cache
 from sweeps.planning.continuation import earlier_record, scoring_protocol
 from sweeps.planning.detection import hazy_detection
@@ -137,6 +138,9 @@ def carry_out(plan: Plan, pool: Pool, progress: Progress) -> Record:
                 raise SweepStoppedError(cause)
             logger.warning("The budget ran out before all trials finished. Raise it and run the sweep again.")
         else:
+            # The sweep file names the code of its own rows, but not that of rows which `evaluate` added.
+            rows = writer.record.configurations
+            record_sizes(writer, lambda number: not rows[number].configuration.is_external, progress)
             writer.append(Completed(time=time.time(), entries=writer.record.entries))
         picture_plugin_model(writer.record, progress)
         return writer.record

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 import sweeps
@@ -126,19 +125,6 @@ def test_csv_holds_no_formula_and_keeps_numbers(tmp_path, hazesweep):
     assert [row["trial"] for row in rows] == [f"'{HOSTILE[0]}", *HOSTILE[1:], "hazy input"]
     assert (rows[0]["params.weights"][:3], float(rows[0]["params.lr"])) == ("'-x", -0.5)
     assert [float(row["'@a|.psnr"]) for row in rows] == pytest.approx([20, 19, 18, 10])
-
-
-def test_markdown_renders_names_as_they_were_written(tmp_path, hazesweep):
-    text = hazesweep("leaderboard", hostile_run(tmp_path / "r"), "--format", "markdown").out
-    inline = [token.children for token in MarkdownIt().enable("table").parse(text) if token.children]
-    assert {part.type for parts in inline for part in parts} == {"text"}
-    assert {parts[0].content for parts in inline} >= {f"{HOSTILE[0]} P", *HOSTILE[1:], "@a| psnr"}
-
-
-def test_latex_escapes_every_special(tmp_path, hazesweep):
-    text = hazesweep("leaderboard", hostile_run(tmp_path / "r"), "--format", "latex").out
-    assert r"{[}x{]} 50\% a\_b \& \$c\$ \#\{d\} \textasciitilde{}\textasciicircum{}\textbackslash{}e" in text
-    assert {line.count(" & ") for line in text.splitlines() if line.endswith(r" \\")} == {8}
 
 
 @pytest.fixture

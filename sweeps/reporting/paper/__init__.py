@@ -1,0 +1,1 @@
+"""The table and the figure that go in a paper."""
