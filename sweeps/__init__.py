@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sweeps.commands.doctor import doctor as doctor
     from sweeps.commands.evaluate import evaluate as evaluate
     from sweeps.commands.export import export as export
+    from sweeps.commands.figure import figure as figure
     from sweeps.commands.init import init as init
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard

@@ -1,5 +1,6 @@
 """Commands that read a run folder."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -80,6 +81,52 @@ def leaderboard(
     with reporting() as progress:
         board = sweeps.leaderboard(*runs, split=split or "val", progress=progress, **asked)
     print_leaderboard(board, format, top)
+
+
+@app.command()
+def figure(
+    runs: Runs,
+    image: Annotated[
+        list[str] | None,
+        option("FILE[@X,Y,W,H]", "A hazy image, and crops to enlarge. Repeat it.", "one of each source"),
+    ] = None,
+    row: Annotated[
+        list[str] | None,
+        option("LABEL[=NAME]", "A leaderboard row or a folder of outputs. Repeat it.", "the best four"),
+    ] = None,
+    split: Annotated[
+        Literal["val", "test"] | None, typer.Option(help="Where the images come from.", show_default="test")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None, option("NAME,...", "The scores under each picture, or none.", "psnr")
+    ] = None,
+    zoom: Annotated[bool, typer.Option(help="Show enlarged crops.")] = True,
+    out: Annotated[Path, typer.Option("--out", metavar="OUT", help="Write OUT.png and OUT.pdf.")] = Path(
+        "figure"
+    ),
+    run_code: RunCode = False,
+    overwrite: Annotated[bool, flag("--overwrite", "Replace an earlier figure.")] = False,
+    format: Format = "table",
+) -> None:
+    """Draw a paper's figure, with a column for each method and zoomed crops, as PNG and PDF."""
+    with reporting() as progress:
+        drawn = sweeps.figure(
+            *runs,
+            out=out,
+            images=image or (),
+            rows=row or (),
+            split=split,
+            metrics=metrics and [name for name in names(metrics) if name != "none"],
+            zoom=zoom,
+            run_code=run_code,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    lines = [
+        f"Wrote {drawn.png} and {drawn.pdf}, from these images of the {drawn.split} split:",
+        *(f"  --image {shlex.quote(each)}" for each in drawn.images),
+    ]
+    print_result(drawn, format, *map(printable, lines))
 
 
 @app.command()

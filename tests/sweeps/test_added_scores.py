@@ -83,6 +83,7 @@ def test_own_code_runs_only_on_request_and_from_the_run_folder(sweep_file, hazes
     result = hazesweep(*command)
     assert "--run-code" in result.err
     assert [(row["score"], row["macs"]) for row in json.loads(result.out)] == [(None, None)] * 2
+    assert "--run-code" in hazesweep("figure", "run").err
     assert not Path("ran").exists()
 
     for row in json.loads(hazesweep(*command, "--run-code").out):
@@ -90,6 +91,7 @@ def test_own_code_runs_only_on_request_and_from_the_run_folder(sweep_file, hazes
         assert row["metrics"] == {name: pytest.approx(each) for name, each in expected.items()}
         assert (row["parameters"], row["macs"]) == (84, 81 * 256 * 256)
     assert hazesweep(*command).err == ""
+    assert hazesweep("figure", "run", "--run-code").status == 0
 
 
 def test_an_added_metric_of_ones_own_is_scored_again_once_its_code_changes(sweep_file):
