@@ -34,6 +34,10 @@ def work(scale: int) -> dict[str, Callable[[], object]]:
         f"train sweep.yaml --set {steps}": lambda: sweeps.train("sweep.yaml", overrides=[steps]),
         "run sweep.yaml --out run": lambda: sweeps.run("sweep.yaml", "run"),
         "report run": lambda: sweeps.report("run"),
+        "leaderboard run --format latex --metrics psnr_y --costs all": lambda: sweeps.paper_table(
+            "run", metrics=["psnr_y"], costs=["all"]
+        ),
+        "figure run": lambda: sweeps.figure("run"),
         "sync run": lambda: sweeps.sync("run"),
         "pull run --out pulled": lambda: sweeps.pull("run", "pulled"),
         "evaluate run shards --split all": lambda: sweeps.evaluate("run", "shards", split="all"),

@@ -100,7 +100,7 @@ def main(trials: int) -> None:
         large, command = Path(scratch, "large"), HAZESWEEP
         write_record(large, trials)
         measure(f"status, {trials:,} trials", *command, "status", large)
-        for format in ("table", "json", "csv"):
+        for format in ("table", "json", "csv", "latex"):
             measure(
                 f"leaderboard, {trials:,} trials, {format}",
                 *command,
