@@ -11,6 +11,7 @@ def commands(data: Path) -> dict[str, list[list[object]]]:
     return {
         "crops": [["--stores", "--data", large, data / "SOTS/indoor"]],
         "scoring": [[]],
+        "paper_metrics": [["--data", data]],
         "host_time": [["--data", small]],
         "training_step": [["--data", small]],
         "trial_overhead": [["--data", small]],
