@@ -10,7 +10,7 @@ from lightning_modules.metrics.ssim import ValidSimilarity
 def luma(image: Tensor) -> Tensor:
     """1 x H x W: the Y of BT.601 YCbCr, which runs from 16 / 255 for black to 235 / 255 for white."""
     red, green, blue = image
-    mixed = (red * (65.481 / 255)).add_(green, alpha=128.553 / 255).add_(blue, alpha=24.966 / 255)
+    mixed: Tensor = (red * (65.481 / 255)).add_(green, alpha=128.553 / 255).add_(blue, alpha=24.966 / 255)
     return mixed.add_(16 / 255)[None]
 
 

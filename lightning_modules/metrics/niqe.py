@@ -46,8 +46,7 @@ class Naturalness(NoReferenceMetric):
         height, width = (side // _BLOCK * _BLOCK for side in output.shape[1:])
         levels = self.brightness(to_levels(output[:, :height, :width]).div_(255))
         whole = levels.mul_(255).round_().cpu().numpy().astype(np.float64).reshape(height, width)
-        half = cv2.sepFilter2D(whole, -1, _HALVING, _HALVING, anchor=(3, 3), borderType=cv2.BORDER_REFLECT)
-        features = np.hstack([_features(whole, _BLOCK), _features(half[::2, ::2], _BLOCK // 2)])
+        features = np.concatenate([_features(whole, _BLOCK), _features(_halved(whole), _BLOCK // 2)], 1)
         textured = features[~np.isnan(features).any(1)]
         if len(textured) < 2:  # A flat image has no statistics, and must not win.
             return _WORST
@@ -67,6 +66,11 @@ class LumaNaturalness(Naturalness):
 
     def brightness(self, image: Tensor) -> Tensor:
         return luma(image)
+
+
+def _halved(image: Floats) -> Floats:
+    smooth = cv2.sepFilter2D(image, -1, _HALVING, _HALVING, anchor=(3, 3), borderType=cv2.BORDER_REFLECT)
+    return smooth[::2, ::2].astype(np.float64)
 
 
 def _features(image: Floats, block: int) -> Floats:
