@@ -25,7 +25,8 @@ def test_submit_fetches_a_metrics_weights_to_where_the_nodes_look(sweep_file, pu
     assert not list(Path().rglob("*.npz"))
 
     script = sweeps.submit(sweep, "slurm.yaml").text
-    assert str(torch_home := Path.cwd() / "shared/weights/torch") in script
+    torch_home = Path.cwd() / "shared/weights/torch"
+    assert str(torch_home) in script
     monkeypatch.setenv("TORCH_HOME", str(torch_home))
     assert niqe_model.model_path().is_file()
 
