@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from sweeps.commands.doctor import doctor as doctor
     from sweeps.commands.evaluate import evaluate as evaluate
     from sweeps.commands.export import export as export
+    from sweeps.commands.figure import figure as figure
     from sweeps.commands.init import init as init
     from sweeps.commands.inspect import inspect as inspect
     from sweeps.commands.leaderboard import leaderboard as leaderboard
     from sweeps.commands.logs import logs as logs
     from sweeps.commands.models import models as models
+    from sweeps.commands.paper_table import paper_table as paper_table
     from sweeps.commands.pull import pull as pull
     from sweeps.commands.recommend import recommend as recommend
     from sweeps.commands.recommend_from_table import recommend_from_table as recommend_from_table

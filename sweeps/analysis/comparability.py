@@ -8,14 +8,14 @@ from sweeps.analysis.objective import (
     is_detected,
     objective_sources,
     source_weights,
-    training_sources,
+    validated_sources,
 )
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
 
 def common_header(records: Sequence[Record]) -> Header:
-    """The first run's header, without the extra metrics and `role: test` sources that some runs lack."""
+    """The first run's header and added metrics, less the metrics and test sources that some runs lack."""
     first = records[0].header
     for other in records[1:]:
         if difference := next(_differences(records[0], other), None):
@@ -25,10 +25,11 @@ def common_header(records: Sequence[Record]) -> Header:
                 "`hazesweep evaluate RUN OTHER --add NAME`."
             )
     headers = [record.header for record in records]
+    known = [record.header.protocol.metrics | record.additions.scored_metrics for record in records]
     metrics = {
         name: metric
-        for name, metric in first.protocol.metrics.items()
-        if all(each.protocol.metrics.get(name) == metric for each in headers)
+        for name, metric in known[0].items()
+        if all(name in each and each[name].convention == metric.convention for each in known)
     }
     sources = {
         name: source
@@ -44,7 +45,7 @@ def common_header(records: Sequence[Record]) -> Header:
 
 def _differences(first: Record, second: Record) -> Iterator[str]:
     one, other = first.header, second.header
-    names, other_names = (sorted(training_sources(header)) for header in (one, other))
+    names, other_names = (sorted(validated_sources(header)) for header in (one, other))
     if names != other_names:
         yield f"one is scored on {', '.join(names)} and the other on {', '.join(other_names)}"
     for name in names:
@@ -61,7 +62,7 @@ def _differences(first: Record, second: Record) -> Iterator[str]:
         yield f"their `resize` differs, {one.protocol.resize or 'none'} and {other.protocol.resize or 'none'}"
     if is_detected(one) and one.protocol.detection != other.protocol.detection:
         yield "their `detection` differs, in its photos, its detector or its settings"
-    if one.protocol.metrics.get(one.objective.metric) != other.protocol.metrics.get(one.objective.metric):
+    if one.protocol.convention(one.objective.metric) != other.protocol.convention(one.objective.metric):
         yield f"they compute {one.objective.metric} in different ways"
 
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lightning_modules.jobs.own_code import OWN_PARTS, OWN_RECIPE
-from lightning_modules.jobs.schema import mean_scores
+from lightning_modules.jobs.schema import Options, mean_scores
 from lightning_modules.layers.pixel_range import UNIT, range_text
 from lightning_modules.networks.plugin import PluginNetwork
 from sweeps.analysis.leaderboard import rank
+from sweeps.common.text import setting
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.record.entries import Trial
 from sweeps.record.record import Record
@@ -94,7 +95,7 @@ def _training(run: Record, trial: Trial) -> list[str]:
             stage.part,
             f"{stage.steps:,}",
             "; ".join(_mixture(step, shares) for step, shares in stage.mixture.items()),
-            "its own" if stage.part in OWN_PARTS else ", ".join(stage.loss),
+            "its own" if stage.part in OWN_PARTS else _loss(stage.loss),
             "its own" if stage.part == OWN_RECIPE else f"{stage.lr:g}",
             stage.crop,
             stage.batch,
@@ -103,6 +104,17 @@ def _training(run: Record, trial: Trial) -> list[str]:
     )
     headers = ["Part", "Steps", "Mixture", "Loss", "Learning rate", "Crop", "Batch"]
     return ["## Training", f"{origin}, on seed {trial.seed}.", _table(headers, rows)]
+
+
+def _loss(terms: Mapping[str, Options]) -> str:
+    """Each term's weight and name, and then any options, as in `1 x l1 + 0.2 x ssim`."""
+    options = {
+        name: {key: value for key, value in term.items() if key != "weight"} for name, term in terms.items()
+    }
+    return " + ".join(
+        f"{term['weight']:g} x {name}" + (f" {setting(options[name])}" if options[name] else "")
+        for name, term in terms.items()
+    )
 
 
 def _mixture(step: int, shares: Mapping[str, float]) -> str:
@@ -131,21 +143,22 @@ def _data(run: Record, trial: Trial) -> list[str]:
 
 
 def _scores(model: FoundModel, run: Record, trial: Trial) -> list[str]:
-    board, metrics = rank(run), list(run.header.protocol.metrics)
-    outcomes = {
-        "val": run.outcomes.get(trial.jobs[-1]),
-        "test": run.test_results(trial.number).get(trial.seed),
+    board, metrics = rank(run), [*run.header.protocol.metrics, *run.additions.scored_metrics]
+    trials = {"val": trial, "test": run.tests[trial.number].get(trial.seed)}
+    scores = {
+        split: run.additions.extended(each.jobs[-1], run.outcomes[each.jobs[-1]].scores)
+        for split, each in trials.items()
+        if each and each.jobs[-1] in run.outcomes
     }
     rows = [
         [
             source,
             "all" if run.header.sources[source].role == "test" else split,
-            len(outcome.scores[source][metrics[0]]),
-            *(f"{means[metric]:.4f}" for metric in metrics),
+            len(next(iter(scored[source].values()))),
+            *(f"{means[metric]:.4f}" if metric in means else "" for metric in metrics),
         ]
-        for split, outcome in outcomes.items()
-        if outcome is not None
-        for source, means in mean_scores([outcome.scores]).items()
+        for split, scored in scores.items()
+        for source, means in mean_scores([scored]).items()
         if source in run.header.sources  # A detector's scores have other metrics, and no pairs.
     ]
     if not rows:

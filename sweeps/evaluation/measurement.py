@@ -9,17 +9,19 @@ import torch
 
 from data_shards.common.plugins.code import using
 from data_shards.common.progress import Progress
-from data_shards.errors import InputError, unknown
+from data_shards.errors import InputError
 from data_shards.storage.pairs import PairReader
 from lightning_modules.complexity import count_macs
-from lightning_modules.hardware.devices import best_device, is_out_of_memory
-from lightning_modules.jobs.schema import describe_size, mean_scores
+from lightning_modules.hardware.devices import CPU, best_device, is_out_of_memory
+from lightning_modules.jobs.schema import Means, describe_size, mean_scores
 from lightning_modules.metrics import METRICS, check_image_sizes
 from lightning_modules.networks.building import build_model
 from lightning_modules.networks.routed import CLASSES
 from lightning_modules.scoring.sources import DivergedError, Scored, evaluating, score_sources
+from sweeps.evaluation.costs import costliest
 from sweeps.evaluation.lookup import FoundModel
 from sweeps.evaluation.result import Evaluation, confusion_matrix
+from sweeps.record.entries import MetricRecord
 from sweeps.record.record import Record
 
 
@@ -30,11 +32,27 @@ def check_metric_conventions(run: Record) -> None:
             raise InputError(f"{run.folder} scored {name} in another way. Use the version that ran it.")
 
 
+def metric_record(name: str) -> MetricRecord:
+    metric = METRICS[name]
+    return MetricRecord(
+        convention=metric.protocol,
+        higher_is_better=metric.higher_is_better,
+        needs_reference=metric.needs_reference,
+    )
+
+
 def metric_names(asked: Sequence[str]) -> list[str]:
     for name in asked:
-        if name not in METRICS:
-            raise unknown("metric", name, METRICS.names())
+        METRICS[name]
     return list(dict.fromkeys(["psnr", "ssim", *asked]))
+
+
+def score_hazy_photos(readers: Mapping[str, PairReader], metrics: Sequence[str], progress: Progress) -> Means:
+    """The scores of hazy photos as they are. Without those, a no-reference score says little."""
+    photos = {name: reader for name, reader in readers.items() if not reader.is_paired}
+    return mean_scores(
+        [score_sources(build_model({"name": "identity"}), photos, metrics, CPU, progress).scores]
+    )
 
 
 def check_sizes(readers: Mapping[str, PairReader], metrics: Sequence[str]) -> None:
@@ -81,14 +99,15 @@ def explaining_failures() -> Iterator[None]:
 def _most_macs(model: FoundModel) -> int:
     if model.description["name"] != "routed":
         return count_macs(model.dehazer)
-    # A trained classifier would route the test input to one expert. With `sure: 1`, both experts run.
     with using(model.code):
-        return count_macs(build_model({**model.description, "sure": 1}))
+        return count_macs(build_model(costliest(model.description)))
 
 
 def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) -> Evaluation:
     means = mean_scores([scored.scores])
-    metrics, resize = list(next(iter(means.values()))), next(iter(readers.values())).resize
+    # Hazy photos have only some of the metrics, so the longest list has them all.
+    metrics = max((list(scores) for scores in means.values()), key=len)
+    resize = next(iter(readers.values())).resize
     images = [
         {"source": source, "image": pair.hazy.path}
         | {name: scores[index] for name, scores in scored.scores[source].items()}
@@ -101,7 +120,7 @@ def summarise(scored: Scored, readers: Mapping[str, PairReader], **fields: Any) 
     size = describe_size(resize, scored.tiles)
     return Evaluation.model_validate(
         {
-            **{name: fmean(source[name] for source in means.values()) for name in metrics},
+            **{name: fmean(source[name] for source in means.values() if name in source) for name in metrics},
             "pairs": len(images),
             "sources": means,
             "protocol": "; ".join([size, *(f"{name}: {METRICS[name].protocol}" for name in metrics)]),

@@ -6,22 +6,19 @@ from typing import Any
 from data_shards.common.plugins.code import using
 from data_shards.errors import InputError
 from lightning_modules.jobs.own_code import OWN_PARTS
-from lightning_modules.metrics import METRICS
 from sweeps.common.paths import CODE_NAME, HEADER_NAME
 from sweeps.config.configuration import Settings
+from sweeps.evaluation.measurement import metric_record
 from sweeps.planning.plan import Plan
 from sweeps.record.code_copy import plugin_metrics, references_of, run_code
-from sweeps.record.entries import MetricRecord, Protocol
+from sweeps.record.entries import Protocol
 from sweeps.record.record import Record, is_free, read_record
 from sweeps.record.weights_copy import weights_copy
 from sweeps.search.branches import branch
 
 
 def scoring_protocol(plan: Plan) -> Protocol:
-    metrics = {
-        name: MetricRecord(convention=METRICS[name].protocol, higher_is_better=METRICS[name].higher_is_better)
-        for name in plan.runtime.metrics
-    }
+    metrics = {name: metric_record(name) for name in plan.runtime.metrics}
     detection = plan.detection.record() if plan.detection else None
     return Protocol(metrics=metrics, resize=plan.runtime.resize, detection=detection)
 
@@ -90,7 +87,9 @@ def _differences(plan: Plan, record: Record) -> Iterator[str]:
     )
     if (header.protocol.detection is None) != (plan.detection is None):
         yield f"`detection` has been {'added' if plan.detection else 'removed'}"
-    yield from _changes("", header.protocol.model_dump(), scoring_protocol(plan).model_dump())
+    protocols = header.protocol, scoring_protocol(plan)
+    unscored = {"metrics": {"__all__": {"needs_reference"}}}
+    yield from _changes("", *(each.model_dump(exclude=unscored) for each in protocols))
     for seed in sweep.seeds:
         if record.header_for(seed).held_out != header.held_out:
             yield f"seed {seed} was a fresh seed with other validation scenes, and is now in `search.seeds`"

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter
 
 from lightning_modules.jobs.schema import ImageScores, Options, Outcome, Update
 from sweeps.config.configuration import RENAMED_FIELDS, Configuration
-from sweeps.config.model import Objective
+from sweeps.config.model import Objective, Role
 
 FORMAT_VERSION: Final = 1
 _WITHOUT_POINTS = PlainSerializer(lambda reported: reported.model_dump(exclude={"points"}))
@@ -18,7 +18,9 @@ _WITHOUT_POINTS = PlainSerializer(lambda reported: reported.model_dump(exclude={
 class SourceRecord(BaseModel):
     location: str
     checksum: str
-    role: Literal["train", "test"]
+    role: Role
+    paired: bool = True
+    """False for hazy photos, which have scores only under the metrics that need no reference."""
     splits: dict[str, int]
     """The pairs in each part of the fixed split, whatever the fold."""
     masked: int
@@ -33,6 +35,8 @@ class SourceRecord(BaseModel):
     """Keys of the pairs that this fold moves between training and validation."""
     trained: int | None = None
     """The pairs that this fold trains on. Read it as `training_pairs`, since older runs lack it."""
+    trained_scenes: int | None = None
+    """The scenes that those pairs show. Older runs lack it."""
 
     @property
     def training_pairs(self) -> int:
@@ -42,6 +46,8 @@ class SourceRecord(BaseModel):
 class MetricRecord(BaseModel):
     convention: str
     higher_is_better: bool
+    needs_reference: bool = True
+    """It changes no score, so two records with one `convention` are comparable whatever this says."""
 
 
 class DetectionRecord(BaseModel):
@@ -68,6 +74,9 @@ class Protocol(BaseModel):
     resize: int | None
     detection: DetectionRecord | None = None
 
+    def convention(self, metric: str) -> str | None:
+        return self.metrics[metric].convention if metric in self.metrics else None
+
 
 class FoldSource(BaseModel):
     """One source's validation images in a fold, as `SourceRecord` lists them for fold 0."""
@@ -76,6 +85,7 @@ class FoldSource(BaseModel):
     scenes: list[str]
     swapped: list[str] = []
     trained: int | None = None
+    trained_scenes: int | None = None
 
 
 class Fold(BaseModel):
@@ -128,7 +138,7 @@ class Header(BaseModel):
     @property
     def has_test_split(self) -> bool:
         detection = self.protocol.detection
-        pairs = (source.splits["test"] for source in self.sources.values() if source.role == "train")
+        pairs = (source.splits["test"] for source in self.sources.values() if source.role != "test")
         return any(pairs) or bool(detection and detection.photos["test"])
 
 
@@ -294,6 +304,39 @@ class Completed(BaseModel):
     """How many entries came before this one. If the log has fewer, a damaged line was deleted."""
 
 
+class MetricAdded(BaseModel):
+    """A metric that the sweep did not ask for. It replaces any that was added under the same name."""
+
+    entry: Literal["metric"] = "metric"
+    name: str
+    metric: MetricRecord
+
+
+class Rescored(BaseModel):
+    """The scores of a finished job's model under added metrics, on the images that the job scored."""
+
+    entry: Literal["rescored"] = "rescored"
+    job: str
+    scores: ImageScores
+
+
+class Cost(BaseModel):
+    """What a model costs at inference, on one image of 256 x 256 pixels."""
+
+    parameters: int
+    macs: int
+    latency: float | None = None
+    """In seconds, on `device`."""
+    device: str | None = None
+
+
+class CostMeasured(BaseModel):
+    entry: Literal["cost"] = "cost"
+    numbers: list[int]
+    """The configurations that have this model."""
+    cost: Cost
+
+
 Entry = (
     Launched
     | ConfigurationEntry
@@ -308,5 +351,8 @@ Entry = (
     | Lost
     | Stopped
     | Completed
+    | MetricAdded
+    | Rescored
+    | CostMeasured
 )
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="entry")])
