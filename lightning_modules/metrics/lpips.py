@@ -1,6 +1,6 @@
 """LPIPS 0.1 (Zhang et al., CVPR 2018): a calibrated distance between a classifier's features of two images.
 
-torchmetrics' and the authors' LPIPS do not load under current PyTorch, and cannot bound their memory.
+torchmetrics' and the authors' LPIPS cannot open their weights under PyTorch 2.16, or bound their memory.
 """
 
 import functools
