@@ -109,10 +109,10 @@ def test_a_table_has_the_test_scores_of_every_seed_and_says_what_trained(sweep_f
     assert f"{statistics.mean(scores):.2f}" in ours
     assert (ours.endswith(f"± {statistics.stdev(scores):.2f}"), "±" in prior) == (True, False)
     assert "b CIEDE2000 ↓" in shown
-    assert ("c entropy ↑" in shown, "b entropy ↑" in shown) == (True, False)
-    assert [name for name in table("run", metrics=["entropy"], hide=["a.entropy"]) if "entropy" in name] == [
-        "b entropy ↑",
-        "c entropy ↑",
+    assert ("c Entropy ↑" in shown, "b Entropy ↑" in shown) == (True, False)
+    assert [name for name in table("run", metrics=["entropy"], hide=["a.entropy"]) if "Entropy" in name] == [
+        "b Entropy ↑",
+        "c Entropy ↑",
     ]
     assert not [name for name in shown if name.startswith(("c PSNR", "c SSIM", "c CIEDE"))]
     assert "Test scores on 2 images of a, 2 images of b and all 12 images of c" in text

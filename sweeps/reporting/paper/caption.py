@@ -11,7 +11,13 @@ from sweeps.config.configuration import OUTPUTS_MODEL
 from sweeps.record.entries import Header
 from sweeps.record.record import Record
 
-_TITLES = {"map50": "mAP@50", "map50_95": "mAP@50:95", "f1": "F1"}
+_TITLES = {
+    "map50": "mAP@50",
+    "map50_95": "mAP@50:95",
+    "f1": "F1",
+    "entropy": "Entropy",
+    "haze_density": "Haze density",
+}
 _ACRONYMS = re.compile(r"(psnr|ssim|ms_ssim|lpips|niqe|brisque|ciede2000|mse|mae|rmse)(_y)?(?:_(.+))?")
 
 
