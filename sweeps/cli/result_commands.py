@@ -123,7 +123,7 @@ def figure(
             progress=progress,
         )
     lines = [
-        f"Wrote {drawn.png} and {drawn.pdf}, from these images of the {drawn.split} split:",
+        f"Wrote {drawn.png} and {drawn.pdf}, from these images:",
         *(f"  --image {shlex.quote(each)}" for each in drawn.images),
     ]
     print_result(drawn, format, *map(printable, lines))

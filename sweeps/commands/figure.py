@@ -18,7 +18,7 @@ from sweeps.common.paths import PathLike
 from sweeps.deployment.destinations import check_destinations
 from sweeps.evaluation.datasets import run_reader, run_shards
 from sweeps.evaluation.measurement import explaining_failures
-from sweeps.record.entries import Header
+from sweeps.record.entries import Header, SourceRecord
 from sweeps.record.record import Record
 from sweeps.reporting.afterwards import paper_split, read_runs, require_test_split
 from sweeps.reporting.paper.caption import metric_title
@@ -70,7 +70,7 @@ def figure(
         row_checkpoint(each, split, run_code) if isinstance(each, Contender) else each for each, _ in shown
     ]
     readers = {
-        name: run_reader(records[0], name, location, split, 0)
+        name: run_reader(records[0], name, location, _shown_split(header.sources[name], split), 0)
         for name, location in run_shards(records[0], progress).items()
         if name in header.sources
     }
@@ -112,6 +112,11 @@ def figure(
         images=[scene.written for scene in scenes],
         scores=[[each.scores for each in column] for column in panels],
     )
+
+
+def _shown_split(source: SourceRecord, split: Split) -> Split:
+    """Hazy photos in the objective may have no test split. They never train, so the others can be shown."""
+    return split if source.paired or source.splits["test"] else "val"
 
 
 def _targets(out: Path) -> dict[str, Path]:

@@ -41,6 +41,9 @@ def paper_table(
     wanted = Wanted(split or paper_split(records), metrics, costs, rows, top, run_code, retime)
     records = completed(records, wanted, progress)
     text = _WRITERS[format](build_table(records, wanted, hide))
+    for name, source in records[0].header.sources.items():
+        if wanted.split == "test" and source.role != "test" and not source.splits["test"]:
+            logger.warning("%s has no test split, and is left out. --split val shows its scores.", name)
     # Bold type marks the best mean, so the author is told whether validation shows a real lead.
     if records[0].header.is_validated:
         logger.info("On validation: %s", rank(*records).verdict)

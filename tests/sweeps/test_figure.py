@@ -67,6 +67,19 @@ def test_mistakes_are_named_and_nothing_is_written(run, tiny_sources, hazesweep)
     assert not list(Path().glob("*.png"))
 
 
+@pytest.mark.usefixtures("inline")
+def test_photos_in_the_objective_are_drawn_but_their_scores_are_no_test_scores(
+    sweep_file, tiny_sources, hazesweep
+):
+    photos = f"sources.c={{path: {tiny_sources['c']['path']}/hazy, role: objective}}"
+    sweeps.train(sweep_file("objective: {metric: haze_density}"), "run", overrides=[photos])
+    drawn = sweeps.figure("run", zoom=False)
+    assert [name[0] for name in drawn.images] == ["a", "b", "c"]
+    assert [list(scores) for scores in drawn.scores[1]] == [["psnr"], ["psnr"], ["haze_density"]]
+    table = hazesweep("leaderboard", "run", "--format", "markdown")
+    assert ("c has no test split" in table.err, "| c " in table.out) == (True, False)
+
+
 def test_a_crop_is_drawn_from_the_pixels_inside_its_box():
     image = np.zeros((100, 200, 3), np.uint8)
     image[20:40, 120:160] = (0, 200, 0)

@@ -77,7 +77,7 @@ def build_table(records: Sequence[Record], wanted: Wanted, hide: Collection[str]
     columns += [_score_column(header, source, metric, by_seed) for source, metric in scored]
     costs = comparable_costs(rows)
     for name in wanted.costs:
-        cells = [Cell(COSTS[name].text(cost and getattr(cost, name))) for cost in costs]
+        cells = [Cell(COSTS[name].text(getattr(cost, name, None))) for cost in costs]
         columns.append(Column(f"{COSTS[name].label} ({COSTS[name].unit})", [Cell(), *cells]))
     counts = [len(each) for each in repeats]
     if len({count for count, row in zip(counts, rows, strict=True) if row.configuration.settings.stages}) > 1:
