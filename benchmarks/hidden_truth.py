@@ -144,6 +144,11 @@ def search(tables: list[dict], metric: str) -> str:
     return nearest(BranchAnswer(peers, peers.estimate).shares)
 
 
+def best_branch(tables: list[dict]) -> str:
+    """The mixture whose branches have the highest mean PSNR, without the search's fit."""
+    return max(RATIOS, key=lambda ratio: np.mean([table["branches"][ratio][TRUTH] for table in tables]))
+
+
 def print_mixtures(hidden: str, tables: list[dict]) -> None:
     """What there was to choose from: each mixture's scores on the hidden source, averaged over the seeds."""
     rows = {ratio: [table["pool"][ratio] for table in tables] for ratio in RATIOS}
@@ -170,6 +175,7 @@ def main() -> None:
             seen = [tables[seed] for seed in seeds]
             unseen = [table for seed, table in enumerate(tables) if seed not in seeds]
             picks = {metric: search(seen, metric) for metric in (TRUTH, *OBJECTIVES)} | {EQUAL: "1:1"}
+            picks["psnr, best branch"] = best_branch(seen)
             for name, ratio in picks.items():
                 judged[name].append(np.mean([each["pool"][ratio]["judged"][TRUTH] for each in unseen]))
                 picked[hidden, name][ratio] += 1
