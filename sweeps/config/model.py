@@ -36,7 +36,8 @@ KEPT_FIELDS = ("optimizer", "lr", "weight_decay", "schedule", "warmup", "ema")
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Role = Literal["train", "test", "objective"]
 PHOTO_METRIC = "entropy"
-"""What scores hazy photos, and ranks by them, unless the user names another metric."""
+"""What scores hazy photos, and ranks by them, unless the user names another metric.
+It loses least in benchmarks/hidden_truth.py."""
 NEVER_TRAINS = (
     "hazy photos with no ground truth cannot train. Add `role: objective` to rank the trials by them, or "
     "`role: test` to score them only."
@@ -223,7 +224,7 @@ class SearchSection(Strict):
 class Objective(Strict):
     metric: str = "psnr"
     """The metric that ranks configurations. With a `role: objective` source it must need no reference, and
-    has another default."""
+    defaults to `entropy`."""
     across: Literal["mean", "worst"] | dict[str, NonNegativeFloat] = "mean"
     """How to combine the sources' validation scores: their mean, the worst one, or a weighted mean.
     If some sources have `role: objective`, the mean and the worst are over those alone."""

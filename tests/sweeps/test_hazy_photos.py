@@ -143,7 +143,7 @@ def test_photos_are_refused_where_ground_truth_is_needed(with_photos, hazesweep,
 
 def test_photos_rank_a_sweep_that_every_command_can_read(with_photos, album, hazesweep):
     source = {"role": "objective", "val": 4}
-    path = with_photos(OBJECTIVE + "space: {mixture: [1:0:0, 1:1:0, 0:1:1]}\nsearch: {confirm: 1}", source)
+    path = with_photos("space: {mixture: [1:0:0, 1:1:0, 0:1:1]}\nsearch: {confirm: 1}", source)
     assert hazesweep("run", path, "--out", "run").status == 0
     board = sweeps.leaderboard("run")
     for row in board.rows:
@@ -165,6 +165,8 @@ def test_photos_rank_a_sweep_that_every_command_can_read(with_photos, album, haz
         "evaluate run run",
         "evaluate dcp run --add dcp",
         "export run exported",
+        f"train {sweeps.recommend('run').sweep_file} --out by_photos",
+        f"train {sweeps.recommend('run', 'psnr').sweep_file} --out by_psnr",
     ):
         done = hazesweep(*command.split())
         assert done.status == 0, (command, done.err)
