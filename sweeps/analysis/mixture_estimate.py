@@ -146,7 +146,8 @@ class MixtureEstimate:
         influences = self._scene_influences(weights)
         # How hard a scene is for all the runs of a repeat cancels in their differences.
         influences -= together @ influences / together.sum(1, keepdims=True)
-        from_scenes = influences @ influences.T
+        shared = self._shared_by_seeds(influences)
+        from_scenes = shared @ shared.T + together * ((influences - shared) @ (influences - shared).T)
         centred = scores - together @ scores / together.sum(1)
         scenes = int(influences.any(0).sum())
         one_scene = np.sqrt(np.diag(from_scenes).mean() * np.count_nonzero(influences, axis=1).mean())
@@ -157,6 +158,17 @@ class MixtureEstimate:
         from_seed = (together * similarity / max(spread, 1e-9) + np.eye(len(scores))) / 2
         noises = [from_scenes + (size * unit) ** 2 * from_seed for size in SEED_NOISES]
         return Response(self._mixtures, scores, repeats, noises, freedom=max(2, scenes - len(weights)))
+
+    def _shared_by_seeds(self, influences: Floats) -> Floats:
+        """The part of a scene's influence on a mixture that is common to the seeds that were scored on it.
+
+        A seed on which mixtures differ more also has scenes that differ more. If all of it were common, the
+        fit would extrapolate to a seed whose scenes all agree, and could reverse a gain that both seeds show.
+        """
+        kinds = [(run.is_branch, run.shares.tobytes()) for run in self.runs]
+        alike = np.array([[one == other for other in kinds] for one in kinds], float)
+        is_scored = influences != 0
+        return np.asarray(is_scored * (alike @ influences) / (alike @ is_scored).clip(1))
 
     def _scene_influences(self, weights: Mapping[str, float]) -> Floats:
         """Runs x scenes: how far each scene pulls each run's score. Each scene has one column."""
