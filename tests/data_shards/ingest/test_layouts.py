@@ -139,7 +139,7 @@ def test_linked_folders_are_followed_but_not_in_a_circle(tmp_path):
 )
 def test_names_that_say_nothing_need_the_options(tmp_path, pairs, options):
     root = write_pairs(tmp_path / "data", pairs)
-    with pytest.raises(InputError, match=r"Found: \d+ in .*--hazy and --clear"):
+    with pytest.raises(InputError, match=r"(?s)Found: \d+ in .*--hazy and --clear"):
         shard(root)
     assert pairing(shard(root, **options)) == {hazy: clear for hazy, clear, _ in pairs}
 
