@@ -37,6 +37,8 @@ test-gpu: $(if $(GPU_PYTHON),,.venv/.installed-dev)
 test-clusters: .venv/.installed-dev
 	-test -x $(KUBERNETES)/bin/etcd || micromamba create --quiet --yes --prefix $(KUBERNETES) \
 		--channel conda-forge kubernetes-server kubernetes-client etcd
+	-test -x $(KUBERNETES)/bin/apptainer || micromamba install --quiet --yes --prefix $(KUBERNETES) \
+		--channel conda-forge apptainer
 	-test -d $(KUBERNETES)/dashboard || ! test -d $(KUBERNETES) || $(BIN)/pip install --quiet \
 		--no-warn-script-location --prefix $(KUBERNETES)/dashboard 'ray[default]'
 	$(BIN)/pytest -q -rs --durations=0 --durations-min=5 tests/clusters_real

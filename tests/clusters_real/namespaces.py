@@ -5,9 +5,16 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+_NAMED = [Path(sys.base_prefix), Path(sys.prefix), REPOSITORY]
+# Python and this project, which every host needs. A link, such as pyenv's, is needed as well as its target.
+PROGRAMS = sorted({*_NAMED, *(path.resolve() for path in _NAMED)})
 
 
 def require(*programs, path=None):

@@ -23,6 +23,8 @@ START = f"""
 set -eu
 mount --make-rprivate /
 hostname node1
+# Python may be in a folder that is about to be covered, so containers get their mounts from here.
+for link in mounts/*.link; do mount --bind -o ro $link ${{link%.link}}; done
 for folder in /var/lib /run /var/log /usr/libexec /opt; do mount -t tmpfs none $folder; done
 for cgroups in $(awk '$2 ~ "^/sys/fs/cgroup" {{print $2}}' /proc/self/mounts | sort -u); do
   mount -o remount,bind,ro $cgroups
@@ -110,14 +112,15 @@ def machine_state():
     }
 
 
-def container_defaults():
+def container_defaults(folder):
     """The runtime's own defaults for a container, and the mounts that complete the image."""
     spec = json.loads(subprocess.check_output(["ctr", "oci", "spec"]))
     del spec["process"]["rlimits"]
-    for path in dict.fromkeys(MOUNTED):
-        spec["mounts"].append(
-            {"type": "bind", "source": path, "destination": path, "options": ["bind", "ro"]}
-        )
+    for number, path in enumerate(MOUNTED):
+        (source := folder / f"mounts/{number}").mkdir(parents=True)
+        source.with_suffix(".link").symlink_to(path)
+        mount = {"type": "bind", "source": str(source), "destination": str(path), "options": ["bind", "ro"]}
+        spec["mounts"].append(mount)
     return spec
 
 
@@ -129,7 +132,7 @@ def write_configuration(folder):
     )
     (folder / "crun-without-cgroups").write_text('#!/bin/sh\nexec crun --cgroup-manager=disabled "$@"\n')
     (folder / "crun-without-cgroups").chmod(0o755)
-    (folder / "container.json").write_text(json.dumps(container_defaults()))
+    (folder / "container.json").write_text(json.dumps(container_defaults(folder)))
     addresses = {"type": "host-local", "subnet": "10.88.0.0/24", "gateway": ADDRESS}
     network = {"cniVersion": "1.0.0", "name": "pods", "type": "bridge", "bridge": "br0", "ipam": addresses}
     (folder / "cni").mkdir()

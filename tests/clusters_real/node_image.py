@@ -10,11 +10,12 @@ import sys
 import tarfile
 from pathlib import Path
 
+from tests.clusters_real.namespaces import PROGRAMS, REPOSITORY
+
 IMAGE = "localhost/hazesweep:test"
-REPOSITORY = Path(__file__).parents[2]
 # The packages of `ray[default]`. They are kept apart, so that other tests run on the Ray that users install.
 DASHBOARD = Path(sys.prefix, "kubernetes/dashboard/lib/python{}.{}/site-packages".format(*sys.version_info))
-MOUNTED = ["/usr", sys.base_prefix, sys.prefix, str(REPOSITORY), str(Path(sys.prefix).resolve())]
+MOUNTED = [Path("/usr"), *PROGRAMS]
 
 
 def write_image(path):

@@ -14,12 +14,11 @@ import tempfile
 from pathlib import Path
 
 from tests.cluster.support import RECORDING_PROXY, bare_environment, wait_for
-from tests.clusters_real.namespaces import ip, namespace, require
+from tests.clusters_real.namespaces import PROGRAMS, ip, namespace, require
 
 ADDRESSES = {"login": "10.77.0.1", "n1": "10.77.0.11", "n2": "10.77.0.12"}
 # Each node also has an address that the cluster does not use.
 PUBLIC = {"n1": "192.0.2.11", "n2": "192.0.2.12"}
-PROGRAMS = sorted({Path(each).resolve() for each in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])})
 USER, UID = "hazel", 54321
 CONFIGURATION = """
 ClusterName=hazesweep

@@ -8,8 +8,7 @@ import pytest
 
 from tests.cluster.support import AWKWARD, wait_for
 from tests.clusters_real.api_server import TOOLS
-from tests.clusters_real.namespaces import require
-from tests.clusters_real.slurm_cluster import PROGRAMS
+from tests.clusters_real.namespaces import PROGRAMS, require
 from tests.clusters_real.slurm_stand_in import seen_by_stand_in, submit_stand_in
 from tests.clusters_real.slurm_sweep import SPANNING, Sweep, job_processes, trainers
 
@@ -48,7 +47,7 @@ def image(slurm):
 
 
 def test_a_sweep_trains_inside_apptainer_on_both_nodes_and_saves_when_cancelled(slurm, tiny_sources, image):
-    mounts = ["/usr", "/etc/alternatives", *(f"{path}:{path}:ro" for path in {*PROGRAMS, Path(sys.prefix)})]
+    mounts = ["/usr", "/etc/alternatives", *(f"{path}:{path}:ro" for path in PROGRAMS)]
     container = {"runtime": "apptainer", "image": str(image), "python": "/opt/python", "mounts": mounts}
     profile = {
         "container": container,
