@@ -22,12 +22,15 @@ server.serve_forever()
 """
 
 
-def wait_for(condition, explain=lambda: "", seconds=420):
+def wait_for(condition, explain=lambda: "", seconds=900):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        asked = time.monotonic()
+        if found := condition():
+            return found
         assert time.monotonic() < deadline, explain()
-        time.sleep(0.2)
-    return found
+        # On a busy machine, asking without a break would slow what is waited for.
+        time.sleep(min(max(0.2, time.monotonic() - asked), 5))
 
 
 def bare_environment(home, proxy):

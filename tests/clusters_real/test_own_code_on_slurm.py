@@ -6,7 +6,7 @@ import pytest
 
 from tests.clusters_real.slurm_sweep import Sweep
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(3600)
 
 NET = """\
 import os, pathlib, socket

@@ -103,7 +103,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
             assert not attempt.has_submitter_ended(), attempt.logs()
             return (out / "run.json").exists() and any(t.step > step for t in sweeps.status(out).running)
 
-        wait_for(is_past, attempt.logs, seconds=900)
+        wait_for(is_past, attempt.logs)
 
     saved = 0
     for deleted in ("worker", "head", "all, as at the time limit"):
@@ -124,7 +124,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
         saved = ends()[-1]["step"]
 
     attempt = Attempt(server, name).start()
-    wait_for(attempt.has_submitter_ended, attempt.logs, seconds=900)
+    wait_for(attempt.has_submitter_ended, attempt.logs)
     assert "Job 'job' succeeded" in attempt.logs()
     attempt.report(jobDeploymentStatus="Complete", jobStatus="SUCCEEDED")
     attempt.remove()

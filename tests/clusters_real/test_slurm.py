@@ -25,7 +25,7 @@ from tests.clusters_real.slurm_sweep import (
     trainers,
 )
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(3600)
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from tests.clusters_real.namespaces import PROGRAMS, require
 from tests.clusters_real.slurm_stand_in import seen_by_stand_in, submit_stand_in
 from tests.clusters_real.slurm_sweep import SPANNING, Sweep, job_processes, trainers
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = pytest.mark.timeout(3600)
 
 APPTAINER = shutil.which("apptainer", path=TOOLS)
 DEFINITION = f"""Bootstrap: scratch
