@@ -81,9 +81,11 @@ class Attempt:
 
     def _is_ready(self, pod):
         containers = self.server.get("pod", pod)["status"].get("containerStatuses", [])
-        # A raylet aborts if its agent takes over 15 s to start, as on a busy machine. The kubelet tries again.
+        # A raylet aborts if its agent takes over 15 s to start, as on a busy machine. The pod then restarts.
         assert all(each["restartCount"] <= MAX_RESTARTS for each in containers), self.logs()
-        return any(each["ready"] for each in containers)
+        # The probe can pass between such an abort and the restart.
+        is_ready = any(each["ready"] for each in containers)
+        return is_ready and "Ray runtime started" in self.server.kubectl("logs", pod, check=False).stdout
 
     def _ray_pod(self, group, kind, role, checks):
         pod = self._with_token(group["template"])

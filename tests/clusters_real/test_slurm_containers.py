@@ -19,11 +19,11 @@ DEFINITION = f"""Bootstrap: scratch
 
 %setup
     cd "$APPTAINER_ROOTFS"
-    mkdir -p usr opt
+    mkdir -p usr image
     for name in bin sbin lib lib64; do ln -s usr/$name $name; done
     touch etc/passwd etc/group
-    printf '#!/bin/sh\\nexec {sys.executable} "$@"\\n' > opt/python
-    chmod 755 . opt/python
+    printf '#!/bin/sh\\nexec {sys.executable} "$@"\\n' > image/python
+    chmod 755 . image/python
 
 %environment
     export TEXT=the-images HF_HOME=/the-images
@@ -48,7 +48,7 @@ def image(slurm):
 
 def test_a_sweep_trains_inside_apptainer_on_both_nodes_and_saves_when_cancelled(slurm, tiny_sources, image):
     mounts = ["/usr", "/etc/alternatives", *(f"{path}:{path}:ro" for path in PROGRAMS)]
-    container = {"runtime": "apptainer", "image": str(image), "python": "/opt/python", "mounts": mounts}
+    container = {"runtime": "apptainer", "image": str(image), "python": "/image/python", "mounts": mounts}
     profile = {
         "container": container,
         "env": {"TEXT": AWKWARD},
@@ -58,7 +58,7 @@ def test_a_sweep_trains_inside_apptainer_on_both_nodes_and_saves_when_cancelled(
     sweep.wait_until_training()
     for host in ("n1", "n2"):
         [rank] = trainers(slurm, host)
-        assert Path(f"/proc/{rank.pid}/root/opt/python").exists()
+        assert Path(f"/proc/{rank.pid}/root/image/python").exists()
         [raylet] = [each.environ() for each in job_processes(slurm, host) if each.name() == "raylet"]
         assert (raylet["TEXT"], raylet["HF_HOME"]) == (AWKWARD, f"{sweep.folder}/shared/weights")
     assert list(slurm.home.glob(f"job-{sweep.job}/hazesweep-images-*"))
