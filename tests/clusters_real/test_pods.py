@@ -134,7 +134,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
 
     assert "Started: seed 0" in str(sweeps.logs("runs/tiny", "t001"))
     assert Path(sweeps.pull("runs/tiny").winner).is_file()
-    assert list(Path("runs/tiny/logs").iterdir())
+    assert list(Path("runs/tiny/tensorboard").glob("t001*/events*"))
     train = [*HAZESWEEP, "train", "sweep.yaml", "--set=sources.a=shards", "--out=undisturbed"]
     subprocess.run(train, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
     [[disturbed], [undisturbed]] = (sweeps.leaderboard(run).rows for run in ("runs/tiny", "undisturbed"))
