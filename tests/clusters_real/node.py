@@ -162,4 +162,5 @@ def node(server, folder):
             yield
         finally:
             running.kill()
-    assert machine_state() == before
+    changed = {what: (before[what], now) for what, now in machine_state().items() if now != before[what]}
+    assert not changed, f"the machine changed while the node ran: {changed}"
