@@ -103,7 +103,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
             assert not attempt.has_submitter_ended(), attempt.logs()
             return (out / "run.json").exists() and any(t.step > step for t in sweeps.status(out).running)
 
-        wait_for(is_past, attempt.logs, seconds=900)
+        wait_for(is_past, attempt.logs)
 
     saved = 0
     for deleted in ("worker", "head", "all, as at the time limit"):
@@ -124,7 +124,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
         saved = ends()[-1]["step"]
 
     attempt = Attempt(server, name).start()
-    wait_for(attempt.has_submitter_ended, attempt.logs, seconds=900)
+    wait_for(attempt.has_submitter_ended, attempt.logs)
     assert "Job 'job' succeeded" in attempt.logs()
     attempt.report(jobDeploymentStatus="Complete", jobStatus="SUCCEEDED")
     attempt.remove()
@@ -134,7 +134,7 @@ def test_deleting_the_worker_then_the_head_and_then_every_pod_loses_no_step(serv
 
     assert "Started: seed 0" in str(sweeps.logs("runs/tiny", "t001"))
     assert Path(sweeps.pull("runs/tiny").winner).is_file()
-    assert list(Path("runs/tiny/logs").iterdir())
+    assert list(Path("runs/tiny/tensorboard").glob("t001*/events*"))
     train = [*HAZESWEEP, "train", "sweep.yaml", "--set=sources.a=shards", "--out=undisturbed"]
     subprocess.run(train, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
     [[disturbed], [undisturbed]] = (sweeps.leaderboard(run).rows for run in ("runs/tiny", "undisturbed"))
