@@ -9,7 +9,7 @@ import numpy as np
 
 from sweeps.analysis.mixture_estimate import Assessment, Interval, MixtureEstimate
 from sweeps.analysis.objective import tolerance
-from sweeps.analysis.peers import Peers
+from sweeps.analysis.peers import SAME_SHARE, Peers
 from sweeps.config.simplex import Floats, ratio_shares
 
 # A mixture that is already trained stays the answer unless another is expected to gain this much more.
@@ -36,6 +36,9 @@ class BranchAnswer:
         """Equal weights, natural weights and the best single source, each moved within the bounds."""
         region = self._estimate.region
         singles = np.array([region.spread(each) for each in np.eye(len(region.sources))])
+        # Bounds can move a single source as far as the middle, which is another baseline already.
+        is_apart = np.abs(singles - region.nearest(np.ones(len(singles)))).max(1) > 2 * SAME_SHARE
+        singles = singles[is_apart] if is_apart.any() else singles
         found = {name: region.nearest(self._peers.baseline_shares(name)) for name in ("equal", "natural")}
         return found | {"best single": singles[self._estimate.predict(singles).argmax()]}
 
@@ -55,9 +58,9 @@ class BranchAnswer:
             return 0  # It is part of the fit.
         for seed, full_run in zip(seeds, full_runs, strict=True):
             if branches := [run for run in estimate.runs if run.repeat == (seed, is_branched)]:
-                expected = estimate.predict(np.array([self.shares, *(run.shares for run in branches)]))
-                level = fmean(map(estimate.objective, branches)) - expected[1:].mean()
-                misses.append(expected[0] + level - estimate.objective(full_run))
+                fitted = estimate.predict_branches(np.array([run.shares for run in branches]))
+                level = fmean(map(estimate.objective, branches)) - fitted.mean()
+                misses.append(estimate.predict(self.shares[None])[0] + level - estimate.objective(full_run))
         # The full run has a course and a schedule of its own, so it is noisier than a further branch.
         allowed = max(self.tolerance, 2 * math.sqrt(2) * estimate.run_noise)
         return fmean(misses) if misses and fmean(misses) > allowed else 0

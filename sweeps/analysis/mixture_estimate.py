@@ -12,6 +12,7 @@ import numpy as np
 
 from sweeps.analysis.optimum import best_mixture
 from sweeps.analysis.response import KERNELS, Response
+from sweeps.analysis.starving import SourceResponse
 from sweeps.config.simplex import Floats, MixtureRegion
 
 RISK = 0.05
@@ -23,6 +24,9 @@ SEED_NOISES = 2.0 ** np.arange(-4, 3)
 # How a full run's response differs from its branches'. The first two are the spread of the logarithm of its
 # size, for all sources together and for each alone. The last is any change of shape, as a share of its size.
 COMMON_SPREAD, SOURCE_SPREAD, RESHAPING = 0.25, 0.25, 0.15
+UNSEEN_RESHAPING = 0.2
+"""A further change of shape, as a share of the spread of a source's images. Full runs may differ where
+branches hardly do. Without this, the bound held only two times in three on dncnn_vi."""
 NOISE_MARGIN = 1.4
 """Real scenes and seeds have heavier tails than the fit assumes. Without this, the bound held only four
 times in five in benchmarks/mixtures.py, on aod_net and antn."""
@@ -75,7 +79,9 @@ class MixtureEstimate:
     ) -> None:
         self.runs, self.region, self._weights = runs, region, weights
         self._mixtures = np.array([run.shares for run in runs])
-        self.by_source = {source: self._fit({source: 1}) for source in runs[0].scores}
+        self._is_branched = any(run.is_branch for run in runs)
+        self._trunk = region.nearest(np.ones(len(region.sources)))
+        self.by_source = {source: self._source_response(source) for source in runs[0].scores}
         # A fit to the weighted sum knows how the sources' noise goes together.
         self._whole = self._fit(weights) if weights else None
 
@@ -86,9 +92,12 @@ class MixtureEstimate:
     @property
     def run_noise(self) -> float:
         """How far one run's objective typically lies from what the other runs predict for it."""
-        return max(
-            fit.cross_validated_error for fit in ([self._whole] if self._whole else self.by_source.values())
-        )
+        return max(fit.cross_validated_error for fit in self._objective_fits)
+
+    @property
+    def _objective_fits(self) -> list[Response]:
+        """The objective is the least of these."""
+        return [self._whole] if self._whole else [each.of_branches for each in self.by_source.values()]
 
     def objective(self, run: ScoredRun) -> float:
         means = {source: float(scores.mean()) for source, scores in run.scores.items()}
@@ -99,10 +108,15 @@ class MixtureEstimate:
         )
 
     def predict(self, mixtures: Floats) -> Floats:
-        """The objective that a branch on each of these mixtures is expected to score."""
-        if self._whole:
-            return self._whole.predict(mixtures)
+        """The objective that a run from scratch on each of these mixtures is expected to score."""
+        if self._whole and self._weights:
+            losses = [w * self.by_source[name].loss(mixtures) for name, w in self._weights.items()]
+            return np.asarray(self._whole.predict(mixtures) - np.sum(losses, axis=0))
         return np.asarray(np.min([each.predict(mixtures) for each in self.by_source.values()], axis=0))
+
+    def predict_branches(self, mixtures: Floats) -> Floats:
+        """The same for a branch."""
+        return np.asarray(np.min([fit.predict(mixtures) for fit in self._objective_fits], axis=0))
 
     def assessor(self, chosen: Floats, baselines: Sequence[Floats] = ()) -> Callable[[float], Assessment]:
         """A function that says what a full run on `chosen` can expect, on scenes and seeds not yet tried.
@@ -112,7 +126,7 @@ class MixtureEstimate:
         points = np.vstack([chosen, *baselines, candidates(self.region, chosen)])
         random = np.random.default_rng(0)
         changes = self._changes_in_full_runs(points, random)
-        parts = [(fit, changes[name]) for name, fit in self.by_source.items()]
+        parts = [(each.of_branches, changes[name]) for name, each in self.by_source.items()]
         if self._whole and self._weights:
             parts = [(self._whole, np.sum([w * changes[name] for name, w in self._weights.items()], axis=0))]
         # More repeats shrink the noise, but not the difference between a branch and a full run.
@@ -122,20 +136,32 @@ class MixtureEstimate:
 
     def _changes_in_full_runs(self, points: Floats, random: np.random.Generator) -> dict[str, Floats]:
         """Draws of what training from scratch would add to each source's response."""
-        if not any(run.is_branch for run in self.runs):
+        if not self._is_branched:
             return dict.fromkeys(self.by_source, np.zeros((1, len(points))))
-        trunk = self.region.nearest(np.ones(points.shape[1]))[None]
         common = COMMON_SPREAD * random.standard_normal((DRAWS, 1))
         shapes = np.linalg.cholesky(KERNELS[0](points, points) + 1e-9 * np.eye(len(points)))
         changes = {}
-        for source, fit in self.by_source.items():
+        for source, response in self.by_source.items():
             # On the trunk's own mixture, a branch is a full run.
-            effect = fit.predict(points) - fit.predict(trunk)
+            effect = response.of_branches.predict(points) - response.of_branches.predict(self._trunk[None])
             stretch = np.exp(common + SOURCE_SPREAD * random.standard_normal((DRAWS, 1)))
             reshaping = random.standard_normal((DRAWS, len(points))) @ shapes.T
             reshaping -= reshaping[:, :1]
-            changes[source] = (stretch - 1) * effect + RESHAPING * np.ptp(effect) * reshaping
+            size = RESHAPING * np.ptp(effect) + UNSEEN_RESHAPING * self._spread(source)
+            changes[source] = (stretch - 1) * effect + size * reshaping
+            changes[source] -= response.sample_losses(points, DRAWS, random)
         return changes
+
+    def _source_response(self, source: str) -> SourceResponse:
+        fit, sources = self._fit({source: 1}), self.region.sources
+        if not (self._is_branched and source in sources and self._trunk[sources.index(source)] > 0):
+            return SourceResponse(fit)
+        index = sources.index(source)
+        return SourceResponse(fit, index, float(self._trunk[index]), self._spread(source))
+
+    def _spread(self, source: str) -> float:
+        """The deviation of a source's images. It sizes what branches cannot show, in any metric's units."""
+        return float(np.mean([run.scores[source].std() for run in self.runs]))
 
     def _fit(self, weights: Mapping[str, float]) -> Response:
         scores = np.array(

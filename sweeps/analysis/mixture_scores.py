@@ -66,6 +66,11 @@ class MixtureScores:
         fit = self.estimate.by_source[self._source] if self._source else self.estimate
         return self.direction * fit.predict(mixtures) + self._level
 
+    def _of_branches(self, estimate: MixtureEstimate, mixtures: Floats) -> Floats:
+        if self._source:
+            return estimate.by_source[self._source].of_branches.predict(mixtures) + self._level
+        return estimate.predict_branches(mixtures) + self._level
+
     def _gains(self, estimate: MixtureEstimate, numbers: list[int], equal: Floats) -> list[Measured]:
         """A run that is alone in its repeat has nothing to be compared with, and is left out."""
         repeats: dict[Hashable, list[tuple[int, ScoredRun]]] = defaultdict(list)
@@ -83,7 +88,11 @@ class MixtureScores:
             )
             is_equal = np.abs(shares - equal).max(1) <= 2 * SAME_SHARE
             # Until a repeat's equal weights have finished, the fit stands in for them.
-            zero = scores[is_equal][0] if is_equal.any() else (scores - self.predict(shares)).mean()
+            zero = (
+                scores[is_equal][0]
+                if is_equal.any()
+                else (scores - self._of_branches(estimate, shares)).mean()
+            )
             for (number, run), score in zip(members, scores, strict=True):
                 found.setdefault(number, Measured(number, run.shares, run.is_branch, []))
                 found[number].values.append(float(score - zero))

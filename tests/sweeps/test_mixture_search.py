@@ -91,6 +91,20 @@ def test_a_full_run_that_contradicts_the_branches_widens_the_bound():
     assert "contradicts the branches" in contradicted.notes[0]
 
 
+def test_a_source_that_branches_can_do_without_is_not_dropped():
+    # The trunk has learned `a`, so a branch loses little without it. A run from scratch loses 6 dB.
+    def of_branches(shares):
+        return np.array([0.5, 1, 1]) * shares
+
+    def from_scratch(shares):
+        return of_branches(shares) - np.array([6, 0, 0]) * np.exp(-shares[0] / 0.04)
+
+    for seed in range(5):
+        answer = World(of_branches, seed, of_full_runs=from_scratch).simulator().recommendation()
+        lost = World(from_scratch).regret(shares_of(answer), np.full(3, 1 / 3))
+        assert lost <= min(0.15, answer.at_risk)
+
+
 def test_mixtures_added_to_a_finished_search_cost_only_their_branches():
     run = World(curved, seed_noise=0.02, scene_noise=0.1).simulator()
     before = run.recommendation()
@@ -107,7 +121,7 @@ def test_a_mixture_outside_the_bounds_is_refused():
 
 def test_following_the_advice_decides_the_answer():
     followed = []
-    for seed in range(12):
+    for seed in range(24):
         run = World(random_truth(np.random.default_rng(seed), 1), seed, seed_noise=0.5).simulator()
         if "stops once it is decided" in (advice := run.recommendation().to_decide):
             confirm = int(advice.partition("search.confirm=")[2].split()[0].rstrip("."))
