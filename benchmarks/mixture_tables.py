@@ -9,6 +9,7 @@ run trains on them. The other scenes are dealt into folds of ten. A table holds,
 - the product's trunk and branches on those four seeds, and on one more seed for each of folds 1 to 3.
 
 Every run is scored on its fold, and the pool is also scored on the judging scenes.
+The scores are kept in benchmarks/tables/. Delete a table there to train it again.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from sweeps.config.sweep_file import SweepFile
 from sweeps.planning.plan import make_plan
 from sweeps.search.branches import branch, design
 
+TABLES = Path(__file__).with_name("tables")
 OUTER_SPLITS = 3
 JUDGING_SCENES = 15
 FOLD_SCENES = 10
@@ -117,15 +119,16 @@ def train_runs(plan, seed: int, with_pool: bool) -> dict:
 
 
 def load_table(data: Path, out: Path, network: str, count: int) -> list[dict[tuple[int, int], dict]]:
-    """For each outer split, the runs by fold and seed. What the folder lacks is trained first."""
+    """For each outer split, the runs by fold and seed. What TABLES lacks is trained first."""
     out = (out / f"{network}-{count}").resolve()
-    out.mkdir(parents=True, exist_ok=True)
+    for folder in (out, TABLES / out.name):
+        folder.mkdir(parents=True, exist_ok=True)
     tables = []
     for outer in range(OUTER_SPLITS):
         folds = [0] * POOL_SEEDS + list(range(1, 1 + FURTHER_FOLDS))
         tables.append({})
         for seed, fold in enumerate(folds, outer * len(folds)):
-            if not (path := out / f"runs-{outer}-{fold}-{seed}.json").exists():
+            if not (path := TABLES / out.name / f"runs-{outer}-{fold}-{seed}.json").exists():
                 plan = plan_fold(data.resolve(), out, network, count, outer, fold)
                 path.write_text(json.dumps(train_runs(plan, seed, with_pool=fold == 0)))
             tables[-1][fold, seed] = json.loads(path.read_text())
