@@ -331,7 +331,10 @@ def test_check_judges_resources_against_the_profile_and_invents_no_gpu_time(
     Path("profile.yaml").write_text(SLURM + "storage: shared")
     assert "this machine has no GPU" in hazesweep("check", path).err
     shown = hazesweep("check", path, "--cluster", "profile.yaml").out
-    assert "Cost: not known, with no GPU here to time; 4 trial(s) at a time on GPU, 8 core(s) each." in shown
+    assert (
+        "Cost: not known in hours, with no GPU here to time; 4 trial(s) at a time on GPU, 8 core(s) each."
+        in shown
+    )
     assert Path("shared/runs/tiny/batches.png").exists()
 
 

@@ -123,6 +123,8 @@ def test_a_killed_sweep_continues_to_the_result_of_an_undisturbed_one(hazesweep,
     saved_steps -= sum(end["outcome"].pop("taken") for end in now)
     # The grid was killed three steps into a job, which must resume from its checkpoint.
     assert saved_steps == (3 if name == "grid" else 0)
+    for end in before:  # It was the mean since the last report, and is now that of the last curve point.
+        del end["outcome"]["loss"]
     assert_same([end["outcome"] for end in now], [end["outcome"] for end in before], 1e-3)
     assert_same(printed_now(hazesweep, f"leaderboard {killed}"), printed(name), 1e-3)
 

@@ -149,11 +149,13 @@ def test_ranks_pause_at_one_step_though_their_clocks_differ(prepare, on_ranks):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("float16", 0.05)])
 def test_two_ranks_give_the_curves_of_one_process(prepare, on_ranks, precision, tolerance):
-    trial = {"loss": {"l1": 8, "mse": 1}, "batch": 4, "accumulate": 3, "steps": 40, "lr": 1e-4, "clip": 1}
+    # No gradient may overflow: a rank's are larger than one process's, so the two would skip other steps.
+    trial = {"loss": {"l1": 2, "mse": 1}, "batch": 4, "accumulate": 3, "steps": 40, "lr": 1e-4, "clip": 1}
     ([job], first), (_, second) = (prepare(precision=precision, **trial) for _ in range(2))
     one, two = alone(job, first), agreed(on_ranks(2, job, second))
     expected, found = (outcome.points[-1].values for outcome in (one, two))
     assert {"loss/mse", "grad_norm", "val_crops/c/psnr"} <= {*found} == {*expected}
-    for name in {*found} - {"steps_per_second", "loss_scale"}:
+    assert found.get("loss_scale", 2**16) == 2**16
+    for name in {*found} - {"steps_per_second"}:
         assert found[name] == pytest.approx(expected[name], rel=tolerance), name
     assert psnr(two) == pytest.approx(psnr(one), abs=0.05)

@@ -81,7 +81,10 @@ def test_runs_are_paired_only_where_both_the_seed_and_the_scenes_are_the_same():
 def test_an_added_model_is_compared_on_fold_0_only(lead):
     sweep = sweep_of([0, 0], easier=7)
     sweep.confirm(2)
-    record, added = sweep.record, Configuration(origin="external", settings=Settings(model={}, stages=[]))
+    record, added = (
+        sweep.record,
+        Configuration(origin="external", settings=Settings(model={"name": "simulated"}, stages=[])),
+    )
     first = [np.array(record.outcomes[f"{number} 0"].scores["a"]["psnr"]) for number in (0, 1)]
     outcome = Outcome(status="finished", scores={"a": {"psnr": list(first[0] + lead)}})
     record.apply(entries.ConfigurationEntry(number=2, key="added", label="added", configuration=added))

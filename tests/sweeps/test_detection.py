@@ -54,7 +54,7 @@ def test_a_few_photos_get_a_caution_and_no_interval(hazesweep, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["dcp", "fog", "--metrics=entropy"], "takes no --metrics"),
+        (["dcp", "fog", "--metrics=ciede2000"], "takes no --metrics"),
         (["dcp", "fog", "--confidence=50"], "--confidence: 50.0 is not allowed"),
         (["dcp", "fog", "--classes=van"], "write each as old=new"),
         (["dcp", "fog/JPEGImages", "--detector=a/b"], "--detector goes with a detection set"),
