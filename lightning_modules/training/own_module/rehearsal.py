@@ -83,6 +83,12 @@ def _check_resuming(whole: "_Rehearsal", new: Callable[[], "_Rehearsal"]) -> Non
         )
 
 
+class _MadeUpPairs(list[Any]):
+    """Stands in for a `PairReader`."""
+
+    is_paired = True
+
+
 class _Rehearsal(OwnTraining):
     def __init__(
         self, model: Options, stage: StageSettings, validated: Size | None, device: torch.device, steps: int
@@ -212,7 +218,7 @@ class _Rehearsal(OwnTraining):
         if self._validated is None:
             return {}
         pair = np.random.default_rng(0).integers(0, 256, (2, *self._validated, 3), np.uint8)
-        return {min(self.stage.augment): cast(PairReader, [pair])}
+        return {min(self.stage.augment): cast(PairReader, _MadeUpPairs([pair]))}
 
     def _output(self, dehazer: Any) -> Tensor:
         seed_generators(0)
