@@ -186,7 +186,7 @@ def test_a_real_mixture_sweep_opens_with_its_recommendation_and_has_working_slid
     sweeps.run(sweep_file("space: {mixture: simplex}\nsearch: {method: mixture}\nvalidate_every: 4", steps=8))
     page = show("runs/tiny")
     assert page.inner_text("h1") == recommend_run(Peers(read_record("runs/tiny"))).sentence
-    assert (page.locator(".map .branch").count(), page.locator("#curves figure").count()) == (7, 3)
+    assert (page.locator(".map .branch").count(), page.locator("#curves figure").count()) == (7, 4)
     assert "within one crop" in page.inner_text("#delivery")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [48] * 18
     slider, seen = page.locator(".slider").first, []
