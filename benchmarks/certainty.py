@@ -86,7 +86,9 @@ class Sweep:
             np.reshape(levels, (-1, 1)), SCENE_NOISE, (len(levels), scenes)
         )
         for number in range(len(levels)):
-            configuration = Configuration(settings=Settings(model={"name": str(number)}, stages=[]))
+            configuration = Configuration(
+                settings=Settings(model={"name": "simulated", "number": number}, stages=[])
+            )
             self.record.apply(
                 entries.ConfigurationEntry(
                     number=number, key="", label=str(number), configuration=configuration

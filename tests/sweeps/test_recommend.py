@@ -17,13 +17,20 @@ def curved(job, shares):
     return np.array([6, 3, 1]) * np.log(shares + 0.1)
 
 
+def from_scratch(shares):
+    """What the fit should expect of a full run. A starved source also loses the deviation of its images."""
+    return curved(None, shares) - np.arange(3).std() * (1 - 3 * shares).clip(0) ** 4
+
+
 def test_a_clear_optimum_is_decided_with_its_true_margins(sweep_file, landscape, hazesweep):
     landscape(curved, noise=0.02)
     # Full runs may differ from branches by a share of these 14 dB, so the default tolerance is out of reach.
     sweeps.run(sweep_file(f"{MIXTURE}\nobjective: {{tolerance: 1}}", steps=8))
     answer = json.loads(hazesweep("recommend", "runs/tiny", "--format", "json").out)
     shares = np.array(list(answer["mixture"].values()))
-    assert (answer["decided"], shares) == (True, pytest.approx([0.68, 0.29, 0.03], abs=0.04))
+    mixtures = np.random.default_rng(0).dirichlet(np.ones(3), 100_000)
+    best = mixtures[from_scratch(mixtures).mean(1).argmax()]
+    assert (answer["decided"], shares) == (True, pytest.approx(best, abs=0.04))
     for name, baseline in [
         ("equal", np.full(3, 1 / 3)),
         ("natural", np.full(3, 1 / 3)),
@@ -72,7 +79,7 @@ def test_another_objective_is_answered_from_the_fit_with_no_training(sweep_file,
     answer = sweeps.recommend("runs/tiny", across="0:1:6")
     assert list(answer.mixture.values()) == pytest.approx([0, 0.3, 0.7], abs=0.05)
     assert (answer.trial, answer.model, answer.margins["best single"].ratio) == (None, None, "0:0:1")
-    assert answer.sources["a"].gives_up == pytest.approx(6 * np.log(11), rel=0.05)
+    assert answer.sources["a"].gives_up == pytest.approx(np.ptp(from_scratch(np.eye(3))[:, 0]), rel=0.05)
     assert Path("runs/tiny/log.jsonl").read_bytes() == log
 
 
