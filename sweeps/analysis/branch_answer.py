@@ -37,7 +37,7 @@ class BranchAnswer:
         region = self._estimate.region
         singles = np.array([region.spread(each) for each in np.eye(len(region.sources))])
         # Bounds can move a single source as far as the middle, which is another baseline already.
-        is_apart = np.abs(singles - region.nearest(np.ones(len(singles)))).max(1) > 2 * SAME_SHARE
+        is_apart = np.abs(singles - self._estimate.trunk).max(1) > 2 * SAME_SHARE
         singles = singles[is_apart] if is_apart.any() else singles
         found = {name: region.nearest(self._peers.baseline_shares(name)) for name in ("equal", "natural")}
         return found | {"best single": singles[self._estimate.predict(singles).argmax()]}

@@ -80,7 +80,8 @@ class MixtureEstimate:
         self.runs, self.region, self._weights = runs, region, weights
         self._mixtures = np.array([run.shares for run in runs])
         self._is_branched = any(run.is_branch for run in runs)
-        self._trunk = region.nearest(np.ones(len(region.sources)))
+        self.trunk = region.nearest(np.ones(len(region.sources)))
+        """Equal weights, moved within the bounds."""
         self.by_source = {source: self._source_response(source) for source in runs[0].scores}
         # A fit to the weighted sum knows how the sources' noise goes together.
         self._whole = self._fit(weights) if weights else None
@@ -143,7 +144,7 @@ class MixtureEstimate:
         changes = {}
         for source, response in self.by_source.items():
             # On the trunk's own mixture, a branch is a full run.
-            effect = response.of_branches.predict(points) - response.of_branches.predict(self._trunk[None])
+            effect = response.of_branches.predict(points) - response.of_branches.predict(self.trunk[None])
             stretch = np.exp(common + SOURCE_SPREAD * random.standard_normal((DRAWS, 1)))
             reshaping = random.standard_normal((DRAWS, len(points))) @ shapes.T
             reshaping -= reshaping[:, :1]
@@ -154,10 +155,10 @@ class MixtureEstimate:
 
     def _source_response(self, source: str) -> SourceResponse:
         fit, sources = self._fit({source: 1}), self.region.sources
-        if not (self._is_branched and source in sources and self._trunk[sources.index(source)] > 0):
+        if not (self._is_branched and source in sources and self.trunk[sources.index(source)] > 0):
             return SourceResponse(fit)
         index = sources.index(source)
-        return SourceResponse(fit, index, float(self._trunk[index]), self._spread(source))
+        return SourceResponse(fit, index, float(self.trunk[index]), self._spread(source))
 
     def _spread(self, source: str) -> float:
         """The deviation of a source's images. It sizes what branches cannot show, in any metric's units."""

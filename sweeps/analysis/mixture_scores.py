@@ -42,7 +42,7 @@ class MixtureScores:
         """1 if a higher score is better, and otherwise -1."""
         self._level = 0.0
         if estimate and self.are_gains:
-            equal = estimate.region.nearest(np.ones(len(peers.sources)))
+            equal = estimate.trunk
             self._level = -float(self.predict(equal[None])[0])
             self.measured = self._gains(estimate, [*(row.number for row in rows), *peers.branches], equal)
             return
